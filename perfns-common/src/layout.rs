@@ -1,0 +1,137 @@
+//! Where the kernel keeps what the programs read. Rust has no CO-RE, so the recorder looks each
+//! entry up in the running kernel's BTF.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The value of an entry that this kernel does not have.
+pub const ABSENT: u32 = u32::MAX;
+
+macro_rules! layout {
+    ($($name:ident: $($spelling:literal)|+,)*) => {
+        /// Byte offsets, sizes and enum values of the running kernel.
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct Layout {
+            $(pub $name: u32,)*
+        }
+
+        impl Layout {
+            pub const UNSET: Self = Self { $($name: 0,)* };
+
+            /// Fills every entry from its spellings, of which the first that exists counts:
+            /// `type.member.member`, `bit type.member` for an offset in bits, `sizeof type`,
+            /// `enum::value`, or `absent` for [`ABSENT`].
+            pub fn resolve<E>(
+                mut find: impl FnMut(&[&'static str]) -> Result<u32, E>,
+            ) -> Result<Self, E> {
+                Ok(Self { $($name: find(&[$($spelling),+])?,)* })
+            }
+        }
+    };
+}
+
+layout! {
+    task_flags: "task_struct.flags",
+    task_tid: "task_struct.pid",
+    task_tgid: "task_struct.tgid",
+    task_pid: "task_struct.thread_pid",
+    task_leader: "task_struct.group_leader",
+    task_parent: "task_struct.real_parent",
+    task_start: "task_struct.start_boottime",
+    task_exec_id: "task_struct.self_exec_id",
+    task_in_exec_bit: "bit task_struct.in_execve",
+    task_comm: "task_struct.comm",
+    task_nsproxy: "task_struct.nsproxy",
+    task_cred: "task_struct.real_cred",
+    task_fs: "task_struct.fs",
+    task_cgroups: "task_struct.cgroups",
+    task_mm: "task_struct.mm",
+    task_signal: "task_struct.signal",
+    task_thread_node: "task_struct.thread_node",
+    signal_threads: "signal_struct.thread_head",
+
+    pid_level: "pid.level",
+    pid_numbers: "pid.numbers",
+    upid_size: "sizeof upid",
+    upid_number: "upid.nr",
+    upid_ns: "upid.ns",
+
+    proxy_mnt: "nsproxy.mnt_ns",
+    proxy_net: "nsproxy.net_ns",
+    proxy_uts: "nsproxy.uts_ns",
+    proxy_ipc: "nsproxy.ipc_ns",
+    proxy_cgroup: "nsproxy.cgroup_ns",
+    proxy_time: "nsproxy.time_ns",
+    proxy_child_pid: "nsproxy.pid_ns_for_children",
+    proxy_child_time: "nsproxy.time_ns_for_children",
+    cred_user_ns: "cred.user_ns",
+    mnt_ns_id: "mnt_namespace.ns.ns_id" | "mnt_namespace.seq",
+    mnt_ns_inode: "mnt_namespace.ns.inum",
+    pid_ns_inode: "pid_namespace.ns.inum",
+    net_ns_inode: "net.ns.inum",
+    user_ns_inode: "user_namespace.ns.inum",
+    uts_ns_inode: "uts_namespace.ns.inum",
+    ipc_ns_inode: "ipc_namespace.ns.inum",
+    cgroup_ns_inode: "cgroup_namespace.ns.inum",
+    time_ns_inode: "time_namespace.ns.inum" | "absent",
+
+    fs_root_mount: "fs_struct.root.mnt",
+    fs_root_dentry: "fs_struct.root.dentry",
+    mount_vfsmount: "mount.mnt",
+    mount_root: "mount.mnt.mnt_root",
+    mount_parent: "mount.mnt_parent",
+    mount_namespace: "mount.mnt_ns",
+    mount_point: "mount.mnt_mountpoint",
+    mount_id: "mount.mnt_id_unique" | "mount.mnt_id",
+    dentry_parent: "dentry.d_parent",
+    dentry_name: "dentry.d_name.name",
+    dentry_inode: "dentry.d_inode",
+    dentry_alias: "dentry.d_alias" | "dentry.d_u.d_alias",
+
+    set_unified: "css_set.dfl_cgrp",
+    set_controllers: "css_set.subsys",
+    cpu_controller: "cgroup_subsys_id::cpu_cgrp_id" | "absent",
+    controller_cgroup: "cgroup_subsys_state.cgroup",
+    cgroup_node: "cgroup.kn",
+    cgroup_hierarchy: "cgroup.root",
+    node_id: "kernfs_node.id",
+    node_name: "kernfs_node.name",
+    node_parent: "kernfs_node.__parent" | "kernfs_node.parent",
+
+    mm_tree_root: "mm_struct.mm_mt.ma_root",
+    mm_exec_pages: "mm_struct.exec_vm",
+    mm_map_count: "mm_struct.map_count",
+    mm_lock_count: "mm_struct.mmap_lock.count" | "absent",
+    maple_leaf: "maple_type::maple_leaf_64",
+    maple_gapped: "maple_type::maple_arange_64",
+    maple_pivots: "maple_range_64.pivot",
+    maple_slots: "maple_range_64.slot",
+    maple_gapped_slots: "maple_arange_64.slot",
+    vma_start: "vm_area_struct.vm_start",
+    vma_end: "vm_area_struct.vm_end",
+    vma_mm: "vm_area_struct.vm_mm",
+    vma_flags: "vm_area_struct.vm_flags" | "vm_area_struct.flags",
+    vma_page_offset: "vm_area_struct.vm_pgoff",
+    vma_file: "vm_area_struct.vm_file",
+
+    file_inode: "file.f_inode",
+    file_dentry: "file.f_path.dentry",
+    file_mount: "file.f_path.mnt",
+    inode_number: "inode.i_ino",
+    inode_generation: "inode.i_generation",
+    inode_size: "inode.i_size",
+    inode_links: "inode.i_nlink",
+    inode_aliases: "inode.i_dentry.first",
+    inode_superblock: "inode.i_sb",
+    inode_mtime_sec: "inode.i_mtime_sec" | "inode.__i_mtime.tv_sec" | "inode.i_mtime.tv_sec",
+    inode_mtime_nsec: "inode.i_mtime_nsec" | "inode.__i_mtime.tv_nsec" | "inode.i_mtime.tv_nsec",
+    inode_ctime_sec: "inode.i_ctime_sec" | "inode.__i_ctime.tv_sec" | "inode.i_ctime.tv_sec",
+    inode_ctime_nsec: "inode.i_ctime_nsec" | "inode.__i_ctime.tv_nsec" | "inode.i_ctime.tv_nsec",
+    superblock_device: "super_block.s_dev",
+
+    overflow_sample: "bpf_perf_event_data_kern.data",
+    sample_flags: "perf_sample_data.sample_flags",
+    sample_time: "perf_sample_data.time",
+    // The first spelling is x86-64's, the second is aarch64's.
+    regs_syscall: "pt_regs.orig_ax" | "pt_regs.syscallno",
+}

@@ -1,0 +1,16 @@
+//! What the eBPF programs and the recorder share: settings, map values and ring buffer records.
+//!
+//! The two sides are always built together, so none of this is a stable interface.
+
+#![no_std]
+#![doc(hidden)]
+
+mod layout;
+mod record;
+mod settings;
+mod task;
+
+pub use layout::*;
+pub use record::*;
+pub use settings::*;
+pub use task::*;

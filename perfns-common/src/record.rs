@@ -1,0 +1,104 @@
+//! The records of the ring buffer.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Task;
+
+/// The values of [`Header::kind`].
+pub mod kind {
+    // A `ThreadRecord`, with the root directory's path if the thread may be chrooted.
+    pub const EXISTING: u32 = 1;
+    pub const FORK: u32 = 2;
+    pub const EXEC: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const UNSHARE: u32 = 5;
+    pub const SETNS: u32 = 6;
+    pub const CHROOT: u32 = 7;
+    pub const PIVOT_ROOT: u32 = 8;
+    pub const RENAME: u32 = 9;
+    pub const CGROUP_MOVE: u32 = 10;
+    /// A change that was found by comparing, so its cause is not known.
+    pub const NOTICED: u32 = 11;
+    /// The thread moved out of the selected cgroups.
+    pub const LEFT: u32 = 12;
+
+    /// A `MappingRecord`, with the file's path within its file system on first sight.
+    pub const MAPPING: u32 = 20;
+    /// A `CgroupRecord` with its path, sent before the first thread that refers to it.
+    pub const CGROUP: u32 = 21;
+    // A bare `Header`: what perf's pid 0 means on this CPU from now on.
+    pub const IDLE: u32 = 22;
+    pub const OUTSIDER: u32 = 23;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub kind: u32,
+    pub cpu: u32,
+    /// CLOCK_MONOTONIC, as in the samples.
+    pub time: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThreadRecord {
+    pub header: Header,
+    pub task: Task,
+    /// The parent of a fork, or the thread's tid before an exec. Otherwise 0.
+    pub other_tid: u64,
+}
+
+/// An executable file mapping of a process that was just sampled.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct MappingRecord {
+    pub header: Header,
+    pub pid: u32,
+    pub tid: u32,
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub file: FileVersion,
+    /// Nonzero if the file was opened through an overlay. Only set along with the path.
+    pub in_layer: u64,
+}
+
+/// One state of the real inode behind a mapping, below any overlay.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct FileVersion {
+    /// In the kernel's encoding: the major number is above the low 20 bits.
+    pub device: u32,
+    pub generation: u32,
+    pub inode: u64,
+    pub size: u64,
+    pub mtime_ns: i64,
+    pub ctime_ns: i64,
+    pub links: u64,
+    /// Tells mounts apart where the file system has no generation numbers: two images built
+    /// reproducibly can agree in every other field.
+    pub mount: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CgroupRecord {
+    pub header: Header,
+    pub id: u64,
+}
+
+/// A path is cut off once it has this many bytes.
+pub const PATH_LIMIT: usize = 1024;
+/// The longest name in a path, with its NUL.
+pub const NAME_LIMIT: usize = 256;
+
+/// A path as NUL-terminated names, innermost first. It follows the record that it belongs to.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ReversedPath {
+    pub len: u32,
+    /// Nonzero if the walk reached the root.
+    pub complete: u32,
+    pub names: [u8; PATH_LIMIT + NAME_LIMIT],
+}

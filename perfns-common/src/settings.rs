@@ -1,0 +1,77 @@
+//! What the recorder tells the programs, and the counters that they keep for it.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Constants of one run, patched into the object before it loads.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    /// When tracking began, in nanoseconds since boot.
+    pub since: u64,
+    /// One of [`scope`].
+    pub scope: u32,
+    /// Nonzero to wake the reader for every record, not just for those that cannot wait.
+    pub wake_always: u32,
+    /// Nonzero to send log lines.
+    pub verbose: u32,
+    pub page_shift: u32,
+    /// The numbers of unshare, setns, chroot and pivot_root, native and then for 32-bit programs.
+    pub syscalls: [u32; 8],
+}
+
+impl Settings {
+    pub const UNSET: Self =
+        Self { since: 0, scope: 0, wake_always: 0, verbose: 0, page_shift: 0, syscalls: [0; 8] };
+}
+
+/// Which tasks are tracked.
+pub mod scope {
+    /// Every task in the recorder's pid namespace.
+    pub const ALL: u32 = 0;
+    /// The selected processes and all that they start.
+    pub const PROCESS_TREES: u32 = 1;
+    /// The selected threads alone.
+    pub const THREADS: u32 = 2;
+    /// Tasks in or below the selected cgroups.
+    pub const CGROUPS: u32 = 3;
+}
+
+/// What a pass of the task iterator reports.
+pub mod pass {
+    pub const NOTHING: u32 = 0;
+    pub const CHANGED: u32 = 1;
+    pub const ALL: u32 = 2;
+}
+
+/// State that changes during a run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Control {
+    /// The recorder's pid namespace. The first pass of the task iterator fills this in.
+    pub home_ns: u64,
+    pub home_level: u32,
+    /// One of [`pass`].
+    pub pass: u32,
+    /// When the first thread record was lost since the recorder last cleared this, or 0.
+    pub first_loss: u64,
+}
+
+/// Counters of one CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CpuState {
+    pub ring_full: u64,
+    pub map_full: u64,
+    /// What pid 0 was last reported to mean on this CPU: 0 for nothing yet, else a record kind.
+    pub pid_zero: u64,
+}
+
+/// The last scan of a process's mappings. The recorder deletes it to ask for another.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Scan {
+    pub start_time: u64,
+    pub exec_id: u64,
+    pub exec_pages: u64,
+    pub not_before: u64,
+}

@@ -1,0 +1,82 @@
+//! A thread's cgroups: their ids, their paths, and whether they are selected.
+
+use perfns_common::{ABSENT, CgroupRecord, LEGACY_CGROUP, kind};
+
+use crate::kernel::{self, Address, Walk, at};
+use crate::maps::{SELECTED, SENT_CGROUPS};
+use crate::paths;
+use crate::ring::{self, Urgency};
+use crate::task::KernelTask;
+
+const MAX_DEPTH: u32 = 64;
+
+/// A cgroup's directory, a `kernfs_node`. It may be null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Cgroup(Address);
+
+/// The thread's v2 cgroup, and that of the cpu controller if it is on a v1 hierarchy.
+#[inline(always)]
+pub fn of(task: KernelTask) -> (Cgroup, Cgroup) {
+    let set = task.0.follow(at!(task_cgroups));
+    let unified = set.follow(at!(set_unified));
+    let mut legacy = Address::NULL;
+    if at!(cpu_controller) != ABSENT {
+        let controller = set.plus(at!(set_controllers)).follow(at!(cpu_controller).wrapping_mul(8));
+        let cgroup = controller.follow(at!(controller_cgroup));
+        if cgroup.follow(at!(cgroup_hierarchy)) != unified.follow(at!(cgroup_hierarchy)) {
+            legacy = cgroup.follow(at!(cgroup_node));
+        }
+    }
+    (Cgroup(unified.follow(at!(cgroup_node))), Cgroup(legacy))
+}
+
+impl Cgroup {
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        self.0.read(at!(node_id))
+    }
+
+    #[inline(always)]
+    pub fn legacy_id(self) -> u64 {
+        if self.0.is_null() { 0 } else { self.id() | LEGACY_CGROUP }
+    }
+
+    /// Whether this cgroup or one above it is selected.
+    #[inline(never)]
+    pub fn is_selected(self) -> bool {
+        let mut ancestors = Ancestors { cgroup: self, selected: 0 };
+        kernel::run(&mut ancestors, MAX_DEPTH);
+        ancestors.selected != 0
+    }
+
+    /// Sends the path that `id` stands for, unless the recorder has it.
+    #[inline(never)]
+    pub fn introduce(self, id: u64, time: u64) {
+        if id == 0 || SENT_CGROUPS.get_ptr(id).is_some() {
+            return;
+        }
+        let record = CgroupRecord { header: ring::header(kind::CGROUP, time), id };
+        // The runtime's files that name a container go when it does.
+        if ring::send_with_path(&record, Urgency::Now, |path| paths::of_cgroup(path, self.0)) {
+            let _ = SENT_CGROUPS.insert(id, 1, 0);
+        }
+    }
+}
+
+struct Ancestors {
+    cgroup: Cgroup,
+    selected: u64,
+}
+
+impl Walk for Ancestors {
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        if SELECTED.get_ptr(self.cgroup.id()).is_some() {
+            self.selected = 1;
+            return false;
+        }
+        self.cgroup = Cgroup(self.cgroup.0.follow(at!(node_parent)));
+        !self.cgroup.0.is_null()
+    }
+}

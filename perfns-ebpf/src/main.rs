@@ -1,0 +1,28 @@
+//! The kernel side of perfns: keeps the thread map current, and reports changes and mapped files.
+//!
+//! `cargo xtask build-ebpf` builds it. For the host it compiles to an empty program, so that the
+//! workspace's lints cover it.
+
+#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+
+mod cgroups;
+mod files;
+mod kernel;
+mod mappings;
+mod maps;
+mod paths;
+mod programs;
+mod ring;
+mod scope;
+mod task;
+mod threads;
+
+#[cfg(not(target_arch = "bpf"))]
+fn main() {}
+
+#[cfg(target_arch = "bpf")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier rejects this loop, so a program that loads cannot panic.
+    loop {}
+}

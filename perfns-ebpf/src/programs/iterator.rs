@@ -1,0 +1,38 @@
+//! Visits every task when the recorder asks: at the start, and to resynchronise.
+
+#![expect(unsafe_code, reason = "aya has no macro for iterators")]
+
+use perfns_common::{kind, pass};
+
+use crate::kernel::{self, Address, at};
+use crate::task::KernelTask;
+use crate::{maps, scope, threads};
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct Context {
+    meta: u64,
+    task: u64,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn each_task(context: &Context) -> u32 {
+    let Some(control) = maps::control() else { return 0 };
+    if control.home_ns == 0 {
+        // The task that reads an iterator runs it, so this is the recorder.
+        let (level, upid) = KernelTask(kernel::current_task()).innermost_pid();
+        control.home_level = level;
+        control.home_ns = upid.follow(at!(upid_ns)).0;
+    }
+    let task = KernelTask(Address::untyped(context.task));
+    if control.pass == pass::NOTHING || task.0.is_null() || task.is_exiting() || !scope::includes(task) {
+        return 0;
+    }
+    if control.pass == pass::ALL {
+        threads::report(task, kind::EXISTING, kernel::now(), 0, Address::NULL);
+    } else {
+        threads::refresh(task, kind::NOTICED, kernel::now());
+    }
+    0
+}

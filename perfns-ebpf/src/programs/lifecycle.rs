@@ -1,0 +1,103 @@
+//! Tracepoints for the events in a thread's life. Every kernel with BTF has them.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use aya_log_ebpf::debug;
+use perfns_common::kind;
+
+use crate::kernel::{self, Address, Walk, at, setting};
+use crate::maps::{self, THREADS};
+use crate::task::KernelTask;
+use crate::{scope, threads};
+
+const MAX_THREADS_MOVED: u32 = 65_536;
+
+#[inline(always)]
+fn task_argument(context: &BtfTracePointContext, index: usize) -> KernelTask {
+    KernelTask(Address::untyped(context.arg(index)))
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+fn on_fork(context: BtfTracePointContext) -> u32 {
+    let (parent, child) = (task_argument(&context, 0), task_argument(&context, 1));
+    if scope::includes_child(parent, child) {
+        let parent_tid = maps::thread(parent.kernel_tid()).map_or(0, |parent| parent.tid);
+        threads::report(child, kind::FORK, kernel::now(), parent_tid, Address::NULL);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exec")]
+fn on_exec(context: BtfTracePointContext) -> u32 {
+    let (task, old_kernel_tid): (_, u32) = (task_argument(&context, 0), context.arg(1));
+    let old_tid = maps::thread(old_kernel_tid).map_or(0, |before| before.tid);
+    if old_tid == 0 && !scope::includes(task) {
+        return 0;
+    }
+    threads::report(task, kind::EXEC, kernel::now(), old_tid, Address::NULL);
+    // A thread that was not the leader has taken over the leader's id.
+    if old_kernel_tid != task.kernel_tid() {
+        let _ = THREADS.remove(old_kernel_tid);
+    }
+    if setting!(verbose) != 0 {
+        debug!(&context, "thread {} has run exec", old_tid);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn on_exit(context: BtfTracePointContext) -> u32 {
+    let task = task_argument(&context, 0);
+    if scope::includes(task) {
+        threads::report(task, kind::EXIT, kernel::now(), 0, Address::NULL);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "task_rename")]
+fn on_rename(context: BtfTracePointContext) -> u32 {
+    let task = task_argument(&context, 0);
+    // An exec renames the thread too. That is reported as the exec.
+    if maps::thread(task.kernel_tid()).is_some() && !task.is_in_exec() {
+        threads::report(task, kind::RENAME, kernel::now(), 0, Address::untyped(context.arg(1)));
+    }
+    0
+}
+
+#[btf_tracepoint(function = "cgroup_attach_task")]
+fn on_cgroup_move(context: BtfTracePointContext) -> u32 {
+    let (task, whole_process): (_, u8) = (task_argument(&context, 2), context.arg(3));
+    if whole_process == 0 {
+        moved(task);
+    } else {
+        let head = task.0.follow(at!(task_signal)).plus(at!(signal_threads));
+        kernel::run(&mut Siblings { head, node: head }, MAX_THREADS_MOVED);
+    }
+    0
+}
+
+#[inline(always)]
+fn moved(task: KernelTask) {
+    if scope::includes(task) {
+        threads::refresh(task, kind::CGROUP_MOVE, kernel::now());
+    } else if maps::thread(task.kernel_tid()).is_some() {
+        threads::report(task, kind::LEFT, kernel::now(), 0, Address::NULL);
+    }
+}
+
+struct Siblings {
+    head: Address,
+    node: Address,
+}
+
+impl Walk for Siblings {
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        self.node = self.node.follow(0);
+        if self.node == self.head || self.node.is_null() {
+            return false;
+        }
+        moved(KernelTask(self.node.container(at!(task_thread_node))));
+        true
+    }
+}

@@ -1,0 +1,64 @@
+//! Hooks for the calls that change a thread's namespaces or root, in two tiers.
+//!
+//! Neither needs the call's result: a call that failed has changed nothing.
+
+use aya_ebpf::macros::{btf_tracepoint, fexit};
+use aya_ebpf::programs::{BtfTracePointContext, FExitContext};
+use perfns_common::kind;
+
+use crate::kernel::{self, Address, at, setting};
+use crate::task::KernelTask;
+use crate::{scope, threads};
+
+#[inline(always)]
+fn after(cause: u32) -> u32 {
+    let task = KernelTask(kernel::current_task());
+    if scope::includes(task) {
+        threads::refresh(task, cause, kernel::now());
+    }
+    0
+}
+
+#[fexit]
+fn after_unshare(_: FExitContext) -> u32 {
+    after(kind::UNSHARE)
+}
+
+#[fexit]
+fn after_setns(_: FExitContext) -> u32 {
+    after(kind::SETNS)
+}
+
+#[fexit]
+fn after_chroot(_: FExitContext) -> u32 {
+    after(kind::CHROOT)
+}
+
+#[fexit]
+fn after_pivot_root(_: FExitContext) -> u32 {
+    after(kind::PIVOT_ROOT)
+}
+
+/// The tier for kernels that refuse fexit. It runs after every syscall on the machine.
+#[btf_tracepoint(function = "sys_exit")]
+fn after_any_syscall(context: BtfTracePointContext) -> u32 {
+    if context.arg::<i64>(1) != 0 {
+        return 0;
+    }
+    let number: u32 = Address::untyped(context.arg(0)).read(at!(regs_syscall));
+    let is = |index: usize| {
+        number == setting!(syscalls[index]) || number == setting!(syscalls[index + 4])
+    };
+    let cause = if is(0) {
+        kind::UNSHARE
+    } else if is(1) {
+        kind::SETNS
+    } else if is(2) {
+        kind::CHROOT
+    } else if is(3) {
+        kind::PIVOT_ROOT
+    } else {
+        return 0;
+    };
+    after(cause)
+}

@@ -1,0 +1,1 @@
+pub fn run(_: &[String]) -> anyhow::Result<()> { Ok(()) }
