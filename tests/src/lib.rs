@@ -1,0 +1,39 @@
+//! The harness of the end-to-end tests, which run the real binary on the real kernel, as root.
+//!
+//! A test makes a [`Scratch`] folder, installs [`Fixture`]s in it, records a shell script, and
+//! checks the [`Samples`]. Tests record only what they start, and wait on conditions, not clocks.
+//!
+//! | Variable | Meaning | Default |
+//! |---|---|---|
+//! | `PERFNS_BIN` | the binary under test | `target/release/perfns-user` |
+//! | `PERFNS_TIER` | `fexit` or `tracepoints`, for `--tier` | the binary's choice |
+//! | `PERFNS_FIXTURES` | where compiled workloads are kept | `perfns-fixtures` in the target folder |
+
+mod bundle;
+mod cgroup;
+mod fixture;
+mod mount;
+mod perfns;
+mod recording;
+mod running;
+mod samples;
+mod scratch;
+mod wait;
+
+pub use bundle::Bundle;
+pub use cgroup::Cgroup;
+pub use fixture::Fixture;
+pub use mount::Mount;
+pub use perfns::{AS_NOBODY, NOBODY, binary};
+pub use recording::Recording;
+pub use running::{Finished, Run, Running};
+pub use rustix::process::Signal;
+pub use samples::{Frame, Sample, Samples, json_lines};
+pub use scratch::Scratch;
+pub use wait::{wait_for, wait_until};
+
+/// Asserts that a text contains another, and shows both if not.
+#[track_caller]
+pub fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "no `{wanted}` in:\n{text}");
+}

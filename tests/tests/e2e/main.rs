@@ -1,0 +1,3 @@
+//! End-to-end tests that are safe on any machine: each records only what it starts.
+
+mod containers;
