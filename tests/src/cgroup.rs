@@ -36,6 +36,11 @@ impl Cgroup {
         format!("echo 0 > {}/cgroup.procs", self.path().display())
     }
 
+    /// Sends SIGKILL to every process in it.
+    pub fn kill(&self) -> std::io::Result<()> {
+        fs::write(self.path().join("cgroup.kill"), "1")
+    }
+
     fn create(mount: PathBuf, name: String) -> Self {
         fs::create_dir(mount.join(&name)).unwrap();
         Self { mount, name }
@@ -44,7 +49,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::write(self.path().join("cgroup.kill"), "1");
+        let _ = self.kill();
         wait::poll(|| remove_tree(&self.path()).then_some(()));
     }
 }

@@ -30,6 +30,17 @@ impl Fixture {
         Self::new("gcc", source).flags(C_FLAGS)
     }
 
+    /// The class file of a Java source that has one class.
+    pub fn java(source: &str) -> Self {
+        Self::new(r#"class() { javac -d "$2.d" "$3"; mv "$2.d"/*.class "$2"; }; class"#, source)
+    }
+
+    /// A Rust program, built by the toolchain that built the tests: root may have none of its own.
+    pub fn rust(source: &str) -> Self {
+        let rustc = Path::new(env!("CARGO")).with_file_name("rustc");
+        Self::new(&format!("'{}' --edition 2024 -O", rustc.display()), source)
+    }
+
     /// A static `burn.c`, which needs nothing else in its image.
     pub fn burner(tag: &str) -> Self {
         Self::c("burn.c").tag(tag).flags("-static")

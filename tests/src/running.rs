@@ -106,6 +106,13 @@ impl Running {
         self.pauses_seen += 1;
     }
 
+    /// The same, for a process that was just started.
+    #[track_caller]
+    pub fn paused(mut self) -> Self {
+        self.wait_for_pause();
+        self
+    }
+
     pub fn resume(&mut self) {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }

@@ -56,6 +56,12 @@ impl Sample {
         self.frames.iter().filter(|frame| frame.kind != "kernel")
     }
 
+    /// The innermost user frame.
+    #[track_caller]
+    pub fn leaf(&self) -> &Frame {
+        self.user_frames().next().unwrap()
+    }
+
     /// The names of the user frames, leaf first.
     pub fn stack(&self) -> Vec<&str> {
         self.user_frames().map(Frame::name).collect()
@@ -116,6 +122,20 @@ impl Samples {
         }
     }
 
+    /// For workloads whose ground truth is not exact, such as those with a runtime.
+    #[track_caller]
+    pub fn assert_share(&self, percent: usize, claim: &str, holds: impl Fn(&Sample) -> bool) {
+        let (count, all) = (self.matching(&holds).len(), self.len());
+        let other =
+            self.iter().rfind(|sample| !holds(sample)).map(|sample| sample.json.to_string());
+        let is_enough = count >= ENOUGH && count * 100 >= all * percent;
+        assert!(
+            is_enough,
+            "only {count} of {all} samples show that {claim}:\n{}",
+            other.unwrap_or_default()
+        );
+    }
+
     #[track_caller]
     pub fn assert_stacks_start_with(&self, names: &[impl AsRef<str>]) {
         let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
@@ -148,7 +168,7 @@ impl Samples {
     #[track_caller]
     pub fn assert_unnamed(&self, tag: &str, reason: &str) {
         self.of(tag).assert_all(&format!("the leaf is unnamed because: {reason}"), |sample| {
-            let leaf = sample.user_frames().next().unwrap();
+            let leaf = sample.leaf();
             leaf.symbol.is_none() && leaf.reason.as_deref() == Some(reason)
         });
     }

@@ -87,9 +87,16 @@ impl Scratch {
         self.install("contain", &Fixture::c("contain.c").flags("-static"));
     }
 
+    /// Installs `./contain`, and `program` as `image/app` with any libraries that it needs.
+    pub fn install_image(&self, program: &Fixture) {
+        self.install_runtime();
+        self.install("image/app", program);
+        self.install_libraries("image", "image/app");
+    }
+
     /// Copies into `image` the loader and the libraries that `program` needs.
     pub fn install_libraries(&self, image: &str, program: &str) {
-        self.sh(&format!("cp -L --parents $(ldd {program} | grep -o '/[^ ]*') {image}"));
+        self.sh(&format!("ldd {program} | grep -o '/[^ ]*' | xargs -r cp -L --parents -t {image}"));
     }
 
     /// Another process does the copying. If we had a program open for writing while another test's

@@ -5,17 +5,20 @@
  *   bind FROM TO      mount, in a mount namespace of this thread's own
  *   thread            go on in a new thread   orphan           the same, once the leader has exited
  *   sibling FILE MS   run a plugin in a thread beside this one, until the process ends
+ *   as-pid PID        go on in a child that has this pid
  *   exec FILE ARG...  execute a file          memfd FILE ARG...  execute a copy in memory
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/sendfile.h>
+#include <sys/wait.h>
 
 #include "chain.h"
 #include "control.h"
@@ -50,6 +53,16 @@ static void execute_from_memory(char **words)
 	MUST(sendfile(copy, file, NULL, 1 << 30) > 0);
 	MUST(unlink(words[0]) == 0);
 	MUST(fexecve(copy, words, environ) == 0);
+}
+
+static void become_child(pid_t pid)
+{
+	struct clone_args how = { .exit_signal = SIGCHLD, .set_tid = (long)&pid, .set_tid_size = 1 };
+	int status = 0;
+	if (syscall(SYS_clone3, &how, sizeof how) == 0)
+		return;
+	MUST(waitpid(pid, &status, 0) == pid);
+	exit(status != 0);
 }
 
 static void *outlive_leader(void *arguments)
@@ -92,6 +105,8 @@ static void *run_steps(void *arguments)
 		} else if (strcmp(step, "orphan") == 0) {
 			start_thread(outlive_leader, words);
 			pthread_exit(NULL);
+		} else if (strcmp(step, "as-pid") == 0) {
+			become_child(atoi(*words++));
 		} else if (strcmp(step, "memfd") == 0) {
 			execute_from_memory(words);
 		} else {

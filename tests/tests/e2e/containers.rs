@@ -65,9 +65,7 @@ fn an_exited_container_has_its_library_and_program_named() {
     let samples = scratch.record("-g", "./contain top:base /steps plugin /work.so 200").samples();
     samples.assert_chain("inner", &["run_plugin", "call_plugin"]);
     let samples = samples.of("inner");
-    samples.assert_all("the file is /work.so", |sample| {
-        sample.user_frames().next().unwrap().file == "/work.so"
-    });
+    samples.assert_all("the file is /work.so", |sample| sample.leaf().file == "/work.so");
     assert_eq!(samples.common("/ns_pid"), "1");
     assert_ne!(samples.common("/pid"), "1");
     assert_ne!(samples.common("/ns/pid"), own_namespace(&scratch, "pid"));
