@@ -2,7 +2,9 @@
 
 #![expect(unsafe_code, reason = "reserved ring space is uninitialised")]
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
+use aya_ebpf::bindings::{
+    BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+};
 use bytemuck::Pod;
 use perfns_common::{Header, ReversedPath};
 

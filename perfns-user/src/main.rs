@@ -1,1 +1,5 @@
-fn main(){}
+//! The `perfns-user` program.
+
+fn main() -> std::process::ExitCode {
+    perfns_user::main()
+}

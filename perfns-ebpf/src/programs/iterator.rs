@@ -26,7 +26,11 @@ extern "C" fn each_task(context: &Context) -> u32 {
         control.home_ns = upid.follow(at!(upid_ns)).0;
     }
     let task = KernelTask(Address::untyped(context.task));
-    if control.pass == pass::NOTHING || task.0.is_null() || task.is_exiting() || !scope::includes(task) {
+    if control.pass == pass::NOTHING
+        || task.0.is_null()
+        || task.is_exiting()
+        || !scope::includes(task)
+    {
         return 0;
     }
     if control.pass == pass::ALL {

@@ -1,0 +1,120 @@
+//! The ways to a mapped file, and the checks that what they lead to is that file.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use perfns_common::FileVersion;
+use rustix::fs::{CWD, OFlags};
+
+use super::copy::{Candidate, Copier};
+use super::{debug_file, in_root, layer};
+use crate::capture::Stored;
+use crate::capture::protocol::Wanted;
+use crate::clock::{self, FILE_TIME_LAG};
+use crate::model::Claim;
+use crate::procfs::{Guard, ThreadDir};
+use crate::symbols::Reason;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    /// The real inode, by file handle. Like the next, this needs no process and pins no container.
+    Handle,
+    /// The real inode's path, on a mount of its file system that we can see.
+    Layer,
+    /// The mapping itself, which is the only way to a file in memory or a deleted one.
+    Mapping,
+    Program,
+    ThreadRoot,
+    OurRoot,
+}
+
+pub fn fetch(guard: &Guard, copier: &Copier, wanted: &Wanted) -> Result<Stored, Reason> {
+    let thread = wanted.subject.and_then(|subject| guard.enter(subject).ok());
+    let program = find(thread.as_ref(), wanted)?;
+    // Open it before anything is copied: the container may be about to go.
+    let debug_file = debug_file::find(&program, wanted, thread.as_ref());
+    let content = copier.copy(program)?;
+    Ok(Stored { content, debug_file: debug_file.and_then(|found| copier.copy(found).ok()) })
+}
+
+fn find(thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> Result<Candidate, Reason> {
+    let mut failure = Reason::Gone;
+    for route in [
+        Route::Handle,
+        Route::Layer,
+        Route::Mapping,
+        Route::Program,
+        Route::ThreadRoot,
+        Route::OurRoot,
+    ] {
+        match follow(route, thread, wanted).and_then(Candidate::open) {
+            Ok(candidate) if is_wanted(&candidate, wanted, route) => return Ok(candidate),
+            Ok(_) if route != Route::Program => failure = Reason::Mismatch,
+            Err(error) if failure == Reason::Gone && Reason::from_io(&error) == Reason::Denied => {
+                failure = Reason::Denied
+            }
+            _ => {}
+        }
+    }
+    Err(failure)
+}
+
+fn follow(route: Route, thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> io::Result<OwnedFd> {
+    let missing = || io::Error::from(io::ErrorKind::NotFound);
+    let (thread, real, mapping) =
+        (thread.ok_or_else(missing), wanted.real.as_ref().ok_or_else(missing), &wanted.mapping);
+    let under =
+        |root: OwnedFd| in_root::resolve(root.as_fd(), mapping.path.as_path(), OFlags::empty());
+    match route {
+        Route::Handle => layer::by_handle(&real?.version()),
+        Route::Layer => {
+            let real = real?;
+            layer::by_path(&real.version(), real.path.as_ref().ok_or_else(missing)?.as_path())
+        }
+        Route::Mapping => thread?.mapped_file(mapping.start, mapping.end),
+        Route::Program => thread?.program(),
+        Route::ThreadRoot => under(thread?.root()?),
+        // A container's path must never choose a file of the host's.
+        Route::OurRoot if wanted.shares_our_root => under(our_root()?),
+        Route::OurRoot => Err(missing()),
+    }
+}
+
+pub fn our_root() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::openat(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?)
+}
+
+fn is_wanted(candidate: &Candidate, wanted: &Wanted, route: Route) -> bool {
+    if wanted.real.as_ref().is_some_and(|real| is_version(candidate, &real.version(), route)) {
+        return true;
+    }
+    match wanted.mapping.claim {
+        Claim::BuildId(id) => candidate.build_id().is_some_and(|found| found.matches(&id)),
+        // The tracker's account is the better one, and it says no.
+        _ if wanted.real.is_some() => false,
+        Claim::Inode { inode, .. } => {
+            // A file that has not changed since it was mapped is not a later one with its number.
+            let mapped_at = clock::to_wall_clock(wanted.mapping.time);
+            let is_unchanged = match route {
+                Route::Mapping | Route::Program => clock::modified(&candidate.stat) <= mapped_at,
+                _ => clock::changed(&candidate.stat).saturating_add(FILE_TIME_LAG) <= mapped_at,
+            };
+            candidate.has_inode(inode) && is_unchanged
+        }
+        Claim::None => false,
+    }
+}
+
+fn is_version(candidate: &Candidate, version: &FileVersion, route: Route) -> bool {
+    let stat = &candidate.stat;
+    // Deleting a file changes its ctime and nothing of its content.
+    let is_unchanged =
+        clock::changed(stat) == version.ctime_ns || stat.st_nlink as u32 != version.links as u32;
+    // An overlay shows a file that it has copied up under the number of the original.
+    let is_same_inode = candidate.has_inode(version.inode)
+        || (route == Route::Mapping && clock::changed(stat) == version.ctime_ns);
+    is_same_inode
+        && is_unchanged
+        && stat.st_size as u64 == version.size
+        && clock::modified(stat) == version.mtime_ns
+}

@@ -1,0 +1,309 @@
+//! Keeps track of every mapped file: asked for, stored, parsed, or given up on.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use perfns_common::FileVersion;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use super::protocol::{RealFile, Wanted};
+use super::{Fetcher, Request, Store, Stored};
+use crate::clock;
+use crate::ids::{BuildId, ContentHash, FileId, Pid, SECOND, Time};
+use crate::model::{Backing, Claim, Mapping};
+use crate::procfs::Subject;
+use crate::symbols::{Object, Reason};
+use crate::tracker::SeenMapping;
+use crate::wake::Waker;
+
+/// After this, a file counts as timed out until it arrives after all.
+const PATIENCE: Time = 3 * SECOND;
+const RETRY_PAUSE: Time = SECOND;
+/// Retries that need not wait, because another process has the file.
+const QUICK_RETRIES: u32 = 16;
+
+/// A thread through which a file may be reached.
+#[derive(Clone, Copy, Default)]
+pub struct Witness {
+    pub subject: Option<Subject>,
+    pub shares_our_root: bool,
+    pub root_inode: Option<u64>,
+}
+
+/// What an object was parsed from. Recordings hold this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Origin {
+    Kernel,
+    Stored(Stored),
+}
+
+pub enum Status {
+    Pending,
+    Ready(Origin, Arc<Object>),
+    Failed(Reason),
+}
+
+struct Entry {
+    /// `None` while the fetcher is at work.
+    outcome: Option<Result<Stored, Reason>>,
+    real: Option<RealFile>,
+    /// A file with this id will do if this very one cannot be had.
+    build_id: Option<BuildId>,
+    asked_at: Time,
+    asked_of: Option<Pid>,
+    attempts: u32,
+    is_used: bool,
+}
+
+struct Parse {
+    result: Arc<OnceLock<Result<Arc<Object>, Reason>>>,
+    is_used: bool,
+}
+
+pub struct Files {
+    store: Arc<Store>,
+    waker: Waker,
+    for_unwinding: bool,
+    entries: FxHashMap<FileId, Entry>,
+    by_version: FxHashMap<FileVersion, FileId>,
+    by_build_id: FxHashMap<BuildId, FileId>,
+    debug_files: FxHashMap<ContentHash, ContentHash>,
+    parses: FxHashMap<Origin, Parse>,
+    next_id: u32,
+}
+
+impl Files {
+    pub const KERNEL: FileId = FileId(0);
+    const VDSO: FileId = FileId(1);
+
+    pub fn new(store: Arc<Store>, for_unwinding: bool, waker: &Waker) -> Self {
+        Self {
+            store,
+            waker: waker.clone(),
+            for_unwinding,
+            entries: FxHashMap::default(),
+            by_version: FxHashMap::default(),
+            by_build_id: FxHashMap::default(),
+            debug_files: FxHashMap::default(),
+            parses: FxHashMap::default(),
+            next_id: 2,
+        }
+    }
+
+    /// The file of a mapping that the tracker has seen. `hint` describes it if it is new.
+    pub fn for_sighting(
+        &mut self,
+        fetcher: &mut Fetcher,
+        seen: &SeenMapping,
+        hint: impl FnOnce() -> (Mapping, Witness),
+    ) -> FileId {
+        if let Some(&file) = self.by_version.get(&seen.version) {
+            self.entries.entry(file).and_modify(|entry| entry.is_used = true);
+            return file;
+        }
+        let (mapping, witness) = hint();
+        let file = self.add(Some(RealFile::new(seen.version, seen.path.clone(), seen.in_layer)));
+        self.by_version.insert(seen.version, file);
+        self.ask(fetcher, file, &mapping, witness);
+        file
+    }
+
+    /// The last name in the path that the tracker saw.
+    pub fn name_of(&self, file: FileId) -> Option<crate::text::Text> {
+        Some(self.entries.get(&file)?.real.as_ref()?.path.as_ref()?.file_name())
+    }
+
+    /// The file of a mapping, going by what perf or /proc says of it.
+    pub fn for_mapping(
+        &mut self,
+        fetcher: &mut Fetcher,
+        mapping: &Mapping,
+        witness: Witness,
+    ) -> Option<FileId> {
+        let known = match (mapping.backing(), mapping.claim) {
+            // A 32-bit process has another vDSO than ours.
+            (Backing::Vdso, _) if mapping.start.0 > u32::MAX.into() => {
+                if !self.entries.contains_key(&Self::VDSO) {
+                    self.entries.insert(Self::VDSO, Entry::new(None));
+                    fetcher.send(&Request::Vdso(Self::VDSO));
+                }
+                return Some(Self::VDSO);
+            }
+            (Backing::File, Claim::BuildId(id)) => self.by_build_id.get(&id).copied(),
+            (Backing::File, _) => None,
+            _ => return None,
+        };
+        if let Some(file) = known {
+            self.needed(fetcher, file, mapping, witness);
+            return Some(file);
+        }
+        let file = self.add(None);
+        self.by_build_id.extend(mapping.build_id().map(|id| (id, file)));
+        self.ask(fetcher, file, mapping, witness);
+        Some(file)
+    }
+
+    /// Notes that a live thread runs this file, which is a chance to get it if that has failed.
+    pub fn needed(
+        &mut self,
+        fetcher: &mut Fetcher,
+        file: FileId,
+        mapping: &Mapping,
+        witness: Witness,
+    ) {
+        let Some(entry) = self.entries.get_mut(&file) else { return };
+        entry.is_used = true;
+        entry.build_id = entry.build_id.or(mapping.build_id());
+        if file == Self::VDSO
+            || matches!(entry.outcome, None | Some(Ok(_) | Err(Reason::NotElf | Reason::TooLarge)))
+        {
+            return;
+        }
+        let is_new_chance = entry.attempts < QUICK_RETRIES
+            && entry.asked_of != witness.subject.map(|subject| subject.ids.pid);
+        if is_new_chance
+            || clock::now() > entry.asked_at + RETRY_PAUSE * Time::from(entry.attempts.min(60))
+        {
+            self.ask(fetcher, file, mapping, witness);
+        }
+    }
+
+    pub fn has_failed(&self, file: FileId) -> bool {
+        self.entries.get(&file).is_some_and(|entry| matches!(entry.outcome, Some(Err(_))))
+    }
+
+    pub fn arrived(&mut self, file: FileId, outcome: Result<Stored, Reason>) {
+        tracing::debug!(
+            "file {file}: {}",
+            outcome.map_or_else(
+                |reason| reason.explanation().1.into(),
+                |stored| stored.content.to_string()
+            )
+        );
+        if let Ok(Stored { content, debug_file: Some(debug_file) }) = outcome {
+            self.debug_files.entry(content).or_insert(debug_file);
+        }
+        self.entries.entry(file).and_modify(|entry| entry.outcome = Some(outcome));
+    }
+
+    /// The parsed file. The first call starts parsing it.
+    pub fn status(&mut self, file: FileId) -> Status {
+        let origin = match self.outcome(file) {
+            _ if file == Self::KERNEL => Origin::Kernel,
+            Some(Ok(Stored { content, .. })) => Origin::Stored(Stored {
+                content,
+                debug_file: self.debug_files.get(&content).copied(),
+            }),
+            Some(Err(reason)) => return Status::Failed(reason),
+            None => return Status::Pending,
+        };
+        let parse = self.parses.entry(origin).or_insert_with(|| {
+            let result = Arc::new(OnceLock::new());
+            let (slot, store, waker, for_unwinding) =
+                (result.clone(), self.store.clone(), self.waker.clone(), self.for_unwinding);
+            tokio::task::spawn_blocking(move || {
+                let parsed =
+                    catch_unwind(AssertUnwindSafe(|| parse(&store, origin, for_unwinding)));
+                let _ = slot.set(parsed.unwrap_or(Err(Reason::NotElf)).map(Arc::new));
+                waker.wake();
+            });
+            Parse { result, is_used: true }
+        });
+        parse.is_used = true;
+        match parse.result.get().cloned() {
+            None => Status::Pending,
+            Some(Ok(object)) => Status::Ready(origin, object),
+            Some(Err(Reason::StoreFailed)) => {
+                // The copy was evicted, so the next sample has it fetched again.
+                self.parses.remove(&origin);
+                let has_it = |entry: &&mut Entry| matches!((entry.outcome, origin), (Some(Ok(a)), Origin::Stored(b)) if a.content == b.content);
+                self.entries
+                    .values_mut()
+                    .filter(has_it)
+                    .for_each(|entry| entry.outcome = Some(Err(Reason::StoreFailed)));
+                Status::Failed(Reason::StoreFailed)
+            }
+            Some(Err(reason)) => Status::Failed(reason),
+        }
+    }
+
+    /// Forgets what has not been used since the last call and is not `mapped`. Returns the
+    /// versions that the tracker must introduce again.
+    pub fn tidy(&mut self, mapped: &FxHashSet<FileId>) -> Vec<FileVersion> {
+        self.parses.retain(|_, parse| std::mem::take(&mut parse.is_used));
+        self.entries.retain(|file, entry| {
+            std::mem::take(&mut entry.is_used) || entry.outcome.is_none() || mapped.contains(file)
+        });
+        let contents: FxHashSet<_> =
+            self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
+        self.debug_files.retain(|content, _| contents.contains(content));
+        self.by_build_id.retain(|_, file| self.entries.contains_key(file));
+        self.by_version
+            .extract_if(|_, file| !self.entries.contains_key(file))
+            .map(|(version, _)| version)
+            .collect()
+    }
+
+    /// Has the kernel's symbols read again when they are next needed.
+    pub fn forget_kernel(&mut self) {
+        self.parses.remove(&Origin::Kernel);
+    }
+
+    fn outcome(&self, file: FileId) -> Option<Result<Stored, Reason>> {
+        let own = |entry: &Entry| {
+            entry.outcome.or_else(|| {
+                (clock::now() > entry.asked_at + PATIENCE).then_some(Err(Reason::TimedOut))
+            })
+        };
+        let Some(entry) = self.entries.get(&file) else { return Some(Err(Reason::Gone)) };
+        let Err(reason) = own(entry)? else { return entry.outcome };
+        let twin = entry.build_id.and_then(|id| self.entries.get(self.by_build_id.get(&id)?));
+        twin.map_or(Some(Err(reason)), |twin| Some(own(twin)?.or(Err(reason))))
+    }
+
+    fn add(&mut self, real: Option<RealFile>) -> FileId {
+        let file = FileId(self.next_id);
+        self.next_id = self.next_id.checked_add(1).unwrap_or(2);
+        self.entries.insert(file, Entry::new(real));
+        file
+    }
+
+    fn ask(&mut self, fetcher: &mut Fetcher, file: FileId, mapping: &Mapping, witness: Witness) {
+        let Some(entry) = self.entries.get_mut(&file) else { return };
+        let Witness { subject, shares_our_root, root_inode } = witness;
+        (entry.outcome, entry.asked_at, entry.asked_of) =
+            (None, clock::now(), subject.map(|subject| subject.ids.pid));
+        entry.attempts += 1;
+        let wanted = Wanted {
+            mapping: mapping.clone(),
+            subject,
+            shares_our_root,
+            root_inode,
+            real: entry.real.clone(),
+        };
+        tracing::debug!("file {file}: fetching {}", mapping.path);
+        fetcher.send(&Request::File(file, Box::new(wanted)));
+    }
+}
+
+impl Entry {
+    fn new(real: Option<RealFile>) -> Self {
+        Self {
+            outcome: None,
+            real,
+            build_id: None,
+            asked_at: clock::now(),
+            asked_of: None,
+            attempts: 0,
+            is_used: true,
+        }
+    }
+}
+
+fn parse(store: &Store, origin: Origin, for_unwinding: bool) -> Result<Object, Reason> {
+    let Origin::Stored(stored) = origin else { return Object::running_kernel() };
+    let program = store.read(stored.content).ok_or(Reason::StoreFailed)?;
+    let debug_file = stored.debug_file.and_then(|hash| store.read(hash));
+    Object::parse(&program, debug_file.as_deref(), for_unwinding)
+}

@@ -1,0 +1,112 @@
+//! What the recorder and the fetcher say to each other.
+
+use std::io::{self, Read};
+
+use perfns_common::FileVersion;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::StoreConfig;
+use crate::ids::{ContentHash, FileId, Ids, JitId, Time};
+use crate::model::{Mapping, NsInfo};
+use crate::procfs::Subject;
+use crate::symbols::{JitEntry, Reason};
+use crate::text::Text;
+
+/// The first message.
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub store: StoreConfig,
+    /// The fetcher's standard output is the tracker's thread map.
+    pub has_tracker: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    File(FileId, Box<Wanted>),
+    Vdso(FileId),
+    /// List the process's mappings.
+    Listing(Subject),
+    /// Read the thread's nsinfo, when there is no tracker to tell it.
+    Describe(Subject),
+    /// Follow the process's perf map until it exits.
+    Follow(JitId, Subject),
+    /// Follow the jitdump of this mapping instead.
+    FollowDump(JitId, Mapping),
+    /// Look for new entries this often.
+    Pace(JitId, Time),
+    Unfollow(JitId),
+}
+
+/// A mapped file: how to recognise it, and where it may be found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wanted {
+    pub mapping: Mapping,
+    /// A thread that has the mapping.
+    pub subject: Option<Subject>,
+    /// That thread sees the same files as the recorder.
+    pub shares_our_root: bool,
+    pub root_inode: Option<u64>,
+    pub real: Option<RealFile>,
+}
+
+/// The file below any overlay, as the tracker saw it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RealFile {
+    version: [u64; size_of::<FileVersion>() / 8],
+    /// Within its file system.
+    pub path: Option<Text>,
+    pub in_layer: bool,
+}
+
+impl RealFile {
+    pub fn new(version: FileVersion, path: Option<Text>, in_layer: bool) -> Self {
+        Self { version: bytemuck::cast(version), path, in_layer }
+    }
+
+    pub fn version(&self) -> FileVersion {
+        bytemuck::cast(self.version)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    File(FileId, Result<Stored, Reason>),
+    /// `mappings` is `None` if the thread has gone.
+    Listing {
+        ids: Ids,
+        since: Time,
+        mappings: Option<Vec<Mapping>>,
+    },
+    Described {
+        ids: Ids,
+        since: Time,
+        thread: Option<(Text, NsInfo, Option<Text>)>,
+    },
+    /// The process has a perf map or a jitdump, and these are its new entries.
+    JitEntries(JitId, Vec<JitEntry>),
+    JitEnded(JitId),
+}
+
+/// A program or library in the store. Recordings hold this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stored {
+    pub content: ContentHash,
+    pub debug_file: Option<ContentHash>,
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut frame = postcard::to_extend(message, vec![0; 4])
+        .expect("messages hold nothing that postcard refuses");
+    let len = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&len.to_le_bytes());
+    frame
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
+    let mut len = [0; 4];
+    stream.read_exact(&mut len)?;
+    let mut body = vec![0; u32::from_le_bytes(len) as usize];
+    stream.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}

@@ -1,0 +1,235 @@
+//! Copies of files, named by the hash of their content.
+//!
+//! An entry appears by rename and never changes, so recorders can share a store without locks.
+//! Entries are not synced: one that a crash has damaged fails its hash, and is replaced.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use dashmap::DashSet;
+use memmap2::Mmap;
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, ioctl_ficlone, openat, renameat, statat, unlinkat};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ContentHash;
+use crate::symbols::{Reason, map_file};
+use crate::{clock, trusted_path};
+
+const MAX_FILE_BYTES: u64 = 2 << 30;
+const COPY_TIME_LIMIT: Duration = Duration::from_secs(60);
+const COPY_STEP: u64 = 8 << 20;
+const DRAFT_PREFIX: &str = "draft-";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoreConfig {
+    pub path: crate::text::Text,
+    pub max_bytes: u64,
+}
+
+pub struct Store {
+    folder: OwnedFd,
+    max_bytes: u64,
+    /// How much more may be added before the folder is measured again.
+    headroom: Mutex<u64>,
+    /// The names of the copies that this process is making.
+    drafts: DashSet<String>,
+}
+
+/// A copy that is not in the store yet.
+pub struct Draft<'a> {
+    store: &'a Store,
+    name: String,
+    file: File,
+}
+
+pub fn cache_home() -> Option<PathBuf> {
+    let chosen =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
+impl Store {
+    /// Each user has a store of their own, because sudo may keep the user's HOME.
+    pub fn default_path() -> Option<PathBuf> {
+        Some(cache_home()?.join(format!("perfns/store-{}", rustix::process::geteuid().as_raw())))
+    }
+
+    pub fn open(config: &StoreConfig) -> Result<Self> {
+        let folder =
+            trusted_path::open_private_folder(config.path.as_path()).with_context(|| {
+                format!("cannot use the store {} (choose another with --store)", config.path)
+            })?;
+        Ok(Self {
+            folder,
+            max_bytes: config.max_bytes,
+            headroom: Mutex::new(0),
+            drafts: DashSet::new(),
+        })
+    }
+
+    /// Opens a store only to read from it. Whose it is does not matter, as entries are verified.
+    pub fn open_for_reading(path: &std::path::Path) -> Option<Self> {
+        Some(Self {
+            folder: File::open(path).ok()?.into(),
+            max_bytes: 0,
+            headroom: Mutex::new(0),
+            drafts: DashSet::new(),
+        })
+    }
+
+    /// Copies the first `len` bytes of `source`.
+    pub fn copy(&self, mut source: &File, len: u64) -> Result<Draft<'_>, Reason> {
+        let mut draft = self.draft(len)?;
+        if ioctl_ficlone(&draft.file, source).is_ok() {
+            draft.file.set_len(len).map_err(|_| Reason::StoreFailed)?;
+            return Ok(draft);
+        }
+        let started = Instant::now();
+        source.rewind().map_err(|_| Reason::Unreadable)?;
+        for done in (0..len).step_by(COPY_STEP as usize) {
+            let step = COPY_STEP.min(len - done);
+            match io::copy(&mut source.take(step), &mut draft.file) {
+                Ok(copied) if copied < step => return Err(Reason::Mismatch),
+                Ok(_) if started.elapsed() > COPY_TIME_LIMIT => return Err(Reason::TimedOut),
+                Ok(_) => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::StorageFull
+                            | io::ErrorKind::QuotaExceeded
+                            | io::ErrorKind::FileTooLarge
+                    ) =>
+                {
+                    return Err(Reason::StoreFailed);
+                }
+                Err(_) => return Err(Reason::Unreadable),
+            }
+        }
+        Ok(draft)
+    }
+
+    pub fn add(&self, bytes: &[u8]) -> Result<ContentHash, Reason> {
+        let mut draft = self.draft(bytes.len() as u64)?;
+        draft.file.write_all(bytes).map_err(|_| Reason::StoreFailed)?;
+        draft.keep()
+    }
+
+    /// Marks an entry as just used, and returns whether it is there.
+    pub fn touch(&self, hash: ContentHash) -> bool {
+        self.open_entry(hash).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
+    }
+
+    /// An entry that this run has just verified or written.
+    pub fn read(&self, hash: ContentHash) -> Option<Mmap> {
+        map_file(&self.open_entry(hash).ok()?).ok()
+    }
+
+    pub fn read_verified(&self, hash: ContentHash) -> Option<Mmap> {
+        self.read(hash).filter(|bytes| *blake3::hash(bytes).as_bytes() == hash.0)
+    }
+
+    /// The bytes in the store, after evicting what is over its cap.
+    pub fn measure(&self) -> u64 {
+        self.evict_down_to(self.max_bytes)
+    }
+
+    /// For a process that exits while its threads are still copying.
+    pub fn remove_own_drafts(&self) {
+        for name in self.drafts.iter() {
+            let _ = unlinkat(&self.folder, name.as_str(), AtFlags::empty());
+        }
+    }
+
+    fn open_entry(&self, hash: ContentHash) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(openat(&self.folder, hash.to_string(), flags, Mode::empty())?.into())
+    }
+
+    fn draft(&self, len: u64) -> Result<Draft<'_>, Reason> {
+        if len > MAX_FILE_BYTES.min(self.max_bytes) {
+            return Err(Reason::TooLarge);
+        }
+        // Recorders in different pid namespaces can have one pid.
+        let name =
+            format!("{DRAFT_PREFIX}{}-{}", rustix::thread::gettid().as_raw_nonzero(), clock::now());
+        self.drafts.insert(name.clone());
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let Ok(file) = openat(&self.folder, &name, flags, Mode::RUSR | Mode::WUSR) else {
+            self.drafts.remove(&name);
+            return Err(Reason::StoreFailed);
+        };
+        Ok(Draft { store: self, name, file: file.into() })
+    }
+
+    fn account_for(&self, added: u64) {
+        let mut headroom = self.headroom.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        // Other recorders add too, so the folder is measured well before it could be full.
+        *headroom = headroom
+            .checked_sub(added)
+            .unwrap_or_else(|| self.max_bytes.saturating_sub(self.measure()) / 4);
+    }
+
+    /// Removes the least recently used entries, and the drafts of recorders that were killed.
+    fn evict_down_to(&self, limit: u64) -> u64 {
+        let abandoned_before =
+            clock::to_wall_clock(clock::now()) - 2 * COPY_TIME_LIMIT.as_nanos() as i64;
+        let mut entries = Vec::new();
+        for entry in Dir::read_from(&self.folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_owned();
+            let Ok(stat) = statat(&self.folder, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+            let used = clock::modified(&stat);
+            // The user may have pointed us at a folder that holds other things.
+            if name.to_str().is_ok_and(|name| blake3::Hash::from_hex(name).is_ok()) {
+                entries.push((used, stat.st_size as u64, name));
+            } else if name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+                && used < abandoned_before
+            {
+                let _ = unlinkat(&self.folder, &name, AtFlags::empty());
+            }
+        }
+        entries.sort_unstable();
+        let mut total: u64 = entries.iter().map(|(_, size, _)| size).sum();
+        for (_, size, name) in entries {
+            if total <= limit {
+                break;
+            }
+            let _ = unlinkat(&self.folder, &name, AtFlags::empty());
+            total -= size;
+        }
+        total
+    }
+}
+
+impl Draft<'_> {
+    /// The hash is of the copy, so a source that changes meanwhile cannot pass for another file.
+    pub fn keep(self) -> Result<ContentHash, Reason> {
+        let (hash, len) = hash_of(&self.file).map_err(|_| Reason::StoreFailed)?;
+        let existing = self.store.open_entry(hash).and_then(|entry| hash_of(&entry));
+        if existing.is_ok_and(|existing| existing == (hash, len)) && self.store.touch(hash) {
+            return Ok(hash);
+        }
+        let folder = &self.store.folder;
+        renameat(folder, &self.name, folder, hash.to_string()).map_err(|_| Reason::StoreFailed)?;
+        self.store.account_for(len);
+        Ok(hash)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = unlinkat(&self.store.folder, &self.name, AtFlags::empty());
+        self.store.drafts.remove(&self.name);
+    }
+}
+
+fn hash_of(mut file: &File) -> io::Result<(ContentHash, u64)> {
+    file.rewind()?;
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(file)?;
+    Ok((ContentHash(*hasher.finalize().as_bytes()), hasher.count()))
+}

@@ -1,0 +1,96 @@
+//! The command line. Each subcommand has a file, which holds its flags and runs it.
+
+mod child;
+mod input_flags;
+mod logging;
+mod record;
+mod sampling_flags;
+mod script;
+mod selection_flags;
+mod stop;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgAction, Parser, Subcommand};
+
+use crate::capture::fetcher;
+
+/// A CPU profiler for containers: every sample gets the right name, even after the container is gone
+#[derive(Parser)]
+#[command(name = "perfns-user", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Say what is going on, including the eBPF programs' log
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Record),
+    Script(script::Script),
+    #[command(name = fetcher::COMMAND, hide = true)]
+    Fetcher,
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::init(cli.verbose);
+    match run(cli.command) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Record(record) => return record.run(),
+        Command::Script(script) => script.run()?,
+        Command::Fetcher => fetcher::serve()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Whoever was reading has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    })
+}
+
+/// Runs an event loop on this thread.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    const PARSING_THREADS: usize = 4;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(PARSING_THREADS)
+        .build()?;
+    let result = runtime.block_on(work);
+    // Whatever is still being parsed is no longer needed.
+    runtime.shutdown_background();
+    result
+}
+
+/// Each thread needs descriptors on each CPU, which soon passes the usual soft limit.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    let kernels =
+        crate::procfs::read_text("sys/fs/nr_open").ok().and_then(|limit| limit.trim().parse().ok());
+    // Root may raise the hard limit too.
+    for limit in [kernels.max(most), most] {
+        if setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).is_ok() {
+            return;
+        }
+    }
+}

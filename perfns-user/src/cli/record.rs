@@ -1,0 +1,225 @@
+//! `record`: runs the pipeline into one file.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+
+use super::child::HeldChild;
+use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
+use super::selection_flags::{SelectionFlags, TrackerFlags};
+use super::stop::Stop;
+use crate::capture::{Store, StoreConfig};
+use crate::output_file::OutputFile;
+use crate::pipeline::{Pipeline, SamplingPlan, Selection};
+use crate::recording::{Scribe, Verbosity};
+use crate::sampler::CallGraph;
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+/// The longest that a record waits in a ring that wakes nobody.
+const POLL_EVERY: Duration = Duration::from_millis(50);
+/// What a killed recorder loses.
+const FLUSH_EVERY: Duration = Duration::from_millis(200);
+const FLUSH_AT_BYTES: usize = 1 << 20;
+/// The longest that the end waits for files to be parsed. Fetching has a shorter limit of its own.
+const SETTLE_LIMIT: Duration = Duration::from_secs(20);
+const JIT_SETTLE_LIMIT: Duration = Duration::from_secs(2);
+
+/// Sample a command, processes, a container or the machine into a perf.data file
+#[derive(Args)]
+pub struct Record {
+    /// The file to write. An earlier one becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+    /// Compress with zstd, at this level with --compression-level=N
+    #[arg(short = 'z', long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "3", value_parser = clap::value_parser!(i32).range(1..=22))]
+    compression_level: Option<i32>,
+    /// Stop after this long, such as 10s
+    #[arg(long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Give each thread a ring of its own, and leave out the tasks that start later
+    #[arg(long, visible_alias = "no-inherit")]
+    per_thread: bool,
+    /// The folder for copies of sampled files [default: ~/.cache/perfns/store-UID]
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// The most that the store may hold
+    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_size)]
+    store_size: u64,
+    /// Print no progress and no closing line
+    #[arg(short, long)]
+    quiet: bool,
+    /// The command to record. With a selection, it only sets how long to record
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    tracker: TrackerFlags,
+}
+
+impl Record {
+    pub fn run(self) -> Result<ExitCode> {
+        ensure!(self.output.as_os_str() != "-", "a recording cannot go to a pipe: give -o a file");
+        let selected = self.selection.selection(!self.per_thread)?;
+        if selected.is_none() && self.command.is_empty() && self.sampling.cpus.is_none() {
+            bail!(
+                "nothing to record: give a command, or select with -a, -p, -t, --cgroup or --container"
+            );
+        }
+        let store = self
+            .store
+            .clone()
+            .or_else(Store::default_path)
+            .context("there is no folder for the store: set HOME, or pass --store")?;
+        let store = StoreConfig {
+            path: std::path::absolute(store)?.as_path().into(),
+            max_bytes: self.store_size,
+        };
+        let plan = SamplingPlan {
+            sampler: self.sampling.config(DEFAULT_FREQUENCY, CallGraph::None)?,
+            store,
+            capture_early: true,
+        };
+        // Forked first, so that it inherits none of our limits, signal handlers or descriptors.
+        let child = HeldChild::fork(&self.command)?;
+        let selection = selected.unwrap_or_else(|| match &child {
+            Some(child) if self.sampling.cpus.is_none() || self.per_thread => {
+                Selection::Command { pid: child.pid, inherit: !self.per_thread }
+            }
+            _ => Selection::Machine,
+        });
+        super::raise_descriptor_limit();
+        super::block_on(self.record(selection, plan, child))
+    }
+
+    async fn record(
+        &self,
+        selection: Selection,
+        plan: SamplingPlan,
+        child: Option<HeldChild>,
+    ) -> Result<ExitCode> {
+        let mut stop = Stop::new(&selection)?;
+        let (mut output, file) = OutputFile::create(&self.output)?;
+        let mut pipeline = Pipeline::start(
+            selection,
+            self.tracker.for_sampling(!self.sampling.no_ebpf),
+            Some(plan),
+        )
+        .await?;
+        let start = pipeline.sampling().context("the pipeline is not sampling")?.start_note();
+        let mut scribe = Scribe::new(file, start, self.compression_level, Verbosity::EveryTask)
+            .with_context(|| self.cannot_write())?;
+        stop.begin(child, self.duration)?;
+        let recorded = async {
+            output.publish(true)?;
+            self.sample(&mut pipeline, &mut scribe, &mut stop).await?;
+            pipeline.stop()?;
+            stop.end_command();
+            self.settle(&mut pipeline, &mut scribe).await
+        }
+        .await;
+        let (tally, losses) = (scribe.tally(), pipeline.losses());
+        drop(pipeline);
+        let exit_code = stop.exit_code().await;
+        recorded?;
+        if !self.quiet {
+            let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
+            let lost = losses
+                .describe(tally.lost_samples)
+                .map_or_else(|| "nothing lost".into(), |lost| format!("lost {lost}"));
+            // Rounding up would claim names that are not there.
+            tracing::info!(
+                "wrote {}: {} samples, {:.1}% named, {lost}",
+                self.output.display(),
+                tally.samples,
+                (named * 10.0).floor() / 10.0
+            );
+        }
+        exit_code
+    }
+
+    async fn sample(
+        &self,
+        pipeline: &mut Pipeline,
+        scribe: &mut Scribe,
+        stop: &mut Stop,
+    ) -> Result<()> {
+        let progress = if self.quiet || !std::io::stderr().is_terminal() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new_spinner()
+        };
+        progress.set_style(ProgressStyle::with_template("perfns: recording for {elapsed}: {msg}")?);
+        let mut flushed_at = Instant::now();
+        loop {
+            tokio::select! {
+                () = stop.reached() => break,
+                () = pipeline.wait(POLL_EVERY) => pipeline.poll()?,
+            }
+            pass_on(pipeline, scribe);
+            let is_due = flushed_at.elapsed() >= FLUSH_EVERY;
+            if is_due || scribe.writer().unflushed_bytes() > FLUSH_AT_BYTES {
+                self.flush(pipeline, scribe)?;
+            }
+            if is_due {
+                flushed_at = Instant::now();
+                pipeline.cgroups.measure_all();
+                progress.set_message(format!(
+                    "{} samples, {}",
+                    scribe.samples(),
+                    HumanBytes(scribe.writer().size())
+                ));
+            }
+            if pipeline.sampling().is_some_and(|sampling| sampling.threads_have_exited()) {
+                break;
+            }
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+
+    /// Waits for the files and the generated code that the last samples need.
+    async fn settle(&self, pipeline: &mut Pipeline, scribe: &mut Scribe) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            pipeline.drain()?;
+            pass_on(pipeline, scribe);
+            let others_are_in = pipeline.cgroups.is_settled()
+                && scribe.jits().all(|jit| pipeline.sources().jits.has_ended(jit));
+            let files_are_in = self.flush(pipeline, scribe)? && !pipeline.has_items();
+            if (files_are_in && (others_are_in || began.elapsed() > JIT_SETTLE_LIMIT))
+                || (began.elapsed() > SETTLE_LIMIT && !pipeline.has_items())
+            {
+                return scribe.finish().with_context(|| self.cannot_write());
+            }
+            pipeline.wait(Duration::from_millis(2)).await;
+        }
+    }
+
+    fn flush(&self, pipeline: &mut Pipeline, scribe: &mut Scribe) -> Result<bool> {
+        let losses = pipeline.losses();
+        scribe.usage(&pipeline.cgroups.take_readings());
+        scribe.flush(pipeline.sources(), losses).with_context(|| self.cannot_write())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!(
+            "cannot write {}, which keeps what was flushed before (free some space, or choose another place with -o)",
+            self.output.display()
+        )
+    }
+}
+
+fn pass_on(pipeline: &mut Pipeline, scribe: &mut Scribe) {
+    while let Some((time, item)) = pipeline.next() {
+        scribe.write(time, item, &pipeline.cgroups);
+    }
+}

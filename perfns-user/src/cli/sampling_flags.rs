@@ -1,0 +1,179 @@
+//! The flags that say what to sample, and how often.
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use crate::perf::{Counter, Rate};
+use crate::procfs;
+use crate::sampler::{self, CallGraph, cpus};
+
+/// Deep enough for a compiler's recursion. It costs ring space only, since no stack is written.
+const DEFAULT_STACK_BYTES: u32 = 32 << 10;
+const MAX_STACK_BYTES: u32 = 65_528;
+
+/// Reads `512`, `64K`, `10M` or `1G`. The units are powers of 1024, as in perf.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let binary = if text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']) {
+        format!("{text}iB")
+    } else {
+        text.into()
+    };
+    binary
+        .parse::<bytesize::ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| format!("'{text}' is not a size such as 512K, 100M or 1G"))
+}
+
+/// Reads `10s` or `1h 30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| format!("'{text}' is not a duration such as 500ms, 10s, 5m or 7d"))
+}
+
+pub fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
+    let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
+    match (mode, size.map(str::parse::<u32>)) {
+        ("none" | "no", None) => Ok(CallGraph::None),
+        ("fp", None) => Ok(CallGraph::FramePointers),
+        ("dwarf", None) => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
+        ("dwarf", Some(Ok(bytes @ 1..=MAX_STACK_BYTES))) => {
+            Ok(CallGraph::Dwarf { stack_bytes: bytes.next_multiple_of(8) })
+        }
+        _ => Err(format!(
+            "use fp, dwarf, dwarf,SIZE with a size of at most {MAX_STACK_BYTES} bytes, or none"
+        )),
+    }
+}
+
+/// A number of pages, or a size with a unit. perf rounds up to a power of two as well.
+fn parse_pages(text: &str) -> Result<usize, String> {
+    let pages = text
+        .parse()
+        .ok()
+        .or_else(|| Some((parse_size(text).ok()? as usize).div_ceil(rustix::param::page_size())));
+    pages
+        .filter(|pages| (1..=1 << 20).contains(pages))
+        .map(usize::next_power_of_two)
+        .ok_or_else(|| "give 1 to 1048576 pages, or a size such as 8M".into())
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingFlags {
+    /// The events to sample, each with :u for user or :k for kernel code alone [default: cycles]
+    #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',')]
+    pub events: Vec<String>,
+    /// Samples a second [default: 4000, and 19 for the agent]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
+    pub frequency: Option<u64>,
+    /// Take a sample every PERIOD events
+    #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    pub period: Option<u64>,
+    /// Record call graphs, by frame pointer
+    #[arg(short = 'g')]
+    pub frame_pointers: bool,
+    /// Record call graphs: fp, or dwarf[,SIZE] to unwind up to SIZE bytes of stack [default size: 32768]
+    #[arg(long, value_name = "MODE", value_parser = parse_call_graph)]
+    pub call_graph: Option<CallGraph>,
+    /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    pub cpus: Option<String>,
+    /// The size of each ring, in pages or as 8M [default: fitted to the rate]
+    #[arg(short = 'm', long = "mmap-pages", value_name = "PAGES", value_parser = parse_pages)]
+    pub pages: Option<usize>,
+    /// Do without eBPF. Short-lived processes may then have no names
+    #[arg(long, conflicts_with = "tier")]
+    pub no_ebpf: bool,
+}
+
+fn highest_frequency() -> u64 {
+    procfs::sysctl("perf_event_max_sample_rate").map_or(100_000, |limit| limit.max(1) as u64)
+}
+
+fn parse_frequency(text: &str) -> Result<u64, String> {
+    let hertz = if text == "max" { Some(highest_frequency()) } else { text.parse().ok() };
+    hertz
+        .filter(|&hertz| hertz > 0)
+        .ok_or_else(|| "give a number of samples a second, or max".into())
+}
+
+impl SamplingFlags {
+    /// Checks that the kernel will sample what is asked for.
+    pub fn config(
+        &self,
+        default_frequency: u64,
+        default_call_graph: CallGraph,
+    ) -> Result<sampler::Config> {
+        let (asked, limit) = (self.frequency.unwrap_or(default_frequency), highest_frequency());
+        if asked > limit && self.period.is_none() {
+            tracing::warn!(
+                "sampling at {limit} Hz, which is the limit in kernel.perf_event_max_sample_rate"
+            );
+        }
+        let rate = self.period.map_or(Rate::Frequency(asked.min(limit)), Rate::Period);
+        let mut counters = self
+            .events
+            .iter()
+            .map(|event| Counter::parse(event, rate))
+            .collect::<Result<Vec<_>>>()?;
+        if counters.is_empty() {
+            counters.push(Counter::parse("cycles", rate)?);
+        }
+        let is_alone = counters.len() == 1;
+        let counters =
+            counters.into_iter().map(|counter| usable(counter, is_alone)).collect::<Result<_>>()?;
+        let by_flag =
+            if self.frame_pointers { CallGraph::FramePointers } else { default_call_graph };
+        let cpus = self.cpus.as_deref().map(cpus::parse).transpose()?;
+        Ok(sampler::Config {
+            counters,
+            call_graph: self.call_graph.unwrap_or(by_flag),
+            pages: self.pages,
+            cpus,
+            prompt_side_band: true,
+        })
+    }
+}
+
+/// The counter, or cpu-clock in place of cycles on a machine that cannot count them.
+fn usable(counter: Counter, may_fall_back: bool) -> Result<Counter> {
+    let (name, modifiers) = counter.name.split_once(':').unwrap_or((&counter.name, ""));
+    match sampler::probe(&counter.attr()) {
+        Err(error)
+            if error.kind() == std::io::ErrorKind::PermissionDenied
+                && counter.counts_kernel
+                && procfs::sysctl("perf_event_paranoid") == Some(2) =>
+        {
+            bail!(
+                "no permission to sample kernel code (kernel.perf_event_paranoid is 2): run this with sudo, or sample your own user code with -e cpu-clock:u"
+            )
+        }
+        Err(error)
+            if may_fall_back
+                && name.ends_with("cycles")
+                && !name.contains("ref")
+                && !name.contains("bus")
+                && error.kind() != std::io::ErrorKind::PermissionDenied =>
+        {
+            let modifiers = modifiers.replace('p', "");
+            let clock = usable(
+                Counter::parse(
+                    format!("cpu-clock:{modifiers}").trim_end_matches(':'),
+                    counter.rate,
+                )?,
+                false,
+            )?;
+            tracing::warn!("this machine cannot count cycles, so sampling {} instead", clock.name);
+            Ok(clock)
+        }
+        probed => sampler::explain(probed, &counter.name).map(|()| counter),
+    }
+}

@@ -1,0 +1,45 @@
+//! `script`: prints every sample.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::input_flags::InputFlags;
+use crate::output::script::{Field, Fields, TextWriter, write_json};
+
+/// Print every sample, in perf's layout or as JSON
+#[derive(Args)]
+pub struct Script {
+    /// The fields to print, or +FIELD and -FIELD to change the default: comm, pid, tid, cpu, time,
+    /// period, event, ip, sym, symoff, dso, dsoff, srcline, ns_pid, cgroup, container
+    #[arg(short = 'F', long, value_name = "FIELDS", allow_hyphen_values = true)]
+    fields: Vec<String>,
+    /// Print only each sample's leaf
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+impl Script {
+    pub fn run(self) -> Result<()> {
+        let fields = Fields::parse(&self.fields)?;
+        let mut replay = self.input.open(fields.has(Field::SrcLine))?;
+        let event_width =
+            replay.header().events.iter().map(|event| event.counter.name.len()).max().unwrap_or(0);
+        let mut text = TextWriter::new(fields, self.hide_call_graph, event_width.min(64));
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        replay.run(&mut |sample, functions| {
+            Ok(if self.json {
+                write_json(&mut out, sample, functions)
+            } else {
+                text.write(&mut out, sample, functions)
+            }?)
+        })?;
+        Ok(out.flush()?)
+    }
+}

@@ -1,0 +1,109 @@
+//! The flags that choose which live tasks to look at, and how they are tracked.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+
+use crate::ids::Pid;
+use crate::pipeline::{Selection, Tracking};
+use crate::procfs;
+use crate::tracker::{DEFAULT_MAX_THREADS, DEFAULT_RING_BYTES, Tier};
+
+pub fn parse_pid(text: &str) -> Result<Pid, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| pid > 0)
+        .map(Pid)
+        .ok_or_else(|| "give process or thread ids, such as 1234,5678".into())
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionFlags {
+    /// Every task on the machine
+    #[arg(short = 'a', long = "all-cpus")]
+    pub all: bool,
+    /// These processes, and all that they start
+    #[arg(short = 'p', long = "pid", value_name = "PIDS", value_delimiter = ',', value_parser = parse_pid)]
+    pub pids: Vec<Pid>,
+    /// These threads alone
+    #[arg(short = 't', long = "tid", value_name = "TIDS", value_delimiter = ',', value_parser = parse_pid)]
+    pub tids: Vec<Pid>,
+    /// This cgroup v2 folder and those below it, by its full path or relative to the mount
+    #[arg(short = 'G', long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<PathBuf>,
+    /// This container, also when it starts later or restarts
+    #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub containers: Vec<String>,
+}
+
+impl SelectionFlags {
+    /// `None` if no flag was given.
+    pub fn selection(&self, inherit: bool) -> Result<Option<Selection>> {
+        let distinct = |mut ids: Vec<Pid>| {
+            ids.sort_unstable();
+            ids.dedup();
+            ids
+        };
+        let process = |&pid: &Pid| {
+            procfs::process_of(pid).map_err(|_| {
+                anyhow!(
+                    "there is no process {pid}: it may have exited. List processes with `ps -e`"
+                )
+            })
+        };
+        Ok(match self {
+            Self { all: true, .. } => Some(Selection::Machine),
+            Self { pids, .. } if !pids.is_empty() => Some(Selection::Processes {
+                pids: distinct(pids.iter().map(process).collect::<Result<_>>()?),
+                inherit,
+            }),
+            Self { tids, .. } if !tids.is_empty() => {
+                Some(Selection::Threads(distinct(tids.clone())))
+            }
+            Self { cgroups, .. } if !cgroups.is_empty() => {
+                Some(Selection::Cgroups(cgroups.clone()))
+            }
+            Self { containers, .. } if !containers.is_empty() => {
+                Some(Selection::Containers(containers.clone()))
+            }
+            _ => None,
+        })
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Tracker")]
+pub struct TrackerFlags {
+    /// How to hook namespace and root changes [default: the best that the kernel allows]
+    #[arg(long)]
+    pub tier: Option<Tier>,
+    /// The size of the thread map [default: 131072]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub max_threads: Option<u32>,
+    /// The size of the tracker's ring buffer, such as 8M [default: 2M, and 16M for ps and watch]
+    #[arg(long, value_name = "SIZE", value_parser = super::sampling_flags::parse_size)]
+    pub tracker_buffer: Option<u64>,
+}
+
+impl TrackerFlags {
+    pub fn for_sampling(&self, use_ebpf: bool) -> Tracking {
+        let ring_bytes = self.tracker_buffer.map_or(DEFAULT_RING_BYTES, |bytes| {
+            bytes.clamp(rustix::param::page_size() as u64, 1 << 30) as u32
+        });
+        Tracking {
+            use_ebpf,
+            tier: self.tier,
+            max_threads: self.max_threads.unwrap_or(DEFAULT_MAX_THREADS),
+            ring_bytes: ring_bytes.next_power_of_two(),
+        }
+    }
+
+    pub fn for_watching(&self) -> Tracking {
+        Self { tracker_buffer: self.tracker_buffer.or(Some(16 << 20)), ..self.clone() }
+            .for_sampling(true)
+    }
+}

@@ -1,0 +1,91 @@
+//! What ends a run: a signal, the time limit, or the exit of the command or the selected processes.
+
+use std::future::pending;
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rustix::process::{PidfdFlags, pidfd_open};
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
+
+use super::child::{HeldChild, RunningChild};
+use crate::pipeline::Selection;
+use crate::wake::pollable;
+
+pub struct Stop {
+    signals: [Signal; 3],
+    deadline: Option<Instant>,
+    child: Option<RunningChild>,
+    processes: Vec<AsyncFd<OwnedFd>>,
+    timed_out: bool,
+}
+
+impl Stop {
+    /// Fails if a selected process does not exist. Signals are held from here on.
+    pub fn new(selection: &Selection) -> Result<Self> {
+        let open = |pid: &crate::ids::Pid| {
+            let pidfd = rustix::process::Pid::from_raw(pid.0)
+                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+            Ok(pollable(pidfd.ok_or_else(|| {
+                anyhow!(
+                    "there is no process {pid}: it may have exited. List processes with `ps -e`"
+                )
+            })?)?)
+        };
+        let processes = if let Selection::Processes { pids, .. } = selection {
+            pids.iter().map(open).collect::<Result<_>>()?
+        } else {
+            Vec::new()
+        };
+        let signals = [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ];
+        Ok(Self { signals, deadline: None, child: None, processes, timed_out: false })
+    }
+
+    /// Starts the command and the clock.
+    pub fn begin(&mut self, child: Option<HeldChild>, limit: Option<Duration>) -> Result<()> {
+        self.child = child.map(HeldChild::release).transpose()?;
+        self.deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+        Ok(())
+    }
+
+    pub async fn reached(&mut self) {
+        let [interrupt, terminate, hang_up] = &mut self.signals;
+        let processes = async {
+            if self.processes.is_empty() {
+                pending::<()>().await;
+            }
+            for process in &self.processes {
+                let _ = process.readable().await;
+            }
+        };
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hang_up.recv() => {}
+            () = async { if let Some(child) = &self.child { child.exited().await } else { pending().await } } => {}
+            // The command was only a timer, and its status says nothing.
+            () = processes => self.timed_out = true,
+            () = async { if let Some(deadline) = self.deadline { tokio::time::sleep_until(deadline).await } else { pending().await } } => self.timed_out = true,
+        }
+    }
+
+    /// Ends the command, for a run that stops for another reason than its exit.
+    pub fn end_command(&self) {
+        self.child.iter().for_each(RunningChild::terminate);
+    }
+
+    /// The command's status, unless it was the time limit that ended it.
+    pub async fn exit_code(self) -> Result<ExitCode> {
+        self.end_command();
+        let Some(child) = self.child else { return Ok(ExitCode::SUCCESS) };
+        let status = child.status().await?;
+        Ok(if self.timed_out { ExitCode::SUCCESS } else { status })
+    }
+}

@@ -1,0 +1,229 @@
+//! The cgroups that have been seen. Files are read for them on a thread of their own.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{CgroupInfo, SYSTEMD, Usage, layout, runtime_files};
+use crate::clock;
+use crate::ids::{CgroupId, Time};
+use crate::model::NsInfo;
+use crate::text::Text;
+
+/// In a storm of containers, some keep just their id rather than make the queue grow.
+const MAX_QUEUED: usize = 1024;
+/// A runtime may write its files only after the container has begun to run.
+const MAX_LOOKUPS: u8 = 4;
+/// What the process that becomes a container's first is called, until it execs.
+const RUNTIME_INITS: [(&[u8], &str); 3] =
+    [(b"runc:[2:INIT]", "runc"), (b"crun", "crun"), (b"youki:[2:INIT]", "youki")];
+
+enum Job {
+    Complete(CgroupId, CgroupInfo),
+    Measure { reported_as: CgroupId, unified: (CgroupId, Text), legacy: Option<(CgroupId, Text)> },
+}
+
+enum Done {
+    Completed(CgroupId, CgroupInfo),
+    Measured(CgroupId, Time, Option<Usage>),
+}
+
+struct Entry {
+    info: Arc<CgroupInfo>,
+    lookups: u8,
+    is_used: bool,
+}
+
+pub struct Cgroups {
+    entries: FxHashMap<CgroupId, Entry>,
+    /// The v2 and v1 cgroups of sampled containers, by the one that they are reported as.
+    measured: FxHashMap<CgroupId, (CgroupId, CgroupId)>,
+    readings: Vec<(CgroupId, Time, Usage)>,
+    jobs: SyncSender<Job>,
+    done: Receiver<Done>,
+    outstanding: usize,
+}
+
+impl Cgroups {
+    pub fn new() -> std::io::Result<Self> {
+        let ((jobs, queue), (results, done)) = (mpsc::sync_channel(MAX_QUEUED), mpsc::channel());
+        std::thread::Builder::new()
+            .name("perfns-cgroups".into())
+            .spawn(move || work(&queue, &results))?;
+        Ok(Self {
+            entries: FxHashMap::default(),
+            measured: FxHashMap::default(),
+            readings: Vec::new(),
+            jobs,
+            done,
+            outstanding: 0,
+        })
+    }
+
+    pub fn add(&mut self, id: CgroupId, path: Text) {
+        if self.entries.get(&id).is_none_or(|known| known.info.path != path) {
+            self.entries.insert(
+                id,
+                Entry { info: Arc::new(CgroupInfo::from_path(path)), lookups: 0, is_used: true },
+            );
+            self.look_up(id);
+        }
+    }
+
+    pub fn get(&self, id: CgroupId) -> Option<&Arc<CgroupInfo>> {
+        self.entries.get(&id).map(|entry| &entry.info)
+    }
+
+    /// The cgroup that a thread is shown under.
+    pub fn of(&self, nsinfo: &NsInfo) -> Option<&Arc<CgroupInfo>> {
+        CgroupInfo::better(self.get(nsinfo.cgroup), self.get(nsinfo.legacy_cgroup))
+    }
+
+    /// A thread that was called `comm` has run exec. If it was a runtime's, it shows a container
+    /// even where the layout does not and the runtime's files cannot be found.
+    pub fn saw_exec(&mut self, comm: &Text, nsinfo: &NsInfo, has_own_cgroup: bool) {
+        let runtime = RUNTIME_INITS
+            .iter()
+            .find(|(name, _)| *name == comm.as_bytes())
+            .map(|(_, runtime)| *runtime);
+        for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            let name = entry.info.path.file_name();
+            let is_unit = [".scope", ".slice", ".service"]
+                .iter()
+                .any(|suffix| name.as_bytes().ends_with(suffix.as_bytes()));
+            let is_unknown =
+                entry.info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
+            if let Some(runtime) = runtime
+                .filter(|_| has_own_cgroup && is_unknown && !is_unit && !name.as_bytes().is_empty())
+            {
+                // Unless told otherwise, these runtimes name the cgroup after the container.
+                let container = Some(layout::named(name.as_bytes(), runtime));
+                entry.info = Arc::new(CgroupInfo { path: entry.info.path.clone(), container });
+                entry.lookups = entry.lookups.min(MAX_LOOKUPS - 1);
+                self.look_up(id);
+            } else if entry
+                .info
+                .container
+                .as_ref()
+                .is_some_and(|container| container.name.is_none())
+            {
+                self.look_up(id);
+            }
+        }
+    }
+
+    /// Notes a sample of a thread with this nsinfo. Its cgroup's usage is read from now on.
+    pub fn sampled(&mut self, nsinfo: &NsInfo) {
+        let pair = (nsinfo.cgroup, nsinfo.legacy_cgroup);
+        let shown = self
+            .of(nsinfo)
+            .zip(self.get(pair.1))
+            .is_some_and(|(shown, legacy)| Arc::ptr_eq(shown, legacy));
+        let reported_as = if shown { pair.1 } else { pair.0 };
+        if self.measured.insert(reported_as, pair).is_none() {
+            self.measure(reported_as, pair);
+        }
+    }
+
+    pub fn measure_all(&mut self) {
+        self.measured.clone().into_iter().for_each(|(id, pair)| self.measure(id, pair));
+    }
+
+    /// Takes in what the reading thread has finished.
+    pub fn collect(&mut self) {
+        while let Ok(done) = self.done.try_recv() {
+            self.accept(done);
+        }
+    }
+
+    /// Waits a moment for the reading thread, for callers that are about to print.
+    pub fn settle(&mut self) {
+        while self.outstanding > 0
+            && let Ok(done) = self.done.recv_timeout(std::time::Duration::from_secs(1))
+        {
+            self.accept(done);
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.outstanding == 0
+    }
+
+    pub fn take_readings(&mut self) -> Vec<(CgroupId, Time, Usage)> {
+        std::mem::take(&mut self.readings)
+    }
+
+    /// Forgets, and returns, the cgroups that were not `live` at this call or the last.
+    pub fn tidy(&mut self, live: &FxHashSet<CgroupId>) -> Vec<CgroupId> {
+        self.measured.clear();
+        let is_stale = |id: &CgroupId, entry: &mut Entry| {
+            !std::mem::replace(&mut entry.is_used, live.contains(id)) && !entry.is_used
+        };
+        self.entries.extract_if(is_stale).map(|(id, _)| id).collect()
+    }
+
+    fn accept(&mut self, done: Done) {
+        self.outstanding -= 1;
+        match done {
+            Done::Completed(id, info) => {
+                // A later look finds less once the runtime has cleaned up.
+                let detail = |info: &CgroupInfo| {
+                    info.container.as_ref().map(|found| {
+                        (found.runtime != SYSTEMD, found.name.is_some(), found.image.is_some())
+                    })
+                };
+                if let Some(entry) = self
+                    .entries
+                    .get_mut(&id)
+                    .filter(|entry| *entry.info != info && detail(&info) >= detail(&entry.info))
+                {
+                    entry.info = Arc::new(info);
+                }
+            }
+            Done::Measured(id, time, Some(usage)) => self.readings.push((id, time, usage)),
+            Done::Measured(id, _, None) => drop(self.measured.remove(&id)),
+        }
+    }
+
+    fn look_up(&mut self, id: CgroupId) {
+        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.lookups < MAX_LOOKUPS) {
+            entry.lookups += 1;
+            let job = Job::Complete(id, CgroupInfo::clone(&entry.info));
+            self.submit(job);
+        }
+    }
+
+    fn measure(&mut self, reported_as: CgroupId, (unified, legacy): (CgroupId, CgroupId)) {
+        let with_path = |id| Some((id, self.get(id)?.path.clone()));
+        // The root has no quota, and its pressure is the machine's.
+        if self.get(reported_as).is_some_and(|info| info.path.as_bytes() != b"/")
+            && let Some(unified) = with_path(unified)
+        {
+            self.submit(Job::Measure { reported_as, unified, legacy: with_path(legacy) });
+        }
+    }
+
+    fn submit(&mut self, job: Job) {
+        self.outstanding += usize::from(self.jobs.try_send(job).is_ok());
+    }
+}
+
+fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
+    for job in jobs {
+        let done = match job {
+            Job::Complete(id, info) => Done::Completed(id, runtime_files::complete(info)),
+            Job::Measure { reported_as, unified, legacy } => {
+                let usage = Usage::read(
+                    (unified.0, &unified.1),
+                    legacy.as_ref().map(|(id, path)| (*id, path)),
+                );
+                Done::Measured(reported_as, clock::now(), usage)
+            }
+        };
+        if results.send(done).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What happens to threads: the one vocabulary of the tracker, the sampler and recordings.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Address, CgroupId, FileId, Ids, JitId, Pid, Time};
+use crate::model::{Identity, Mapping, Namespaces, NsInfo};
+use crate::text::Text;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Sample(Sample),
+    Fork {
+        parent: Ids,
+        child: Ids,
+    },
+    /// A thread got its name. With `exec`, its process has a new, empty address space.
+    Comm {
+        ids: Ids,
+        name: Text,
+        exec: bool,
+    },
+    Exit(Ids),
+    Map {
+        ids: Ids,
+        mapping: Arc<Mapping>,
+    },
+    /// perf's own record of a thread's namespaces.
+    Namespaces {
+        ids: Ids,
+        namespaces: Namespaces,
+    },
+    Cgroup {
+        id: CgroupId,
+        path: Text,
+    },
+    LostSamples(u64),
+    Fact(Fact),
+    /// The tracker has seen which file this range is mapped to.
+    Sighting {
+        ids: Ids,
+        mapping: Arc<Mapping>,
+    },
+    /// The mappings that /proc listed, in a read that began at `since`.
+    Listing {
+        ids: Ids,
+        since: Time,
+        mappings: Vec<Arc<Mapping>>,
+    },
+    /// Records of this stream may be missing from now on (`true`), or no longer (`false`).
+    Gap(Stream, bool),
+}
+
+/// An event that perf has no record for. Recordings hold these, so variants are only appended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fact {
+    Thread(ThreadChange),
+    /// Nothing is known about this thread's namespaces.
+    ThreadUnknown(Ids),
+    /// The mapping at this address is of this file.
+    Bind {
+        pid: Pid,
+        address: Address,
+        file: FileId,
+    },
+    /// This process's generated code is described by `jit`.
+    Jit {
+        pid: Pid,
+        jit: Option<JitId>,
+    },
+    /// Samples with pid 0 on this CPU are of tasks outside the pid namespace, or else of idle.
+    PidZero {
+        cpu: u32,
+        outside: bool,
+    },
+}
+
+/// A thread's whole state, just after `cause`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadChange {
+    pub cause: Cause,
+    pub ids: Ids,
+    /// The parent of a fork, or the thread's tid before an exec.
+    pub other_tid: Option<Pid>,
+    pub identity: Option<Identity>,
+    pub comm: Text,
+    pub nsinfo: Arc<NsInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Existing,
+    Fork,
+    Exec,
+    Exit,
+    Unshare,
+    Setns,
+    Chroot,
+    PivotRoot,
+    Rename,
+    CgroupMove,
+    /// Found by comparing the thread with its last known state.
+    Noticed,
+    /// Moved out of the selected cgroups.
+    Left,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// perf's records of forks, execs and mappings.
+    SideBand,
+    Tracker,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    pub ids: Ids,
+    pub cpu: u32,
+    /// An index into the recording's events.
+    pub event: usize,
+    /// The id of the perf event that took the sample.
+    pub counter: u64,
+    pub period: u64,
+    pub cgroup: CgroupId,
+    pub in_kernel: bool,
+    /// Leaf first. The first `kernel_frames` of them are the kernel's.
+    pub frames: Vec<Address>,
+    pub kernel_frames: usize,
+    /// The unwinder reached the thread's first function.
+    pub unwound_fully: bool,
+    /// What the unwinder has yet to turn into frames. It is never written.
+    pub user_stack: Option<Box<UserStack>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UserStack {
+    pub registers: Registers,
+    /// The memory from the stack pointer up.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+    pub link: u64,
+}
+
+impl Sample {
+    /// The address by which to name frame `index`. A return address can lie just past its call's
+    /// function, so it is the byte before.
+    pub fn lookup_address(&self, index: usize) -> Address {
+        let is_return = index != 0 && index != self.kernel_frames;
+        Address(self.frames[index].0.saturating_sub(is_return.into()))
+    }
+
+    pub fn user_frames(&self) -> std::ops::Range<usize> {
+        self.kernel_frames..self.frames.len()
+    }
+}

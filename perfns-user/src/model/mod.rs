@@ -1,0 +1,293 @@
+//! The state of every thread and process at one moment, advanced by events in time order.
+//!
+//! The model does no I/O. Recording and reading drive the same one.
+
+mod address_space;
+mod attachments;
+mod mapping;
+mod nsinfo;
+mod process;
+#[cfg(test)]
+mod tests;
+mod thread;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use self::address_space::AddressSpace;
+pub use self::attachments::Attachments;
+pub use self::mapping::{Backing, Claim, Mapping};
+pub use self::nsinfo::{Identity, Namespaces, NsInfo, RootIdentity};
+pub use self::process::Process;
+pub use self::thread::Thread;
+use crate::event::{Cause, Event, Fact, Sample, Stream, ThreadChange};
+use crate::ids::{CgroupId, Ids, Pid, SECOND, Time};
+use crate::text::Text;
+
+/// A thread is still sampled while the kernel takes it apart, after its exit was reported.
+const KEEP_AFTER_EXIT: Time = SECOND;
+
+#[derive(Default)]
+pub struct Model {
+    threads: FxHashMap<Pid, Thread>,
+    processes: FxHashMap<Pid, Process>,
+    /// In time order.
+    exits: VecDeque<(Time, Pid)>,
+    pid_zero_is_outside: FxHashMap<u32, bool>,
+    /// Gaps can overlap, so these count the open ones.
+    side_band_gaps: u32,
+    tracker_gaps: u32,
+    tracker_gap_since: Time,
+}
+
+impl Model {
+    pub fn thread(&self, tid: Pid) -> Option<&Thread> {
+        self.threads.get(&tid)
+    }
+
+    pub fn threads(&self) -> impl ExactSizeIterator<Item = &Thread> {
+        self.threads.values()
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    /// What the tracker last said that pid 0 means on this CPU.
+    pub fn pid_zero_is_outside(&self, cpu: u32) -> Option<bool> {
+        self.pid_zero_is_outside.get(&cpu).copied()
+    }
+
+    /// Whether what the model says of this stream's subject may be out of date.
+    pub fn is_in_gap(&self, stream: Stream) -> bool {
+        match stream {
+            Stream::SideBand => self.side_band_gaps > 0,
+            Stream::Tracker => self.tracker_gaps > 0,
+        }
+    }
+
+    /// The thread and its process, which are added if they are new.
+    pub fn entry(&mut self, ids: Ids) -> (&mut Thread, &mut Process) {
+        // A tid that turns up in another process has been reused.
+        if self.threads.get(&ids.tid).is_some_and(|thread| thread.ids != ids) {
+            self.remove(ids.tid);
+        }
+        let process = self.processes.entry(ids.pid).or_default();
+        let thread = self.threads.entry(ids.tid).or_insert_with(|| {
+            process.tids.insert(ids.tid);
+            Thread { ids, ..Thread::default() }
+        });
+        (thread, process)
+    }
+
+    pub fn apply(&mut self, time: Time, event: &Event) {
+        self.remove_exited(time);
+        // Records of pid 0 belong to outsiders, and would otherwise all land on the idle task.
+        if event_ids(event).is_some_and(|ids| !ids.is_thread()) {
+            return;
+        }
+        match event {
+            Event::Sample(sample) => self.sampled(sample),
+            Event::Fork { parent, child } => self.fork(time, *parent, *child),
+            Event::Comm { ids, name, exec } => self.rename(time, *ids, name, *exec),
+            Event::Exit(ids) => self.exit(time, ids.tid),
+            Event::Map { ids, mapping } => self.entry(*ids).1.map(mapping.clone()),
+            Event::Sighting { ids, mapping } => self.entry(*ids).1.confirm(mapping),
+            Event::Listing { ids, since, mappings } => {
+                let process = self.processes.get_mut(&ids.pid);
+                if let Some(process) = process.filter(|process| process.space_since <= *since) {
+                    mappings.iter().for_each(|listed| process.fill_in(listed));
+                    process.is_fully_known = true;
+                }
+            }
+            Event::Namespaces { ids, namespaces } => {
+                let nsinfo = Arc::make_mut(self.entry(*ids).0.nsinfo.get_or_insert_default());
+                if nsinfo.namespaces.mnt != namespaces.mnt {
+                    (nsinfo.mount_ns_id, nsinfo.root) = (0, None);
+                }
+                nsinfo.namespaces = *namespaces;
+            }
+            Event::Fact(fact) => self.learn(time, fact),
+            Event::Gap(stream, opens) => self.gap(time, *stream, *opens),
+            Event::Cgroup { .. } | Event::LostSamples(_) => {}
+        }
+    }
+
+    fn learn(&mut self, time: Time, fact: &Fact) {
+        match *fact {
+            Fact::Thread(ref change) => self.change(time, change),
+            Fact::ThreadUnknown(ids) => self.entry(ids).0.nsinfo = None,
+            Fact::Bind { pid, address, file } => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.bind(address, file);
+                }
+            }
+            Fact::Jit { pid, jit } => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.jit = jit;
+                }
+            }
+            Fact::PidZero { cpu, outside } => drop(self.pid_zero_is_outside.insert(cpu, outside)),
+        }
+    }
+
+    fn sampled(&mut self, sample: &Sample) {
+        let (thread, process) = self.entry(sample.ids);
+        process.in_exec &= sample.in_kernel;
+        // Without the tracker, the sample itself is the only witness of a cgroup move.
+        let is_untracked = thread.identity.is_none() && sample.cgroup != CgroupId(0);
+        if is_untracked && thread.nsinfo().is_none_or(|known| known.cgroup != sample.cgroup) {
+            let nsinfo = Arc::make_mut(thread.nsinfo.get_or_insert_default());
+            (nsinfo.cgroup, nsinfo.legacy_cgroup) = (sample.cgroup, CgroupId(0));
+        }
+    }
+
+    fn fork(&mut self, time: Time, parent: Ids, child: Ids) {
+        let comm = self.thread(parent.tid).and_then(|parent| parent.comm.clone());
+        if !child.is_leader() {
+            self.remove(child.tid);
+            self.entry(child).0.comm = comm;
+            return;
+        }
+        let inherited = self.process(parent.pid).filter(|_| parent.pid != child.pid);
+        let inherited = inherited.map(|parent| (parent.space.clone(), parent.is_fully_known));
+        self.remove_process(child.pid);
+        let (thread, process) = self.entry(child);
+        thread.comm = comm;
+        (process.space, process.is_fully_known) = inherited.unwrap_or_default();
+        process.space_since = time;
+        process.has_new_mappings = true;
+    }
+
+    fn rename(&mut self, time: Time, ids: Ids, name: &Text, exec: bool) {
+        self.entry(ids).0.comm = Some(name.clone());
+        if exec {
+            self.exec(time, ids);
+            let process = self.entry(ids).1;
+            (process.is_fully_known, process.in_exec, process.awaits_tracker_exec) =
+                (true, true, true);
+        }
+    }
+
+    /// Leaves the process with one thread, which has its leader's tid, and with no mappings.
+    fn exec(&mut self, time: Time, ids: Ids) {
+        let (thread, process) = self.entry(ids);
+        // The old leader has exited, so what we know under its tid is not about this thread.
+        if thread.exited_at.take().is_some() {
+            thread.nsinfo = None;
+        }
+        thread.attachments = Attachments::default();
+        process.forget_mappings(time);
+        process.jit = None;
+        let others: Vec<_> = process.tids.iter().copied().filter(|&tid| tid != ids.tid).collect();
+        others.into_iter().for_each(|tid| self.exit(time, tid));
+    }
+
+    fn change(&mut self, time: Time, change: &ThreadChange) {
+        let ThreadChange { cause, ids, identity, .. } = *change;
+        let start = |identity: Option<Identity>| identity.map(|identity| identity.start_time);
+        let known = self.thread(ids.tid).and_then(|thread| start(thread.identity));
+        if known.is_some() && identity.is_some() && known != start(identity) {
+            // The number was reused, and we did not see the fork.
+            if ids.is_leader() { self.remove_process(ids.pid) } else { self.remove(ids.tid) }
+        }
+        if cause == Cause::Exec {
+            let process = self.entry(ids).1;
+            process.in_exec = false;
+            if !std::mem::take(&mut process.awaits_tracker_exec) {
+                // perf's records of this exec are missing, so the mappings are the old program's.
+                self.exec(time, ids);
+            }
+        }
+        let thread = self.entry(ids).0;
+        thread.identity = identity;
+        thread.comm = Some(change.comm.clone());
+        thread.nsinfo = Some(change.nsinfo.clone());
+        thread.reported_at = time;
+        match cause {
+            Cause::Exit => self.exit(time, ids.tid),
+            // Its next mappings will not be reported.
+            Cause::Left => self.remove(ids.tid),
+            _ => thread.exited_at = None,
+        }
+    }
+
+    fn gap(&mut self, time: Time, stream: Stream, opens: bool) {
+        let gaps = match stream {
+            Stream::SideBand => &mut self.side_band_gaps,
+            Stream::Tracker => &mut self.tracker_gaps,
+        };
+        *gaps = if opens { *gaps + 1 } else { gaps.saturating_sub(1) };
+        match stream {
+            Stream::SideBand => self.processes.values_mut().for_each(|process| {
+                process.forget_mappings(time);
+                (process.jit, process.awaits_tracker_exec) = (None, false);
+            }),
+            Stream::Tracker if opens => self.tracker_gap_since = time,
+            Stream::Tracker => {
+                // The gap closes after every live thread has been reported again.
+                let since = self.tracker_gap_since;
+                let silent = self.threads.values_mut().filter(|thread| thread.reported_at < since);
+                let gone: Vec<_> = silent.map(|thread| thread.ids.tid).collect();
+                gone.into_iter().for_each(|tid| self.exit(time, tid));
+            }
+        }
+    }
+
+    fn exit(&mut self, time: Time, tid: Pid) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.exited_at.is_none())
+        {
+            thread.exited_at = Some(time);
+            self.exits.push_back((time, tid));
+        }
+    }
+
+    fn remove_exited(&mut self, now: Time) {
+        let is_due = |(time, _): &mut (Time, Pid)| time.saturating_add(KEEP_AFTER_EXIT) < now;
+        while let Some((time, tid)) = self.exits.pop_front_if(is_due) {
+            if self.thread(tid).is_some_and(|thread| thread.exited_at == Some(time)) {
+                self.remove(tid);
+            }
+        }
+    }
+
+    fn remove(&mut self, tid: Pid) {
+        let Some(thread) = self.threads.remove(&tid) else { return };
+        if let Some(process) = self.processes.get_mut(&thread.ids.pid) {
+            process.tids.remove(&tid);
+            if process.tids.is_empty() {
+                self.processes.remove(&thread.ids.pid);
+            }
+        }
+    }
+
+    fn remove_process(&mut self, pid: Pid) {
+        for tid in self.processes.remove(&pid).into_iter().flat_map(|process| process.tids) {
+            self.threads.remove(&tid);
+        }
+    }
+}
+
+/// The thread that an event is about.
+fn event_ids(event: &Event) -> Option<Ids> {
+    match *event {
+        Event::Sample(Sample { ids, .. })
+        | Event::Fork { child: ids, .. }
+        | Event::Comm { ids, .. }
+        | Event::Exit(ids)
+        | Event::Map { ids, .. }
+        | Event::Namespaces { ids, .. }
+        | Event::Sighting { ids, .. }
+        | Event::Listing { ids, .. }
+        | Event::Fact(Fact::Thread(ThreadChange { ids, .. }) | Fact::ThreadUnknown(ids)) => {
+            Some(ids)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,80 @@
+//! A sample as one line of JSON.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::output::thread_json::ThreadJson;
+use crate::replay::{CodeKind, Frame, Functions, Resolved};
+use crate::text::Text;
+
+#[derive(Serialize)]
+struct SampleJson<'a> {
+    time_ns: u64,
+    #[serde(flatten)]
+    thread: ThreadJson<'a>,
+    cpu: Option<u32>,
+    event: &'a str,
+    period: u64,
+    wall_time_ns: Option<i64>,
+    complete: Option<bool>,
+    frames: Vec<FrameJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct FrameJson<'a> {
+    symbol: Option<Cow<'a, str>>,
+    file: Cow<'a, str>,
+    ip: u64,
+    offset: u64,
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    srcline: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
+}
+
+pub fn write_json<'a>(
+    out: &mut impl Write,
+    sample: &'a Resolved<'_>,
+    functions: &'a Functions,
+) -> io::Result<()> {
+    let frame = |frame: &'a Frame| {
+        let function = &functions[frame.function];
+        FrameJson {
+            symbol: function.name.as_ref().ok().map(Text::for_json),
+            file: function.module.path.for_json(),
+            ip: frame.address.0,
+            offset: frame.offset.0,
+            kind: match function.module.kind {
+                CodeKind::User => "user",
+                CodeKind::Kernel => "kernel",
+                CodeKind::Jit => "jit",
+            },
+            reason: function.name.as_ref().err().map(|reason| reason.explanation().0),
+            srcline: frame.line.as_ref().map(Text::for_json),
+            inlined: frame.is_inlined,
+        }
+    };
+    let json = SampleJson {
+        time_ns: sample.time,
+        thread: ThreadJson::new(
+            sample.pid(),
+            sample.tid(),
+            &sample.comm,
+            sample.nsinfo.as_deref(),
+            sample.cgroup.as_deref(),
+        ),
+        cpu: sample.cpu,
+        event: &sample.event.counter.name,
+        period: sample.period,
+        wall_time_ns: sample.wall_time,
+        complete: sample.is_complete,
+        frames: sample.frames.iter().map(frame).collect(),
+    };
+    serde_json::to_writer(&mut *out, &json)?;
+    out.write_all(b"\n")
+}

@@ -1,0 +1,164 @@
+//! An event that is sampled, as `-e` names it and as the kernel is told of it.
+
+use anyhow::{Result, bail};
+use perf_event_open_sys::bindings as sys;
+use serde::{Deserialize, Serialize};
+
+pub type Attr = sys::perf_event_attr;
+
+/// In the order of the kernel's numbers.
+const HARDWARE: [&[&str]; 10] = [
+    &["cycles", "cpu-cycles"],
+    &["instructions"],
+    &["cache-references"],
+    &["cache-misses"],
+    &["branches", "branch-instructions"],
+    &["branch-misses"],
+    &["bus-cycles"],
+    &["stalled-cycles-frontend", "idle-cycles-frontend"],
+    &["stalled-cycles-backend", "idle-cycles-backend"],
+    &["ref-cycles"],
+];
+const SOFTWARE: [&[&str]; 9] = [
+    &["cpu-clock"],
+    &["task-clock"],
+    &["page-faults", "faults"],
+    &["context-switches", "cs"],
+    &["cpu-migrations", "migrations"],
+    &["minor-faults"],
+    &["major-faults"],
+    &["alignment-faults"],
+    &["emulation-faults"],
+];
+const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+const CACHE_OPERATIONS: [[&str; 2]; 3] =
+    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counter {
+    pub name: String,
+    pub kind: u32,
+    pub config: u64,
+    pub rate: Rate,
+    pub counts_user: bool,
+    pub counts_kernel: bool,
+    pub precision: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rate {
+    Frequency(u64),
+    Period(u64),
+}
+
+impl Counter {
+    /// Reads `NAME[:MODIFIERS]`.
+    pub fn parse(text: &str, rate: Rate) -> Result<Self> {
+        let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
+        let Some((kind, config)) = find(name) else {
+            let known: Vec<_> = HARDWARE.iter().chain(&SOFTWARE).map(|names| names[0]).collect();
+            bail!(
+                "unknown event '{text}': use one of {}, a cache event such as LLC-load-misses, or a raw rHEX",
+                known.join(", ")
+            );
+        };
+        let precision = modifiers.matches('p').count();
+        if precision > 3 || modifiers.contains(|modifier| !"ukp".contains(modifier)) {
+            bail!(
+                "unknown modifier in event '{text}': use :u for user code, :k for kernel code, or :p to :ppp"
+            );
+        }
+        let (user, kernel) = (modifiers.contains('u'), modifiers.contains('k'));
+        let (counts_user, counts_kernel) = (user || !kernel, kernel || !user);
+        Ok(Self {
+            name: text.into(),
+            kind,
+            config,
+            rate,
+            counts_user,
+            counts_kernel,
+            precision: precision as u8,
+        })
+    }
+
+    pub fn is_clock(&self) -> bool {
+        self.kind == sys::PERF_TYPE_SOFTWARE && self.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+    }
+
+    /// About how many samples a busy CPU takes in a second.
+    pub fn samples_per_second(&self) -> u64 {
+        match self.rate {
+            Rate::Frequency(hertz) => hertz,
+            // Clocks count nanoseconds, and hardware events come at about that rate too.
+            Rate::Period(period) => 1_000_000_000 / period.max(1),
+        }
+    }
+
+    /// The attributes that say what is counted, and by which clock samples are stamped.
+    pub fn attr(&self) -> Attr {
+        let mut attr = Attr { type_: self.kind, config: self.config, ..Attr::default() };
+        attr.size = size_of::<Attr>() as u32;
+        match self.rate {
+            Rate::Frequency(hertz) => {
+                attr.set_freq(1);
+                attr.sample_freq = hertz;
+            }
+            Rate::Period(period) => attr.sample_period = period,
+        }
+        attr.set_exclude_user((!self.counts_user).into());
+        attr.set_exclude_kernel((!self.counts_kernel).into());
+        attr.set_exclude_hv((!self.counts_user || !self.counts_kernel).into());
+        attr.set_exclude_guest(1);
+        attr.set_precise_ip(self.precision.into());
+        attr.set_sample_id_all(1);
+        // The clock of eBPF's timestamps.
+        attr.set_use_clockid(1);
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        attr
+    }
+
+    /// An event that counts nothing, and carries side-band records or owns a ring.
+    pub fn dummy() -> Self {
+        Self {
+            name: "dummy".into(),
+            kind: sys::PERF_TYPE_SOFTWARE,
+            config: sys::PERF_COUNT_SW_DUMMY.into(),
+            rate: Rate::Period(0),
+            counts_user: true,
+            counts_kernel: false,
+            precision: 0,
+        }
+    }
+}
+
+fn find(name: &str) -> Option<(u32, u64)> {
+    let index = |table: &[&[&str]]| table.iter().position(|names| names.contains(&name));
+    let cache = || {
+        let (cache, rest) = CACHES.iter().enumerate().find_map(|(index, cache)| {
+            Some((index, name.strip_prefix(cache)?.strip_prefix('-')?))
+        })?;
+        let position = CACHE_OPERATIONS.as_flattened().iter().position(|known| *known == rest)?;
+        Some(cache | (position / 2) << 8 | (position % 2) << 16)
+    };
+    let raw = || u64::from_str_radix(name.strip_prefix('r')?, 16).ok();
+    (index(&HARDWARE).map(|config| (sys::PERF_TYPE_HARDWARE, config as u64)))
+        .or_else(|| index(&SOFTWARE).map(|config| (sys::PERF_TYPE_SOFTWARE, config as u64)))
+        .or_else(|| cache().map(|config| (sys::PERF_TYPE_HW_CACHE, config as u64)))
+        .or_else(|| raw().map(|config| (sys::PERF_TYPE_RAW, config)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_map_to_the_kernels_numbers() {
+        let numbers =
+            |text| Counter::parse(text, Rate::Period(1)).map(|found| (found.kind, found.config));
+        assert_eq!(numbers("branch-misses").unwrap(), (0, sys::PERF_COUNT_HW_BRANCH_MISSES.into()));
+        assert_eq!(numbers("cs:k").unwrap(), (1, sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into()));
+        assert_eq!(numbers("LLC-store-misses").unwrap(), (3, 0x1_0102));
+        assert_eq!(numbers("r1a8:upp").unwrap(), (4, 0x1a8));
+        assert!(numbers("cycles:x").is_err() && numbers("sched:sched_switch").is_err());
+    }
+}

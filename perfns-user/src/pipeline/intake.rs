@@ -1,0 +1,233 @@
+//! The first look at each record, ahead of the merge, while its thread may still be there.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Pipeline;
+use crate::capture::Reply;
+use crate::event::{Cause, Event, Fact, Stream, ThreadChange};
+use crate::ids::{Ids, Pid, Time};
+use crate::model::{Backing, Mapping, NsInfo};
+use crate::procfs::Subject;
+use crate::tracker::{Record, SeenMapping};
+use crate::{clock, containers};
+
+/// The tracked threads as of the latest records, which the model has yet to reach.
+#[derive(Default)]
+pub struct LiveThreads(FxHashMap<Pid, LiveThread>);
+
+struct LiveThread {
+    state: ThreadChange,
+    /// It was moved to its cgroup since the last exec, or forked from a thread that was.
+    was_moved: bool,
+}
+
+impl LiveThreads {
+    pub fn nsinfos(&self) -> impl Iterator<Item = &Arc<NsInfo>> {
+        self.0.values().map(|thread| &thread.state.nsinfo)
+    }
+
+    /// The thread, or else its leader, which has the same mappings.
+    fn of(&self, ids: Ids) -> Option<&ThreadChange> {
+        let state = |tid| {
+            self.0.get(&tid).map(|thread| &thread.state).filter(|state| state.ids.pid == ids.pid)
+        };
+        state(ids.tid).or_else(|| state(ids.pid))
+    }
+}
+
+impl Pipeline {
+    pub(super) fn take_in(
+        &mut self,
+        records: Vec<(Time, Record)>,
+        mut side_band: Vec<(Time, Event)>,
+    ) {
+        let (mut sightings, mut ended, mut listed) = (Vec::new(), Vec::new(), FxHashSet::default());
+        for (time, record) in records {
+            match record {
+                Record::Mapping(seen) => sightings.push((time, seen)),
+                Record::Event(Event::Cgroup { id, path }) => self.cgroups.add(id, path),
+                Record::Event(event) => {
+                    match &event {
+                        Event::Fact(Fact::Thread(change)) => {
+                            self.take_thread(change, &mut ended, &mut listed)
+                        }
+                        // The threads that live are about to be listed again.
+                        Event::Gap(Stream::Tracker, true) => self.live.0.clear(),
+                        _ => {}
+                    }
+                    self.merge.push(time, event);
+                }
+            }
+        }
+        side_band.sort_by_key(|(time, _)| *time);
+        side_band.into_iter().for_each(|(time, event)| self.take_side_band(time, event));
+        sightings.into_iter().for_each(|(time, seen)| self.take_sighting(time, &seen));
+        // Only now, because what a thread mapped just before its exit still needs its state.
+        for tid in ended {
+            if self
+                .live
+                .0
+                .get(&tid)
+                .is_some_and(|thread| matches!(thread.state.cause, Cause::Exit | Cause::Left))
+            {
+                self.live.0.remove(&tid);
+            }
+        }
+    }
+
+    fn take_thread(
+        &mut self,
+        change: &ThreadChange,
+        ended: &mut Vec<Pid>,
+        listed: &mut FxHashSet<Pid>,
+    ) {
+        let (ids, cgroup) = (change.ids, change.nsinfo.cgroup);
+        let before = match change.cause {
+            Cause::Exec => change.other_tid.and_then(|tid| self.live.0.remove(&tid)),
+            Cause::Fork => None,
+            _ => self.live.0.remove(&ids.tid),
+        };
+        let origin = before.as_ref().or_else(|| self.live.0.get(&change.other_tid?));
+        let was_moved = origin.map_or(change.cause != Cause::Existing, |origin| {
+            origin.was_moved || origin.state.nsinfo.cgroup != cgroup
+        });
+        match (change.cause, &before, &mut self.sampling) {
+            (Cause::Exit | Cause::Left, ..) => ended.push(ids.tid),
+            (Cause::Exec, Some(before), _) => {
+                self.cgroups.saw_exec(&before.state.comm, &change.nsinfo, was_moved)
+            }
+            // Its mappings were made out of our sight.
+            (Cause::Existing | Cause::CgroupMove, None, Some(sampling)) => {
+                let is_known =
+                    self.model.process(ids.pid).is_some_and(|process| process.is_fully_known);
+                if let Some(identity) =
+                    change.identity.filter(|_| !is_known && listed.insert(ids.pid))
+                {
+                    sampling.ask_for_listing(Subject { ids, proof: identity.into() });
+                }
+            }
+            _ => {}
+        }
+        self.live.0.insert(
+            ids.tid,
+            LiveThread {
+                state: change.clone(),
+                was_moved: was_moved && change.cause != Cause::Exec,
+            },
+        );
+    }
+
+    fn take_side_band(&mut self, time: Time, event: Event) {
+        let Some(sampling) = &mut self.sampling else { return };
+        match &event {
+            Event::Cgroup { id, path } => return self.cgroups.add(*id, path.clone()),
+            Event::Comm { ids, exec: true, .. } => sampling.unfollow(ids.pid),
+            Event::Fork { child, .. } if child.is_leader() => sampling.unfollow(child.pid),
+            Event::Gap(Stream::SideBand, false) => {
+                sampling.unfollow_all();
+                self.tracker.iter_mut().for_each(|tracker| tracker.rescan_all());
+            }
+            Event::Map { ids, mapping } if ids.is_thread() => {
+                let (state, modelled) = (self.live.of(*ids), self.model.thread(ids.tid));
+                let identity = state.and_then(|state| state.identity);
+                // Swapping one library for another of the same size changes nothing that it watches.
+                if let (Some(tracker), Some(identity), Backing::File) =
+                    (&mut self.tracker, identity, mapping.backing())
+                {
+                    tracker.rescan(identity.kernel_pid);
+                }
+                let nsinfo = state.map(|state| &*state.nsinfo).or_else(|| modelled?.nsinfo());
+                let witness =
+                    sampling.witness(state.map_or(*ids, |state| state.ids), identity, nsinfo, time);
+                if let Some(jit) = sampling.capture_early(mapping, witness) {
+                    self.merge.push(time, Event::Fact(Fact::Jit { pid: ids.pid, jit: Some(jit) }));
+                }
+            }
+            _ => {}
+        }
+        self.merge.push(time, event);
+    }
+
+    fn take_sighting(&mut self, time: Time, seen: &SeenMapping) {
+        let Some(sampling) = &mut self.sampling else { return };
+        let mut mapping = Mapping {
+            start: seen.start,
+            end: seen.end,
+            offset: seen.offset,
+            time,
+            ..Mapping::default()
+        };
+        let state = self.live.of(seen.ids);
+        let witness = sampling.witness(
+            seen.ids,
+            state.and_then(|state| state.identity),
+            state.map(|state| &*state.nsinfo),
+            time,
+        );
+        // The tracker does not know the path that the container used, where debug files are.
+        let hint = || {
+            let is_it = |known: &&Arc<Mapping>| {
+                known.contains(seen.start) && known.load_bias() == mapping.load_bias()
+            };
+            let mut recent = self.merge.waiting().rev().filter_map(|(_, event)| match event {
+                Event::Map { ids, mapping } if ids.pid == seen.ids.pid => {
+                    Some(mapping).filter(is_it)
+                }
+                Event::Listing { ids, mappings, .. } if ids.pid == seen.ids.pid => {
+                    mappings.iter().find(is_it)
+                }
+                _ => None,
+            });
+            let known = recent
+                .next()
+                .or_else(|| self.model.process(seen.ids.pid)?.space.find(seen.start).filter(is_it));
+            (
+                Mapping {
+                    path: known.map(|known| known.path.clone()).unwrap_or_default(),
+                    ..mapping.clone()
+                },
+                witness,
+            )
+        };
+        let (file, name) = sampling.capture_sighted(seen, hint);
+        mapping.path =
+            [Mapping::LOST_FOLDER.as_bytes(), name.as_bytes()].concat().as_slice().into();
+        (mapping.file, mapping.sighted_inode) = (Some(file), Some(seen.version.inode));
+        self.merge.push(time, Event::Sighting { ids: seen.ids, mapping: Arc::new(mapping) });
+    }
+
+    pub(super) fn take_replies(&mut self) -> Result<()> {
+        while let Some(reply) =
+            self.sampling.as_mut().map(|sampling| sampling.next_reply()).transpose()?.flatten()
+        {
+            match reply {
+                Reply::Listing { ids, since, mappings: Some(mappings) } => {
+                    let mappings = mappings.into_iter().map(Arc::new).collect();
+                    self.merge.push(clock::now(), Event::Listing { ids, since, mappings });
+                }
+                Reply::Described { ids, since, thread: Some((comm, mut nsinfo, cgroup)) } => {
+                    if let Some((path, (id, _))) = cgroup.and_then(|path| {
+                        Some((path.clone(), containers::open_cgroup(path.as_path()).ok()?))
+                    }) {
+                        nsinfo.cgroup = id;
+                        self.cgroups.add(id, path);
+                    }
+                    let change = ThreadChange {
+                        cause: Cause::Existing,
+                        ids,
+                        other_tid: None,
+                        identity: None,
+                        comm,
+                        nsinfo: Arc::new(nsinfo),
+                    };
+                    self.merge.push(since, Event::Fact(Fact::Thread(change)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! The only module that touches /proc. A task's entries are reached through [`Guard`] alone.
+
+mod guard;
+mod mounts;
+mod thread_dir;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat, openat2};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+pub use self::guard::{Guard, Proof, Subject};
+pub use self::mounts::{Mount, mounts};
+pub use self::thread_dir::ThreadDir;
+use crate::ids::Pid;
+use crate::model::Backing;
+
+/// A proc file system of our own pid namespace. Pids mean something else in any other.
+static ROOT: LazyLock<Option<OwnedFd>> = LazyLock::new(|| {
+    let mounted = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    mounted.filter(|root| is_ours(root.as_fd())).or_else(|| private_mount().ok())
+});
+
+fn is_ours(root: BorrowedFd<'_>) -> bool {
+    let status = || read_at(root, "self/status").map(String::from_utf8);
+    fstatfs(root).is_ok_and(|fs| fs.f_type == PROC_SUPER_MAGIC)
+        && matches!(status(), Ok(Ok(status)) if numbers(&status, "NSpid:").len() == 1)
+}
+
+/// A mount that is attached nowhere, and goes with its descriptor.
+fn private_mount() -> io::Result<OwnedFd> {
+    let context = fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
+}
+
+fn root() -> io::Result<BorrowedFd<'static>> {
+    let problem = "/proc is not that of this pid namespace: run `mount -t proc proc /proc`";
+    ROOT.as_ref().map(AsFd::as_fd).ok_or_else(|| io::Error::other(problem))
+}
+
+/// Opens a task's folder, unless something is mounted over it.
+fn open_task_dir(path: &str) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(openat2(root()?, path, flags, Mode::empty(), ResolveFlags::NO_XDEV)?)
+}
+
+fn read_at(dir: BorrowedFd<'_>, path: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::from(openat(dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The numbers on the line of a status file that starts with `label`.
+fn numbers(status: &str, label: &str) -> Vec<u32> {
+    let line = status.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
+    line.split_whitespace().filter_map(|number| number.parse().ok()).collect()
+}
+
+/// Opens a file about the system or this process, such as `kallsyms`.
+pub fn open(path: &str) -> io::Result<File> {
+    Ok(openat(root()?, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+/// Reads a file about the system or this process.
+pub fn read_text(path: &str) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_at(root()?, path)?).into_owned())
+}
+
+/// A number under /proc/sys/kernel.
+pub fn sysctl(name: &str) -> Option<i64> {
+    read_text(&format!("sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub fn boot_id() -> String {
+    read_text("sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// The device and inode of one of this process's namespaces.
+pub fn own_namespace(name: &str) -> io::Result<(u64, u64)> {
+    let stat =
+        rustix::fs::statat(root()?, format!("self/ns/{name}"), rustix::fs::AtFlags::empty())?;
+    Ok((stat.st_dev, stat.st_ino))
+}
+
+/// Opens for reading the very file that an `O_PATH` descriptor refers to.
+pub fn reopen(file: BorrowedFd<'_>) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(openat(root()?, format!("self/fd/{}", file.as_raw_fd()), flags, Mode::empty())?.into())
+}
+
+/// The code that the kernel maps into every process. Ours is the same as any other's.
+pub fn own_vdso() -> io::Result<Vec<u8>> {
+    let maps = read_at(root()?, "self/maps")?;
+    let mut mappings =
+        maps.split(|&byte| byte == b'\n').filter_map(|line| thread_dir::parse_mapping(line, b"/"));
+    let vdso = mappings
+        .find(|mapping| mapping.backing() == Backing::Vdso)
+        .ok_or(io::ErrorKind::NotFound)?;
+    let mut image = vec![0; (vdso.end.0 - vdso.start.0) as usize];
+    open("self/mem")?.read_exact_at(&mut image, vdso.start.0)?;
+    Ok(image)
+}
+
+/// The threads of a process that the user has selected.
+pub fn threads_of(pid: Pid) -> io::Result<Vec<Pid>> {
+    numbered_entries(open_task_dir(&format!("{pid}/task"))?)
+}
+
+/// All processes, for when the user has selected the whole machine and there is no tracker.
+pub fn processes() -> io::Result<Vec<Pid>> {
+    numbered_entries(open_task_dir(".")?)
+}
+
+/// The process of a thread that the user has selected.
+pub fn process_of(tid: Pid) -> io::Result<Pid> {
+    let status = read_at(open_task_dir(&tid.to_string())?.as_fd(), "status")?;
+    let tgid = numbers(&String::from_utf8_lossy(&status), "Tgid:").pop();
+    tgid.map(|tgid| Pid(tgid as i32)).ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+fn numbered_entries(dir: OwnedFd) -> io::Result<Vec<Pid>> {
+    let number =
+        |entry: rustix::fs::DirEntry| entry.file_name().to_str().ok()?.parse().ok().map(Pid);
+    Ok(rustix::fs::Dir::new(dir)?.flatten().filter_map(number).collect())
+}
+
+/// A path by which to run this program again, even if it has been replaced on disk.
+pub fn own_program() -> std::path::PathBuf {
+    const LINK: &str = "/proc/self/exe";
+    let by_name = || std::env::args_os().next().unwrap_or_default().into();
+    if std::path::Path::new(LINK).exists() { LINK.into() } else { by_name() }
+}

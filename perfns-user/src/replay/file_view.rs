@@ -1,0 +1,216 @@
+//! Names the offsets in one mapped file.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::SymbolOptions;
+use super::finder::{Finder, Need, Sources};
+use super::functions::{CodeKind, Frame, Functions, Module};
+use crate::capture::Origin;
+use crate::ids::{Address, FileOffset};
+use crate::recording::CatalogObject;
+use crate::symbols::{Object, Reason, Segment, SourceLines, Symbol};
+use crate::text::Text;
+
+pub struct FileView<'a> {
+    module: Arc<Module>,
+    /// The symbols in the recording.
+    recorded: Result<&'a CatalogObject, Reason>,
+    /// The whole file's symbols, where they can be had at report time.
+    found: OnceCell<Option<Arc<Object>>>,
+    lines: OnceCell<Option<SourceLines>>,
+    /// What to add to an offset to look it up in `found`.
+    shift: u64,
+    /// Innermost first. Their addresses and offsets are left to be filled in.
+    frames: FxHashMap<FileOffset, Vec<Frame>>,
+}
+
+impl<'a> FileView<'a> {
+    pub fn recorded(mut module: Module, mut recorded: Result<&'a CatalogObject, Reason>) -> Self {
+        if let Ok(object) = recorded {
+            let captured = object.description.build_id;
+            if module
+                .build_id
+                .is_some_and(|mapped| !captured.is_some_and(|captured| captured.matches(&mapped)))
+            {
+                recorded = Err(Reason::Mismatch);
+            } else {
+                module.build_id = captured;
+                module.stored =
+                    if let Origin::Stored(stored) = object.origin { Some(stored) } else { None };
+            }
+        }
+        let (found, lines, frames) = Default::default();
+        Self { module: Arc::new(module), recorded, found, lines, shift: 0, frames }
+    }
+
+    /// For a file of stock perf's, which holds no symbols.
+    pub fn found(mut module: Module, object: Result<(Object, u64), Reason>) -> Self {
+        module.build_id = object
+            .as_ref()
+            .ok()
+            .and_then(|(object, _)| object.description.build_id)
+            .or(module.build_id);
+        let reason = match &object {
+            Ok((object, _)) => unnamed_in(module.kind, object.description.is_stripped),
+            Err(reason) => *reason,
+        };
+        let shift = object.as_ref().map_or(0, |(_, shift)| *shift);
+        let found = OnceCell::from(object.ok().map(|(object, _)| Arc::new(object)));
+        Self { found, shift, ..Self::recorded(module, Err(reason)) }
+    }
+
+    pub fn with_lines(self, lines: Option<SourceLines>) -> Self {
+        Self { lines: lines.map(Some).map(OnceCell::from).unwrap_or_default(), ..self }
+    }
+
+    pub fn object(&self) -> Option<&Arc<Object>> {
+        self.found.get()?.as_ref()
+    }
+
+    pub fn frames(
+        &mut self,
+        offset: FileOffset,
+        finder: &mut Finder,
+        functions: &mut Functions,
+        options: &SymbolOptions,
+    ) -> &[Frame] {
+        if !self.frames.contains_key(&offset) {
+            let frames = self.resolve(offset, finder, functions, options);
+            self.frames.insert(offset, frames);
+        }
+        &self.frames[&offset]
+    }
+
+    fn resolve(
+        &self,
+        offset: FileOffset,
+        finder: &mut Finder,
+        functions: &mut Functions,
+        options: &SymbolOptions,
+    ) -> Vec<Frame> {
+        let symbol = self.symbol(offset, finder);
+        let reason = self.recorded.map_or_else(
+            |reason| reason,
+            |object| unnamed_in(self.module.kind, object.description.is_stripped),
+        );
+        // The kernel's unnamed code comes and goes, so its addresses are not told apart.
+        let bare = if self.module.kind == CodeKind::Kernel { FileOffset(0) } else { offset };
+        let (entry, end) =
+            symbol.as_ref().map_or((bare, bare), |symbol| (symbol.entry, symbol.end));
+        let (module, name) = self.split_kernel_module(symbol.and_then(|symbol| symbol.name));
+        let function = functions.intern(&module, name.ok_or(reason), entry);
+        let outer = Frame {
+            function,
+            address: Address(0),
+            offset,
+            symbol_start: entry,
+            symbol_end: end,
+            line: None,
+            is_inlined: false,
+        };
+
+        let wants_source =
+            (options.inline || options.source_lines) && self.module.kind == CodeKind::User;
+        let mut sources = wants_source
+            .then(|| Some(self.lines(finder)?.at(Segment::address_of(self.segments(), offset)?)))
+            .flatten()
+            .unwrap_or_default();
+        let line = if options.inline { sources.pop() } else { sources.drain(..).next() }
+            .and_then(|source| source.line);
+        let inlined = sources.into_iter().filter_map(|source| {
+            let function = functions.intern(&module, Ok(source.function?), FileOffset(0));
+            Some(Frame { function, line: source.line, is_inlined: true, ..outer.clone() })
+        });
+        inlined.chain([Frame { line, ..outer.clone() }]).collect()
+    }
+
+    fn symbol(&self, offset: FileOffset, finder: &mut Finder) -> Option<Symbol> {
+        let recorded = self.recorded.ok().and_then(|object| object.find(offset));
+        if recorded.is_some_and(|symbol| symbol.name.is_some()) {
+            return recorded.cloned();
+        }
+        let object = self.found.get_or_init(|| self.find_object(finder).map(Arc::new));
+        let back = |offset: FileOffset| FileOffset(offset.0.wrapping_sub(self.shift));
+        let found = object
+            .as_ref()
+            .and_then(|object| object.find(FileOffset(offset.0.wrapping_add(self.shift))));
+        let found = found.map(|found| Symbol {
+            start: back(found.start),
+            end: back(found.end),
+            entry: back(found.entry),
+            ..found
+        });
+        found.filter(|symbol| symbol.name.is_some() || recorded.is_none()).or(recorded.cloned())
+    }
+
+    fn find_object(&self, finder: &mut Finder) -> Option<Object> {
+        // The store has nothing to add: the recording's symbols came from there.
+        let mut sources = Sources::default();
+        self.look_up(&mut sources, finder, Need::Symbols);
+        match (&sources.program, &sources.debug_file) {
+            (Some(program), debug_file) => {
+                Object::parse(program, debug_file.as_deref(), false).ok()
+            }
+            (None, debug_file) => {
+                Object::parse_debug_file(debug_file.as_ref()?, self.segments()).ok()
+            }
+        }
+    }
+
+    fn lines(&self, finder: &mut Finder) -> Option<&SourceLines> {
+        let find = || {
+            let mut sources =
+                self.module.stored.map(|stored| finder.in_store(stored)).unwrap_or_default();
+            self.look_up(&mut sources, finder, Need::Lines);
+            sources.lines()
+        };
+        self.lines.get_or_init(find).as_ref()
+    }
+
+    fn look_up(&self, sources: &mut Sources, finder: &mut Finder, need: Need) {
+        if let Some(id) = self.module.build_id.filter(|_| self.module.kind == CodeKind::User) {
+            let hex = self.recorded.map_or("", |object| &object.description.build_id_hex);
+            finder.complete(
+                sources,
+                id,
+                hex,
+                need,
+                self.recorded.is_err() && need == Need::Symbols,
+            );
+        }
+    }
+
+    fn segments(&self) -> &[Segment] {
+        let description = self
+            .recorded
+            .ok()
+            .map(|object| &object.description)
+            .or_else(|| Some(&self.object()?.description));
+        description.map_or(&[], |description| &description.segments)
+    }
+
+    /// A kernel module's symbol is `NAME\t[MODULE]`.
+    fn split_kernel_module(&self, name: Option<Text>) -> (Arc<Module>, Option<Text>) {
+        let parts = name
+            .as_ref()
+            .filter(|_| self.module.kind == CodeKind::Kernel)
+            .and_then(|name| bstr::ByteSlice::split_once_str(name.as_bytes(), "\t"));
+        match parts {
+            Some((name, module)) => {
+                (Arc::new(Module::named(module, CodeKind::Kernel)), Some(name.into()))
+            }
+            None => (self.module.clone(), name),
+        }
+    }
+}
+
+fn unnamed_in(kind: CodeKind, is_stripped: bool) -> Reason {
+    match kind {
+        CodeKind::Kernel => Reason::KernelProvided,
+        _ if is_stripped => Reason::Stripped,
+        _ => Reason::OutsideSymbols,
+    }
+}

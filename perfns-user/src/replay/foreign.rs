@@ -1,0 +1,191 @@
+//! Decides which files a recording of stock perf's really ran. It never looks at a process.
+//!
+//! Without `--buildid-mmap`, perf takes build ids at the end, from whatever is at each path then.
+//! For a container that has gone, that is the host's file of the same path.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::Result;
+use memmap2::Mmap;
+use rustc_hash::FxHashMap;
+use rustix::fs::{fstat, major, minor};
+
+use super::finder::{Finder, Need, Sources, in_perf_cache, open_regular};
+use crate::clock;
+use crate::event::Event;
+use crate::ids::{Address, BuildId};
+use crate::model::{Backing, Claim, Mapping};
+use crate::recording::{KERNEL_NAME, Reader};
+use crate::symbols::{ElfSummary, Object, Reason, kernel_build_id, map_file, symbol_address};
+use crate::text::Text;
+
+pub struct Foreign {
+    build_ids: FxHashMap<Text, BuildId>,
+    /// What was mapped under each path, or `None` if several files were.
+    claims: FxHashMap<Text, Option<Claim>>,
+    /// The symbol that perf noted the kernel's place by, and its address.
+    kernel_anchor: Option<(Text, Address)>,
+    is_from_this_host: bool,
+    /// In nanoseconds since 1970.
+    written_at: i64,
+}
+
+impl Foreign {
+    pub fn new(reader: &Reader) -> Result<Self> {
+        let hostname = Text::from(rustix::system::uname().nodename().to_bytes());
+        let mut foreign = Self {
+            build_ids: reader.header.build_ids.clone(),
+            claims: FxHashMap::default(),
+            kernel_anchor: None,
+            is_from_this_host: reader
+                .header
+                .hostname
+                .as_ref()
+                .is_none_or(|recorded| *recorded == hostname),
+            written_at: clock::modified(&fstat(reader.file())?),
+        };
+        reader.events(&mut |_, event| {
+            let Event::Map { mapping, .. } = event else { return Ok(()) };
+            if let Some(anchor) = mapping.path.as_bytes().strip_prefix(KERNEL_NAME.as_bytes()) {
+                foreign.kernel_anchor = Some((anchor.into(), Address(mapping.offset.0)));
+                foreign.build_ids.extend(mapping.build_id().map(|id| (KERNEL_NAME.into(), id)));
+            }
+            // /proc gives no generation, so that is left out.
+            let claim = match mapping.claim {
+                Claim::Inode { major, minor, inode, .. } => {
+                    Claim::Inode { major, minor, inode, generation: 0 }
+                }
+                other => other,
+            };
+            foreign
+                .claims
+                .entry(mapping.path.clone())
+                .and_modify(|known| *known = known.filter(|known| *known == claim))
+                .or_insert(Some(claim));
+            Ok(())
+        })?;
+        Ok(foreign)
+    }
+
+    /// The kernel, and what to add to a sampled address to look it up there.
+    pub fn kernel(&self) -> Result<(Object, u64), Reason> {
+        let id = self.build_ids.get(&KERNEL_NAME.into());
+        let (anchor, recorded_at) = self
+            .kernel_anchor
+            .as_ref()
+            .filter(|(_, address)| address.0 != 0)
+            .ok_or(Reason::KernelHidden)?;
+        let running = || crate::procfs::open("kallsyms").ok();
+        let is_running =
+            id.zip(kernel_build_id()).is_some_and(|(recorded, running)| recorded.matches(&running));
+        let saved = id.and_then(|id| open_regular(&in_perf_cache(&id.to_string(), "kallsyms")?));
+        let mut kallsyms = Vec::new();
+        let source = saved
+            .or_else(|| (is_running || (id.is_none() && self.is_from_this_host)).then(running)?);
+        source
+            .and_then(|mut file| file.read_to_end(&mut kallsyms).ok())
+            .ok_or(Reason::KernelHidden)?;
+        // The kernel is placed anew at each boot. With no build id, only its place can vouch for it.
+        let shift = symbol_address(&kallsyms, anchor.as_bytes())
+            .ok_or(Reason::KernelHidden)?
+            .0
+            .wrapping_sub(recorded_at.0);
+        if id.is_none() && shift != 0 {
+            return Err(Reason::Unverifiable);
+        }
+        Ok((Object::saved_kernel(&kallsyms)?, shift))
+    }
+
+    pub fn sources(&self, finder: &mut Finder, mapping: &Mapping) -> Result<Sources, Reason> {
+        let listed = self.build_ids.get(&mapping.path).copied();
+        let on_host =
+            open_regular(mapping.path.as_path()).filter(|_| mapping.backing() == Backing::File);
+        let has_id = |file: &File, id: BuildId| {
+            ElfSummary::read(file)
+                .and_then(|elf| elf.build_id)
+                .is_some_and(|found| found.matches(&id))
+        };
+        let (program, id) = match (mapping.claim, listed) {
+            (Claim::BuildId(id), _) => (on_host.filter(|file| has_id(file, id)), Some(id)),
+            (_, Some(id))
+                if mapping.backing() == Backing::Vdso && mapping.start.0 > u32::MAX.into() =>
+            {
+                (None, Some(id))
+            }
+            _ => {
+                // perf's cache holds a hard link where it can, which outlives the original.
+                let cached =
+                    || listed.and_then(|id| open_regular(&in_perf_cache(&id.to_string(), "elf")?));
+                let is_decoy = self.is_from_this_host
+                    && on_host.as_ref().zip(listed).is_some_and(|(file, id)| has_id(file, id));
+                let is_same = |file: &File| {
+                    self.is_same_inode(file, mapping.claim)
+                        && listed.is_none_or(|id| has_id(file, id))
+                };
+                match on_host.filter(is_same).or_else(|| cached().filter(is_same)) {
+                    Some(file) => {
+                        let id = ElfSummary::read(&file).and_then(|elf| elf.build_id);
+                        (Some(file), id)
+                    }
+                    None if !is_decoy && self.is_only_file_at_its_path(mapping) => (None, listed),
+                    None => (None, None),
+                }
+            }
+        };
+        let mut sources =
+            Sources { program: program.and_then(|file| map_file(&file).ok()), debug_file: None };
+        match id {
+            Some(id) => finder.complete(&mut sources, id, "", Need::Symbols, true),
+            None if sources.program.is_none() => return Err(Reason::Unverifiable),
+            None => {}
+        }
+        let is_plausible = |program: &Mmap| {
+            mapping.build_id().is_some()
+                || mapping.backing() == Backing::Vdso
+                || fits(program, mapping)
+        };
+        match &sources.program {
+            Some(program) if !is_plausible(program) => Err(Reason::Mismatch),
+            Some(_) => Ok(sources),
+            None => Err(Reason::Gone),
+        }
+    }
+
+    fn is_same_inode(&self, file: &File, claim: Claim) -> bool {
+        let (
+            Claim::Inode { major: device_major, minor: device_minor, inode, generation },
+            Ok(stat),
+        ) = (claim, fstat(file))
+        else {
+            return false;
+        };
+        self.is_from_this_host
+            && (major(stat.st_dev), minor(stat.st_dev), stat.st_ino)
+                == (device_major, device_minor, inode)
+            && (generation == 0
+                || crate::file_handle::generation(file)
+                    .is_none_or(|found| u64::from(found) == generation))
+            && clock::modified(&stat) <= self.written_at
+    }
+
+    /// A device with major number 0 is an overlay or memory, and so most likely a container's.
+    fn is_only_file_at_its_path(&self, mapping: &Mapping) -> bool {
+        matches!(self.claims.get(&mapping.path), Some(Some(Claim::Inode { major: 1.., .. })))
+    }
+}
+
+/// Whether the mapping lies within the pages of one of the program's executable segments, or is a
+/// loader's first mapping of the whole file.
+fn fits(program: &[u8], mapping: &Mapping) -> bool {
+    const LARGEST_PAGE: u64 = 64 << 10;
+    let segments = ElfSummary::parse(program).map(|elf| elf.segments).unwrap_or_default();
+    let end = mapping.offset_of(mapping.end).0;
+    mapping.offset.0 == 0
+        || segments.iter().any(|segment| {
+            let (first, last) = (segment.offset.0, segment.offset.0.saturating_add(segment.size));
+            first < mapping.offset.0.saturating_add(LARGEST_PAGE)
+                && end < last.saturating_add(LARGEST_PAGE)
+                && mapping.offset.0 < last
+        })
+}

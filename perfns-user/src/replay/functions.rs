@@ -1,0 +1,166 @@
+//! The functions and files that frames refer to, each kept once.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::capture::Stored;
+use crate::ids::{Address, BuildId, FileOffset};
+use crate::symbols::{Reason, demangle};
+use crate::text::Text;
+
+/// A stack that holds one of these goes all the way down.
+const FIRST_FUNCTIONS: [&str; 14] = [
+    "main",
+    "_start",
+    "__libc_start_main",
+    "__libc_start_call_main",
+    "_dl_start",
+    "_dl_start_user",
+    "start_thread",
+    "thread_start",
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+    "runtime.goexit",
+    "runtime.mstart",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CodeKind {
+    User,
+    Kernel,
+    Jit,
+}
+
+/// A runtime that can write a perf map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Runtime {
+    Node,
+    Java,
+    Python,
+    DotNet,
+}
+
+/// A file, the kernel, or one process's generated code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    /// As the thread saw it, so different files can have one path.
+    pub path: Text,
+    pub kind: CodeKind,
+    pub build_id: Option<BuildId>,
+    pub stored: Option<Stored>,
+    /// For generated code, the runtime that its process has mapped.
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u32);
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub module: Arc<Module>,
+    /// Demangled.
+    pub name: Result<Text, Reason>,
+    /// Where it starts in its file. Unnamed code is grouped by this: its range in the unwind
+    /// tables, or else its own offset. It is 0 where offsets mean nothing.
+    pub entry: FileOffset,
+    pub(super) is_first: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub function: FunctionId,
+    /// As sampled, so a caller's is a return address.
+    pub address: Address,
+    /// That address in the file. In the kernel and in generated code it is the address itself.
+    pub offset: FileOffset,
+    /// The symbol's range, in the same terms as `offset`. Empty where there is none.
+    pub symbol_start: FileOffset,
+    pub symbol_end: FileOffset,
+    /// `FILE:LINE`, if source lines were asked for and found.
+    pub line: Option<Text>,
+    pub is_inlined: bool,
+}
+
+type Key = (Arc<Module>, Result<Text, Reason>, FileOffset);
+
+#[derive(Default)]
+pub struct Functions {
+    all: Vec<Function>,
+    ids: FxHashMap<Key, FunctionId>,
+}
+
+impl Functions {
+    pub(super) fn intern(
+        &mut self,
+        module: &Arc<Module>,
+        name: Result<Text, Reason>,
+        entry: FileOffset,
+    ) -> FunctionId {
+        *self.ids.entry((module.clone(), name, entry)).or_insert_with_key(|(_, name, _)| {
+            let unversioned = |name: &Text| {
+                name.as_bytes().split(|&byte| byte == b'@').next().unwrap_or_default().to_vec()
+            };
+            let is_first = name.as_ref().is_ok_and(|name| {
+                let name = unversioned(name);
+                FIRST_FUNCTIONS
+                    .iter()
+                    .any(|first| name.strip_suffix(b".abi0").unwrap_or(&name) == first.as_bytes())
+            });
+            let name = name.as_ref().map(demangle).map_err(|reason| *reason);
+            self.all.push(Function { module: module.clone(), name, entry, is_first });
+            FunctionId(self.all.len() as u32 - 1)
+        })
+    }
+}
+
+impl Index<FunctionId> for Functions {
+    type Output = Function;
+
+    fn index(&self, id: FunctionId) -> &Function {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl Module {
+    pub(super) fn named(path: impl Into<Text>, kind: CodeKind) -> Self {
+        Self { path: path.into(), kind, build_id: None, stored: None, runtime: None }
+    }
+}
+
+impl Runtime {
+    /// The runtime that a program or library of this name belongs to.
+    pub fn of_file(name: &Text) -> Option<Self> {
+        const PREFIXES: [(&str, Runtime); 8] = [
+            ("node", Runtime::Node),
+            ("libnode.", Runtime::Node),
+            ("libjvm.", Runtime::Java),
+            ("java", Runtime::Java),
+            ("python", Runtime::Python),
+            ("libpython", Runtime::Python),
+            ("libcoreclr.", Runtime::DotNet),
+            ("dotnet", Runtime::DotNet),
+        ];
+        PREFIXES
+            .iter()
+            .find(|(prefix, _)| name.as_bytes().starts_with(prefix.as_bytes()))
+            .map(|(_, runtime)| *runtime)
+    }
+
+    /// How to make it write a perf map.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Node => {
+                "run node with --perf-basic-prof or --perf-prof, and --interpreted-frames-native-stack"
+            }
+            Self::Java => {
+                "run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer, or run `jcmd PID Compiler.perfmap` while recording"
+            }
+            Self::Python => "run Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
+            Self::DotNet => "set DOTNET_PerfMapEnabled=1",
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Opens the recordings to be read, one at a time.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Filter;
+use crate::recording::Reader;
+use crate::segments::{self, Segment};
+
+pub enum Inputs {
+    File(Option<PathBuf>),
+    Folder {
+        path: PathBuf,
+        pending: VecDeque<Segment>,
+        is_at_open_segment: bool,
+        has_skipped: bool,
+    },
+}
+
+impl Inputs {
+    pub fn new(path: PathBuf, filter: &Filter) -> Result<Self> {
+        if !path.is_dir() {
+            return Ok(Self::File(Some(path)));
+        }
+        let all = segments::list(&path).with_context(|| {
+            format!("cannot read {} (an agent's folder needs sudo)", path.display())
+        })?;
+        ensure!(
+            !all.is_empty(),
+            "{} holds no recordings: give a file, or the folder of an agent's --dir",
+            path.display()
+        );
+        let pending: VecDeque<_> = all
+            .into_iter()
+            .filter(|segment| segment.overlaps(filter.since, filter.until))
+            .collect();
+        if pending.is_empty() {
+            tracing::warn!("{} has nothing from that time", path.display());
+        }
+        Ok(Self::Folder { path, pending, is_at_open_segment: false, has_skipped: false })
+    }
+
+    /// The next recording and its name. In a folder, one that cannot be read is skipped.
+    pub fn next_reader(&mut self) -> Result<Option<(String, Reader)>> {
+        match self {
+            Self::File(path) => path.take().map(|path| read(&path, open(&path))).transpose(),
+            Self::Folder { path, pending, is_at_open_segment, has_skipped } => {
+                while let Some(listed) = pending.pop_front() {
+                    // The agent may have finished it, or removed it, since the listing.
+                    let renamed = || {
+                        segments::list(path).ok()?.into_iter().find(|now| now.start == listed.start)
+                    };
+                    let Some(segment) = Some(listed)
+                        .filter(|listed| listed.path_in(path).exists())
+                        .or_else(renamed)
+                    else {
+                        continue;
+                    };
+                    let file = segment.path_in(path);
+                    *is_at_open_segment = segment.end.is_none();
+                    match read(&file, File::open(&file)) {
+                        Ok(reader) => return Ok(Some(reader)),
+                        Err(error) => {
+                            *has_skipped = true;
+                            tracing::warn!(
+                                "skipping a segment, so this is a partial result: {error:#}"
+                            );
+                        }
+                    }
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// Whether the last recording is one that an agent has yet to finish, as is expected.
+    pub fn is_at_open_segment(&self) -> bool {
+        matches!(self, Self::Folder { is_at_open_segment: true, .. })
+    }
+
+    pub fn has_skipped(&self) -> bool {
+        matches!(self, Self::Folder { has_skipped: true, .. })
+    }
+}
+
+fn read(path: &Path, file: io::Result<File>) -> Result<(String, Reader)> {
+    let name = if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        crate::text::Text::from(path).to_string()
+    };
+    let file = file.map_err(|error| {
+        let fix = if error.kind() == io::ErrorKind::PermissionDenied {
+            "run this with sudo"
+        } else {
+            "name a recording with -i, or make one with `perfns-user record`"
+        };
+        anyhow::anyhow!("cannot open {name} ({error}): {fix}")
+    })?;
+    let reader = Reader::open(file).with_context(|| format!("cannot read {name}"))?;
+    Ok((name, reader))
+}
+
+/// A recording is read twice, so one from a pipe is first copied to a file that has no name.
+fn open(path: &Path) -> io::Result<File> {
+    let mut source = match path.to_str() {
+        Some("-") if io::stdin().is_terminal() => return Err(io::Error::other("it is a terminal")),
+        Some("-") => File::from(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?),
+        _ => File::open(path)?,
+    };
+    if !std::os::unix::fs::FileTypeExt::is_fifo(&source.metadata()?.file_type()) {
+        return Ok(source);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut source, &mut copy)?;
+    Ok(copy)
+}

@@ -1,0 +1,49 @@
+//! A sample with everything named: what every output is made from.
+
+use std::sync::Arc;
+
+use super::Frame;
+use crate::containers::{CgroupInfo, Container};
+use crate::ids::{Ids, Pid, Time};
+use crate::model::{NsInfo, Thread};
+use crate::recording::EventDescription;
+use crate::text::Text;
+
+pub struct Resolved<'a> {
+    pub time: Time,
+    /// Nanoseconds since 1970, if the recording can tell.
+    pub wall_time: Option<i64>,
+    pub event: &'a EventDescription,
+    /// The event's place in [`super::Summary::events`].
+    pub event_index: usize,
+    pub cpu: Option<u32>,
+    pub period: u64,
+    /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
+    pub ids: Ids,
+    pub is_outside: bool,
+    pub comm: Text,
+    /// The name of the process's leader.
+    pub process_name: Text,
+    pub nsinfo: Option<Arc<NsInfo>>,
+    pub cgroup: Option<Arc<CgroupInfo>>,
+    /// Leaf first, and never empty.
+    pub frames: &'a [Frame],
+    /// Whether the user stack goes all the way down. `None` if there is none.
+    pub is_complete: Option<bool>,
+    pub thread: Option<&'a mut Thread>,
+}
+
+impl Resolved<'_> {
+    /// `None` for a task outside the recorder's pid namespace.
+    pub fn pid(&self) -> Option<Pid> {
+        (!self.is_outside).then_some(self.ids.pid)
+    }
+
+    pub fn tid(&self) -> Option<Pid> {
+        (!self.is_outside).then_some(self.ids.tid)
+    }
+
+    pub fn container(&self) -> Option<&Container> {
+        self.cgroup.as_ref()?.container.as_ref()
+    }
+}

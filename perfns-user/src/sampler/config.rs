@@ -1,0 +1,130 @@
+//! What to sample, and the kernel attributes that follow from it.
+
+use std::io;
+
+use anyhow::{Result, anyhow};
+use perf_event_open_sys::bindings as sys;
+use rustix::param::page_size;
+use serde::{Deserialize, Serialize};
+
+use super::sys::{PerfEvent, Subject};
+use crate::perf::{Attr, Counter};
+use crate::{arch, procfs};
+
+/// A mapping record with the longest path.
+pub const LARGEST_SIDE_BAND_RECORD: usize = 4096 + 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CallGraph {
+    None,
+    FramePointers,
+    Dwarf { stack_bytes: u32 },
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub counters: Vec<Counter>,
+    pub call_graph: CallGraph,
+    /// The size of each ring, a power of two. `None` fits it to the sampling rate.
+    pub pages: Option<usize>,
+    /// Sample only on these CPUs.
+    pub cpus: Option<Vec<u32>>,
+    /// Wake the reader for every side-band record, not only when a ring fills up.
+    pub prompt_side_band: bool,
+}
+
+impl Config {
+    pub(super) fn sample_attr(&self, counter: &Counter, has_tracker: bool) -> Attr {
+        let mut attr = counter.attr();
+        attr.sample_type = u64::from(
+            sys::PERF_SAMPLE_IDENTIFIER
+                | sys::PERF_SAMPLE_IP
+                | sys::PERF_SAMPLE_TID
+                | sys::PERF_SAMPLE_TIME
+                | sys::PERF_SAMPLE_CPU,
+        );
+        // Asked for its period, a software event with a fixed one takes a sample at every count.
+        if attr.freq() == 1 {
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_PERIOD);
+        }
+        if !has_tracker {
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_CGROUP);
+        }
+        if self.call_graph != CallGraph::None {
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_CALLCHAIN);
+        }
+        if let CallGraph::Dwarf { stack_bytes } = self.call_graph {
+            let registers =
+                [Some(arch::PERF_IP), Some(arch::PERF_SP), Some(arch::PERF_FP), arch::PERF_LINK];
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
+            attr.sample_regs_user = registers.into_iter().flatten().map(|number| 1 << number).sum();
+            attr.sample_stack_user = stack_bytes;
+            attr.set_exclude_callchain_user(1);
+        }
+        attr
+    }
+
+    /// Enough for the samples of a sixteenth of a second, in which the reader should get its turn.
+    pub(super) fn sample_pages(&self) -> usize {
+        let record = match self.call_graph {
+            CallGraph::None => 64,
+            CallGraph::FramePointers => 512,
+            CallGraph::Dwarf { stack_bytes } => 512 + stack_bytes as usize,
+        };
+        let rate =
+            self.counters.iter().map(Counter::samples_per_second).fold(0, u64::saturating_add);
+        let least = if rate < 500 { (128 << 10).max(8 * record) } else { 512 << 10 };
+        let bytes = (rate as usize / 16).saturating_mul(record).clamp(least, 8 << 20);
+        self.pages.unwrap_or((bytes / page_size()).next_power_of_two())
+    }
+
+    pub(super) fn side_band_pages(&self) -> usize {
+        let least = (3 * LARGEST_SIDE_BAND_RECORD).div_ceil(page_size()).next_power_of_two();
+        let usual = (256 << 10) / page_size();
+        self.pages.unwrap_or(usual).min(16 * usual).max(least)
+    }
+}
+
+/// The attributes of the event that reports forks, execs, names and mappings.
+pub(super) fn side_band_attr(has_tracker: bool) -> Attr {
+    let mut attr = Counter::dummy().attr();
+    attr.sample_type = u64::from(sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME);
+    attr.set_task(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_build_id(1);
+    if !has_tracker {
+        attr.set_cgroup(1);
+        attr.set_namespaces(1);
+        // These records need CAP_PERFMON.
+        attr.set_namespaces(probe(&attr).is_ok().into());
+    }
+    attr
+}
+
+/// Whether this process may open such an event on itself.
+pub fn probe(attr: &Attr) -> io::Result<()> {
+    let mut attr = *attr;
+    attr.set_disabled(1);
+    PerfEvent::open(&attr, Subject::Ourselves, None).map(drop)
+}
+
+/// Says why the kernel refused an event, and what to do about it.
+pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
+    result.map_err(|error| match error.raw_os_error().unwrap_or(0) {
+        libc::EACCES | libc::EPERM => {
+            let level = procfs::sysctl("perf_event_paranoid").unwrap_or(2);
+            anyhow!("no permission to sample '{name}' here (kernel.perf_event_paranoid is {level}): run this with sudo, or grant CAP_PERFMON and CAP_BPF")
+        }
+        libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV => {
+            anyhow!("this machine cannot sample the event '{name}' (most virtual machines have no hardware counters): use -e cpu-clock")
+        }
+        libc::EMFILE | libc::ENFILE => {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(0);
+            anyhow!("each thread needs descriptors on each CPU, and the limit of {limit} open files is in the way: raise `ulimit -Hn`, or select a cgroup with --cgroup")
+        }
+        _ => anyhow!("the kernel refused the event '{name}' ({error}): run `perfns-user doctor`, or try -e cpu-clock"),
+    })
+}

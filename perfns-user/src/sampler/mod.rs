@@ -1,0 +1,361 @@
+//! Opens perf events on the target, and reads their rings.
+//!
+//! Side-band records have a ring of their own on each CPU. Samples have one on each CPU too, or one
+//! for each thread where events are not inherited.
+
+mod config;
+pub mod cpus;
+mod ring;
+mod stream;
+mod sys;
+mod target;
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::config::{CallGraph, Config, explain, probe};
+use self::stream::{Placement, Stream};
+use self::sys::Subject;
+pub use self::sys::attr_bytes;
+pub use self::target::{Cgroup, Target};
+use crate::event::{self, Event};
+use crate::ids::{CgroupId, Pid, Time};
+use crate::perf::{Attr, Rate};
+use crate::wake::Waker;
+use crate::{clock, procfs};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum RingKey {
+    // Samples are read first: whatever a thread did before one is then in the other rings.
+    ThreadSamples(Pid),
+    CpuSamples(u32),
+    SideBand(u32),
+}
+
+pub struct Sampler {
+    config: Config,
+    target: Target,
+    waker: Waker,
+    sample_hook: Option<OwnedFd>,
+    sample_attrs: Vec<Attr>,
+    side_band_attr: Attr,
+    streams: BTreeMap<RingKey, Stream>,
+    counter_of_id: FxHashMap<u64, usize>,
+    is_sampling: bool,
+    may_sample_twice: bool,
+    lost_side_band: u64,
+}
+
+impl Sampler {
+    /// Opens the events. Side-band records flow at once, and samples after [`Self::set_sampling`].
+    pub fn open(
+        config: Config,
+        target: Target,
+        sample_hook: Option<OwnedFd>,
+        waker: &Waker,
+    ) -> Result<Self> {
+        let has_tracker = sample_hook.is_some();
+        let mut sample_attrs: Vec<_> = config
+            .counters
+            .iter()
+            .map(|counter| config.sample_attr(counter, has_tracker))
+            .collect();
+        let mut side_band_attr = config::side_band_attr(has_tracker);
+        for attr in sample_attrs.iter_mut().chain([&mut side_band_attr]) {
+            attr.set_disabled(1);
+            attr.set_inherit(target.inherits().into());
+            attr.set_enable_on_exec(matches!(target, Target::Command { .. }).into());
+        }
+        if !target.inherits() && !target.is_cpu_wide() {
+            // A sampled thread runs what its siblings map, even those that start later.
+            side_band_attr.set_inherit(1);
+            side_band_attr.set_inherit_thread(1);
+        }
+        let present = cpus::present();
+        if let Some(absent) = config.cpus.iter().flatten().find(|cpu| !present.contains(cpu)) {
+            anyhow::bail!(
+                "there is no CPU {absent}: choose from 0 to {}",
+                present.last().unwrap_or(&0)
+            );
+        }
+        let mut sampler = Self {
+            config,
+            target,
+            waker: waker.clone(),
+            sample_hook,
+            sample_attrs,
+            side_band_attr,
+            streams: BTreeMap::new(),
+            counter_of_id: FxHashMap::default(),
+            is_sampling: false,
+            may_sample_twice: false,
+            lost_side_band: 0,
+        };
+        if sampler.target.is_cpu_wide() {
+            cpus::online().into_iter().try_for_each(|cpu| sampler.open_cpu(cpu))?;
+        } else {
+            sampler.open_threads(&present)?;
+        }
+        Ok(sampler)
+    }
+
+    pub fn set_sampling(&mut self, on: bool) {
+        self.is_sampling = on;
+        if on && matches!(self.target, Target::Command { .. }) {
+            return;
+        }
+        let samples = self.streams.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
+        // This fails only for a thread that has gone.
+        samples
+            .flat_map(|(_, stream)| &stream.events)
+            .for_each(|(event, _)| drop(event.set_enabled(on)));
+    }
+
+    /// Whether a thread may have inherited events and been given its own as well.
+    pub fn may_sample_twice(&self) -> bool {
+        self.may_sample_twice
+    }
+
+    /// Whether the target is a set of threads, and each of them has exited.
+    pub fn threads_have_exited(&self) -> bool {
+        let mut own_rings = self
+            .streams
+            .iter()
+            .filter(|(key, _)| matches!(key, RingKey::ThreadSamples(_)))
+            .peekable();
+        own_rings.peek().is_some() && own_rings.all(|(_, stream)| stream.watch.has_hung_up())
+    }
+
+    pub fn lost_side_band(&self) -> u64 {
+        self.lost_side_band
+    }
+
+    pub fn read(&mut self, emit: &mut dyn FnMut(Time, Event)) {
+        for (key, stream) in &mut self.streams {
+            if let RingKey::SideBand(_) = key {
+                let room = stream.drain(|time, event| match event {
+                    Event::LostSamples(count) => self.lost_side_band += count,
+                    event => emit(time, event),
+                });
+                // The kernel tells of a loss only once there is room again, which is too late.
+                if room < config::LARGEST_SIDE_BAND_RECORD {
+                    emit(stream.last_time, Event::Gap(event::Stream::SideBand, true));
+                    emit(clock::now(), Event::Gap(event::Stream::SideBand, false));
+                }
+                continue;
+            }
+            stream.drain(|time, mut event| {
+                if let Event::Sample(sample) = &mut event {
+                    sample.event = self.counter_of_id.get(&sample.counter).copied().unwrap_or(0);
+                    if let Rate::Period(period) = self.config.counters[sample.event].rate {
+                        sample.period = period;
+                    }
+                }
+                emit(time, event);
+            });
+        }
+    }
+
+    /// Counts the losses that no later record will report. Call it after the last read.
+    pub fn read_final_losses(&mut self, emit: &mut dyn FnMut(Time, Event)) {
+        for (key, stream) in &mut self.streams {
+            match (key, stream.take_unreported_loss()) {
+                (_, 0) => {}
+                (RingKey::SideBand(_), count) => self.lost_side_band += count,
+                (_, count) => emit(clock::now(), Event::LostSamples(count)),
+            }
+        }
+    }
+
+    /// Follows CPUs that came online. Events that are tied to a thread do so by themselves.
+    pub fn follow_hotplug(&mut self, emit: &mut dyn FnMut(Time, Event)) {
+        if !self.target.is_cpu_wide() {
+            return;
+        }
+        for cpu in cpus::online() {
+            if self.streams.get(&RingKey::SideBand(cpu)).is_some_and(|stream| !stream.has_stopped())
+            {
+                continue;
+            }
+            self.read(emit);
+            self.streams.remove(&RingKey::SideBand(cpu));
+            self.streams.remove(&RingKey::CpuSamples(cpu));
+            // Whatever has run there so far has mapped files unseen.
+            emit(clock::now(), Event::Gap(event::Stream::SideBand, true));
+            if let Err(error) = self.open_cpu(cpu) {
+                tracing::warn!("cannot sample CPU {cpu}, which came online: {error:#}");
+                self.streams.remove(&RingKey::SideBand(cpu));
+            }
+            emit(clock::now(), Event::Gap(event::Stream::SideBand, false));
+        }
+    }
+
+    pub fn add_cgroup(&mut self, cgroup: Cgroup) -> Result<()> {
+        let cpus: Vec<_> = self
+            .streams
+            .keys()
+            .filter_map(|key| if let RingKey::SideBand(cpu) = key { Some(*cpu) } else { None })
+            .collect();
+        for cpu in cpus {
+            self.attach(Subject::Cgroup(cgroup.folder.as_fd()), cpu, Some(cgroup.id), true)?;
+        }
+        if let Target::Cgroups(cgroups) = &mut self.target {
+            cgroups.push(cgroup);
+        }
+        Ok(())
+    }
+
+    /// Closes the events on a cgroup that has been removed, which keep the kernel from freeing it.
+    pub fn remove_cgroup(&mut self, id: CgroupId) {
+        self.streams
+            .values_mut()
+            .for_each(|stream| stream.events.retain(|(_, cgroup)| *cgroup != Some(id)));
+        if let Target::Cgroups(cgroups) = &mut self.target {
+            cgroups.retain(|cgroup| cgroup.id != id);
+        }
+    }
+
+    fn open_cpu(&mut self, cpu: u32) -> Result<()> {
+        self.add_cpu_rings(Subject::Everyone, cpu, true)?;
+        let Target::Cgroups(cgroups) = &self.target else {
+            return self.attach(Subject::Everyone, cpu, None, true);
+        };
+        let cgroups: Vec<_> =
+            cgroups.iter().map(|cgroup| (cgroup.id, cgroup.folder.try_clone())).collect();
+        cgroups.into_iter().try_for_each(|(id, folder)| {
+            self.attach(Subject::Cgroup(folder?.as_fd()), cpu, Some(id), true)
+        })
+    }
+
+    fn open_threads(&mut self, cpus: &[u32]) -> Result<()> {
+        const MAX_ROUNDS: usize = 8;
+        // A ring of a thread's own cannot be limited to some CPUs.
+        let shares_rings = self.target.inherits() || self.config.cpus.is_some();
+        cpus.iter()
+            .try_for_each(|&cpu| self.add_cpu_rings(Subject::Ourselves, cpu, shares_rings))?;
+        let mut attached = FxHashSet::default();
+        // A thread that starts meanwhile has no events unless its creator already had them.
+        for round in 0..MAX_ROUNDS {
+            let mut new = self.target_threads();
+            new.retain(|(tid, _)| attached.insert(*tid));
+            self.may_sample_twice |= round > 0 && !new.is_empty();
+            for &(tid, is_sampled) in &new {
+                cpus.iter().try_for_each(|&cpu| {
+                    self.attach(Subject::Thread(tid), cpu, None, is_sampled && shares_rings)
+                })?;
+                if is_sampled && !self.target.inherits() {
+                    self.open_thread_ring(tid, !shares_rings)?;
+                }
+            }
+            if new.is_empty() {
+                break;
+            }
+        }
+        ensure!(
+            !self.counter_of_id.is_empty(),
+            "the target exited before sampling began: give a running process"
+        );
+        Ok(())
+    }
+
+    /// The threads that need side-band events, and whether each is sampled too.
+    fn target_threads(&self) -> Vec<(Pid, bool)> {
+        let threads_of = |pid| procfs::threads_of(pid).unwrap_or_default();
+        match &self.target {
+            Target::Command { pid, .. } => vec![(*pid, true)],
+            Target::Processes(pids) => {
+                pids.iter().flat_map(|&pid| threads_of(pid)).map(|tid| (tid, true)).collect()
+            }
+            Target::Threads(chosen) => {
+                let siblings = chosen.iter().flat_map(|ids| threads_of(ids.pid));
+                siblings.map(|tid| (tid, chosen.iter().any(|ids| ids.tid == tid))).collect()
+            }
+            Target::Cgroups(_) | Target::Machine => Vec::new(),
+        }
+    }
+
+    fn placement<'a>(&self, owner: Subject<'a>, cpu: Option<u32>) -> Placement<'a> {
+        let may_shrink = self.config.pages.is_none();
+        Placement { owner, cpu, pages: self.config.sample_pages(), may_shrink, wake_at_once: false }
+    }
+
+    fn add_cpu_rings(&mut self, owner: Subject<'_>, cpu: u32, with_samples: bool) -> Result<()> {
+        let samples = self.placement(owner, Some(cpu));
+        let side_band = Placement {
+            pages: self.config.side_band_pages(),
+            wake_at_once: self.config.prompt_side_band,
+            ..samples
+        };
+        let ring = Stream::new(&self.side_band_attr, side_band, &self.waker)?;
+        self.streams.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
+        if with_samples && self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu)) {
+            let ring = Stream::new(&self.sample_attrs[0], samples, &self.waker)?;
+            self.streams.extend(ring.map(|ring| (RingKey::CpuSamples(cpu), ring)));
+        }
+        Ok(())
+    }
+
+    /// Gives the thread a ring, whose hang-up tells of its exit even if it gets no samples.
+    fn open_thread_ring(&mut self, tid: Pid, with_samples: bool) -> Result<()> {
+        let mut place = self.placement(Subject::Thread(tid), None);
+        if !with_samples {
+            place.pages = 1;
+        }
+        let Some(ring) = Stream::new(&self.sample_attrs[0], place, &self.waker)? else {
+            return Ok(());
+        };
+        self.streams.insert(RingKey::ThreadSamples(tid), ring);
+        if with_samples {
+            self.add_sample_events(RingKey::ThreadSamples(tid), Subject::Thread(tid), None, None)?;
+        }
+        Ok(())
+    }
+
+    fn attach(
+        &mut self,
+        subject: Subject<'_>,
+        cpu: u32,
+        cgroup: Option<CgroupId>,
+        with_samples: bool,
+    ) -> Result<()> {
+        if let Some(stream) = self.streams.get_mut(&RingKey::SideBand(cpu))
+            && let Some(event) =
+                stream.add(&self.side_band_attr, "dummy", subject, Some(cpu), cgroup)?
+            && self.side_band_attr.enable_on_exec() == 0
+        {
+            event.set_enabled(true)?;
+        }
+        if with_samples {
+            self.add_sample_events(RingKey::CpuSamples(cpu), subject, Some(cpu), cgroup)?;
+        }
+        Ok(())
+    }
+
+    fn add_sample_events(
+        &mut self,
+        key: RingKey,
+        subject: Subject<'_>,
+        cpu: Option<u32>,
+        cgroup: Option<CgroupId>,
+    ) -> Result<()> {
+        let Some(stream) = self.streams.get_mut(&key) else { return Ok(()) };
+        for (index, (attr, counter)) in
+            self.sample_attrs.iter().zip(&self.config.counters).enumerate()
+        {
+            let Some(event) = stream.add(attr, &counter.name, subject, cpu, cgroup)? else {
+                continue;
+            };
+            self.counter_of_id.insert(event.id()?, index);
+            if let Some(hook) = &self.sample_hook {
+                event.run_with_each_sample(hook.as_fd())?;
+            }
+            if self.is_sampling {
+                event.set_enabled(true)?;
+            }
+        }
+        Ok(())
+    }
+}

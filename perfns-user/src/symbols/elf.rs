@@ -1,0 +1,177 @@
+//! What an ELF file's headers say, read without trusting them or mapping the file.
+
+use std::fs::File;
+use std::io;
+
+use memmap2::Mmap;
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{Endianness, FileKind, ReadCache, ReadRef};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{BuildId, FileOffset};
+use crate::text::Text;
+
+const MAX_HEADERS: usize = 65_535;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+
+/// An executable part of a file, and the address at which the file's own tables place it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    pub offset: FileOffset,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl Segment {
+    pub fn offset_of(segments: &[Self], address: u64) -> Option<FileOffset> {
+        let segment =
+            segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        Some(FileOffset(segment.offset.0.checked_add(address.wrapping_sub(segment.address))?))
+    }
+
+    pub fn address_of(segments: &[Self], offset: FileOffset) -> Option<u64> {
+        let segment = segments
+            .iter()
+            .find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.size)?;
+        segment.address.checked_add(offset.0.wrapping_sub(segment.offset.0))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ElfSummary {
+    pub build_id: Option<BuildId>,
+    /// All of the id, which names its debug file.
+    pub full_build_id: Vec<u8>,
+    /// Where the ELF data ends. Some programs have an archive appended.
+    pub extent: u64,
+    pub segments: Vec<Segment>,
+    /// The code is in the file, which it is not in a separate debug file.
+    pub has_code: bool,
+    pub has_symtab: bool,
+    pub has_debug_info: bool,
+    /// The name and the CRC of a separate debug file.
+    pub debug_link: Option<(Text, u32)>,
+    /// The address and the place in the file of `.eh_frame_hdr`, from the program headers.
+    pub eh_frame_hdr: Option<Segment>,
+}
+
+impl ElfSummary {
+    /// `None` if the file is not ELF.
+    pub fn read(file: &File) -> Option<Self> {
+        Self::parse(&ReadCache::new(file))
+    }
+
+    pub fn parse<'a>(data: impl ReadRef<'a>) -> Option<Self> {
+        match FileKind::parse(data).ok()? {
+            FileKind::Elf32 => Self::parse_as::<FileHeader32<Endianness>>(data),
+            FileKind::Elf64 => Self::parse_as::<FileHeader64<Endianness>>(data),
+            _ => None,
+        }
+    }
+
+    fn parse_as<'a, Elf: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Option<Self> {
+        let header = Elf::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let programs =
+            header.phnum(endian, data).ok().filter(|&count| count as usize <= MAX_HEADERS)?;
+        let mut summary = Self::default();
+        summary.cover(
+            header.e_phoff(endian).into(),
+            (programs as usize * size_of::<Elf::ProgramHeader>()) as u64,
+        );
+        let mut note_budget = MAX_NOTE_BYTES;
+        for program in header.program_headers(endian, data).ok()? {
+            let (offset, size) = program.file_range(endian);
+            summary.cover(offset, size);
+            let (address, in_memory) =
+                (program.p_vaddr(endian).into(), program.p_memsz(endian).into());
+            let segment = Segment { offset: FileOffset(offset), address, size: in_memory };
+            match program.p_type(endian) {
+                elf::PT_LOAD
+                    if program.p_flags(endian).contains(elf::PF_X)
+                        && summary.segments.len() < 64 =>
+                {
+                    summary.segments.push(segment);
+                    summary.has_code = size == in_memory;
+                }
+                elf::PT_GNU_EH_FRAME => summary.eh_frame_hdr = Some(segment),
+                elf::PT_NOTE if size <= note_budget => {
+                    note_budget -= size;
+                    summary.read_notes(program.notes(endian, data).ok().flatten(), endian);
+                }
+                _ => {}
+            }
+        }
+        summary.read_sections(header, endian, data);
+        summary.extent = summary.extent.min(data.len().ok()?);
+        Some(summary)
+    }
+
+    /// A program runs without section headers, so bad ones are no reason to give up on it.
+    fn read_sections<'a, Elf: FileHeader<Endian = Endianness>>(
+        &mut self,
+        header: &Elf,
+        endian: Endianness,
+        data: impl ReadRef<'a>,
+    ) -> Option<()> {
+        header.shnum(endian, data).ok().filter(|&count| count as usize <= MAX_HEADERS)?;
+        let sections = header.sections(endian, data).ok()?;
+        self.cover(
+            header.e_shoff(endian).into(),
+            (sections.len() * size_of::<Elf::SectionHeader>()) as u64,
+        );
+        let mut note_budget = MAX_NOTE_BYTES;
+        for section in sections.iter() {
+            let Some((offset, size)) = section.file_range(endian) else { continue };
+            self.cover(offset, size);
+            self.has_symtab |= section.sh_type(endian) == elf::SHT_SYMTAB;
+            match sections.section_name(endian, section).unwrap_or_default() {
+                b".debug_info" | b".zdebug_info" => self.has_debug_info = true,
+                b".gnu_debuglink" if size <= 4096 && self.debug_link.is_none() => {
+                    let link = section.data(endian, data).ok().and_then(<[u8]>::split_last_chunk);
+                    self.debug_link =
+                        link.map(|(name, crc)| (Text::until_nul(name), u32::from_le_bytes(*crc)));
+                }
+                b".note.gnu.build-id" if size <= note_budget => {
+                    note_budget -= size;
+                    self.read_notes(section.notes(endian, data).ok().flatten(), endian);
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    fn read_notes<Elf: FileHeader<Endian = Endianness>>(
+        &mut self,
+        notes: Option<object::read::elf::NoteIterator<'_, Elf>>,
+        endian: Endianness,
+    ) {
+        let notes = notes.into_iter().flatten().map_while(Result::ok);
+        for note in notes.filter(|note| {
+            note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
+        }) {
+            if self.build_id.is_none() {
+                self.build_id = BuildId::new(note.desc());
+                self.full_build_id = note.desc().iter().take(64).copied().collect();
+            }
+        }
+    }
+
+    fn cover(&mut self, offset: u64, size: u64) {
+        self.extent = self.extent.max(offset.saturating_add(size));
+    }
+
+    /// The build id as debug folders and servers spell it.
+    pub fn build_id_hex(&self) -> String {
+        self.full_build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+/// Maps a file of the store, or one that the user has named. Never a container's own.
+#[expect(unsafe_code, reason = "a mapped file could change under us")]
+pub fn map_file(file: &File) -> io::Result<Mmap> {
+    // SAFETY: the store never changes a file in place. Of other files we take the user's word.
+    unsafe { Mmap::map(file) }
+}

@@ -1,0 +1,117 @@
+//! Reads the function table that Go's runtime needs, and that stripping therefore leaves.
+
+use object::{Object, ObjectSection};
+
+const GO_1_2: u32 = 0xffff_fffb;
+const GO_1_16: u32 = 0xffff_fffa;
+const GO_1_18: u32 = 0xffff_fff0;
+const GO_1_20: u32 = 0xffff_fff1;
+
+/// Calls `add` with each function's address, size and name.
+pub fn functions(file: &object::File<'_>, mut add: impl FnMut(u64, u64, &[u8])) {
+    let Some((table, address)) = find_table(file) else { return };
+    let text_start = || module_text_start(file, &table, address);
+    let _ = table.functions(text_start, &mut add);
+}
+
+pub fn is_go(file: &object::File<'_>) -> bool {
+    file.section_by_name(".go.buildinfo").is_some() || file.section_by_name(".gopclntab").is_some()
+}
+
+fn find_table<'a>(file: &object::File<'a>) -> Option<(Table<'a>, u64)> {
+    let named =
+        [".gopclntab", ".data.rel.ro.gopclntab"].iter().find_map(|name| file.section_by_name(name));
+    // An external linker merges the table into a larger section.
+    let section = named.or_else(|| file.section_by_name(".data.rel.ro").filter(|_| is_go(file)))?;
+    let data = section.data().ok()?;
+    (0..data.len()).step_by(4).find_map(|at| {
+        let table = Table::new(&data[at..])?;
+        Some((table, section.address().wrapping_add(at as u64)))
+    })
+}
+
+/// Where the table's offsets count from, when its own field is left for the loader to fill in or
+/// is unused. That is not always the start of `.text`, and a guess would give wrong names.
+fn module_text_start(file: &object::File<'_>, table: &Table<'_>, address: u64) -> Option<u64> {
+    const TEXT_IN_MODULE_DATA: usize = 22;
+    let field = address.wrapping_add(8 + 2 * table.word_size as u64);
+    let relocated =
+        file.dynamic_relocations().into_iter().flatten().find(|(slot, _)| *slot == field);
+    relocated.map(|(_, relocation)| relocation.addend() as u64).or_else(|| {
+        // The runtime's module data begins with pointers to the table and to its names.
+        let names = address.wrapping_add(table.header(3)?);
+        [".go.module", ".noptrdata"].iter().filter_map(|name| file.section_by_name(name)).find_map(
+            |section| {
+                let data = Table { data: section.data().ok()?, ..*table };
+                let word = |index: usize| data.number(index * table.word_size, table.word_size);
+                let start = (0..data.data.len() / table.word_size)
+                    .find(|&at| word(at) == Some(address) && word(at + 1) == Some(names))?;
+                word(start + TEXT_IN_MODULE_DATA)
+            },
+        )
+    })
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Table<'a> {
+    data: &'a [u8],
+    version: u32,
+    word_size: usize,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn new(data: &'a [u8]) -> Option<Self> {
+        let &[m0, m1, m2, m3, 0, 0, 1 | 2 | 4, word_size @ (4 | 8), ..] = data else { return None };
+        let version = u32::from_le_bytes([m0, m1, m2, m3]);
+        [GO_1_2, GO_1_16, GO_1_18, GO_1_20].contains(&version).then_some(Self {
+            data,
+            version,
+            word_size: word_size.into(),
+        })
+    }
+
+    fn number(&self, at: usize, size: usize) -> Option<u64> {
+        let bytes = self.data.get(at..at.checked_add(size)?)?;
+        Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
+    fn header(&self, index: usize) -> Option<u64> {
+        self.number(8 + index * self.word_size, self.word_size)
+    }
+
+    pub(super) fn functions(
+        &self,
+        text_start: impl Fn() -> Option<u64>,
+        add: &mut impl FnMut(u64, u64, &[u8]),
+    ) -> Option<()> {
+        let offset = |index| usize::try_from(self.header(index)?).ok();
+        // Where the names, the list of functions and their details are, and how entries are coded.
+        let (names, list, details, field, base) = match self.version {
+            GO_1_2 => (0, 8 + self.word_size, 0, self.word_size, 0),
+            GO_1_16 => (offset(2)?, offset(6)?, offset(6)?, self.word_size, 0),
+            _ => (
+                offset(3)?,
+                offset(7)?,
+                offset(7)?,
+                4,
+                self.header(2).filter(|&start| start != 0).or_else(text_start)?,
+            ),
+        };
+        for index in 0..offset(0)? {
+            let item =
+                |column: usize| self.number(list.checked_add((2 * index + column) * field)?, field);
+            let (start, detail, end) =
+                (item(0)?, details.checked_add(item(1)? as usize)?, item(2)?);
+            let name = self
+                .data
+                .get(names.checked_add(self.number(detail.checked_add(field)?, 4)? as usize)?..)?;
+            let name =
+                name[..name.len().min(super::table::MAX_NAME)].split(|&byte| byte == 0).next()?;
+            // These stand for the C code that Go's linker has placed among its own.
+            if !name.starts_with(b"go:") {
+                add(base.checked_add(start)?, end.checked_sub(start)?, name);
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,23 @@
+//! Finds the function at a place in a program, in the kernel, or in generated code.
+
+mod demangle;
+mod elf;
+mod frames;
+mod go;
+mod jit;
+mod kernel;
+mod lines;
+mod object;
+mod plt;
+mod reason;
+mod table;
+
+pub use self::demangle::demangle;
+pub use self::elf::{ElfSummary, Segment, map_file};
+pub use self::frames::{Coverage, FrameInfo};
+pub use self::jit::{JitCode, JitEntry};
+pub use self::kernel::{kernel_build_id, kernel_text_start, symbol_address};
+pub use self::lines::SourceLines;
+pub use self::object::{Description, Object};
+pub use self::reason::Reason;
+pub use self::table::{Symbol, SymbolTable};

@@ -1,0 +1,138 @@
+//! Turns the ring buffer's bytes into records.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use perfns_common::{CgroupRecord, FileVersion, Header, MappingRecord, Task, ThreadRecord, kind};
+
+use crate::event::{Cause, Event, Fact, ThreadChange};
+use crate::ids::{Address, CgroupId, FileOffset, Ids, KernelPid, NsPid, Pid, Time};
+use crate::model::{Identity, Namespaces, NsInfo, RootIdentity};
+use crate::text::Text;
+
+pub enum Record {
+    Event(Event),
+    Mapping(SeenMapping),
+}
+
+/// An executable file mapping of a process that was sampled.
+pub struct SeenMapping {
+    pub ids: Ids,
+    pub start: Address,
+    pub end: Address,
+    pub offset: FileOffset,
+    pub version: FileVersion,
+    /// The path within the file system. It comes only with the first sight of a version.
+    pub path: Option<Text>,
+    pub in_layer: bool,
+}
+
+pub fn record(bytes: &[u8]) -> Option<(Time, Record)> {
+    let (header, _) = split::<Header>(bytes)?;
+    let record = match header.kind {
+        kind::MAPPING => {
+            let (record, rest) = split::<MappingRecord>(bytes)?;
+            Record::Mapping(SeenMapping {
+                ids: Ids::new(record.pid as i32, record.tid as i32),
+                start: Address(record.start),
+                end: Address(record.end),
+                offset: FileOffset(record.file_offset),
+                version: record.file,
+                path: path(rest),
+                in_layer: record.in_layer != 0,
+            })
+        }
+        kind::CGROUP => {
+            let (record, rest) = split::<CgroupRecord>(bytes)?;
+            Record::Event(Event::Cgroup { id: CgroupId(record.id), path: path(rest)? })
+        }
+        kind::IDLE | kind::OUTSIDER => {
+            let outside = header.kind == kind::OUTSIDER;
+            Record::Event(Event::Fact(Fact::PidZero { cpu: header.cpu, outside }))
+        }
+        _ => Record::Event(Event::Fact(Fact::Thread(thread(bytes)?))),
+    };
+    Some((header.time, record))
+}
+
+pub fn identity(task: &Task) -> Identity {
+    Identity {
+        start_time: task.start_time,
+        exec_count: task.exec_id,
+        kernel_pid: KernelPid(task.kernel_pid),
+        kernel_tid: KernelPid(task.kernel_tid),
+    }
+}
+
+fn thread(bytes: &[u8]) -> Option<ThreadChange> {
+    let (ThreadRecord { header, task, other_tid }, rest) = split(bytes)?;
+    let view = task.view;
+    let nsinfo = NsInfo {
+        ns_pid: NsPid(task.ns_pid),
+        ns_tid: NsPid(task.ns_tid),
+        namespaces: Namespaces {
+            mnt: view.mnt_ns,
+            pid: task.pid_ns,
+            net: view.net_ns,
+            user: view.user_ns,
+            uts: view.uts_ns,
+            ipc: view.ipc_ns,
+            cgroup: view.cgroup_ns,
+            time: view.time_ns,
+            pid_for_children: view.child_pid_ns,
+            time_for_children: view.child_time_ns,
+        },
+        mount_ns_id: view.mnt_ns_id,
+        root: Some(path(rest).unwrap_or_else(|| "/".into())),
+        cgroup: CgroupId(view.cgroup),
+        legacy_cgroup: CgroupId(view.legacy_cgroup),
+        root_identity: RootIdentity {
+            mount: view.root_mount,
+            inode: view.root_inode,
+            fs_group: view.fs_group,
+        },
+    };
+    Some(ThreadChange {
+        cause: cause(header.kind)?,
+        ids: Ids::new(task.pid as i32, task.tid as i32),
+        other_tid: (other_tid != 0).then_some(Pid(other_tid as i32)),
+        identity: Some(identity(&task)),
+        comm: Text::until_nul(&task.comm[..15]),
+        nsinfo: Arc::new(nsinfo),
+    })
+}
+
+fn cause(kind: u32) -> Option<Cause> {
+    Some(match kind {
+        kind::EXISTING => Cause::Existing,
+        kind::FORK => Cause::Fork,
+        kind::EXEC => Cause::Exec,
+        kind::EXIT => Cause::Exit,
+        kind::UNSHARE => Cause::Unshare,
+        kind::SETNS => Cause::Setns,
+        kind::CHROOT => Cause::Chroot,
+        kind::PIVOT_ROOT => Cause::PivotRoot,
+        kind::RENAME => Cause::Rename,
+        kind::CGROUP_MOVE => Cause::CgroupMove,
+        kind::NOTICED => Cause::Noticed,
+        kind::LEFT => Cause::Left,
+        _ => return None,
+    })
+}
+
+/// Reads a `ReversedPath`. One that was too long starts with `...`.
+fn path(bytes: &[u8]) -> Option<Text> {
+    let ([len, complete], names) = split::<[u32; 2]>(bytes)?;
+    let mut path = if complete == 0 { b"...".to_vec() } else { Vec::new() };
+    for name in names.get(..len as usize)?.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty())
+    {
+        path.push(b'/');
+        path.extend(name);
+    }
+    Some(if path.is_empty() { "/".into() } else { path.as_slice().into() })
+}
+
+fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}

@@ -1,0 +1,40 @@
+//! Typed access to the eBPF maps.
+
+#![expect(unsafe_code, reason = "aya has its own marker for plain data")]
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{HashMap, Map, MapData, MapError};
+use perfns_common::Task;
+
+use crate::ids::KernelPid;
+use crate::model::Identity;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: bytemuck's marker promises all that aya's does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(ebpf
+        .take_map(name)
+        .with_context(|| format!("the eBPF object has no map {name}"))?
+        .try_into()?)
+}
+
+/// The thread map, which says whether a thread lives without a look at /proc.
+pub struct Liveness(pub(super) HashMap<MapData, u32, Plain<Task>>);
+
+impl Liveness {
+    pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Ok(Self(Map::HashMap(MapData::from_fd(fd)?).try_into()?))
+    }
+
+    pub fn identity(&self, tid: KernelPid) -> Option<Identity> {
+        self.0.get(&tid.0, 0).ok().map(|Plain(task)| super::decode::identity(&task))
+    }
+}

@@ -1,0 +1,275 @@
+//! Runs the eBPF programs, and reads what they report about threads and mapped files.
+
+mod decode;
+mod layout;
+mod maps;
+mod programs;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuArray, RingBuf};
+use aya::programs::PerfEvent;
+use aya_log::EbpfLogger;
+use perfns_common::{Control, CpuState, FileVersion, Scan, pass};
+
+pub use self::decode::{Record, SeenMapping};
+pub use self::maps::Liveness;
+use self::maps::{Plain, take};
+use self::programs::Loader;
+pub use self::programs::{BTF_PATH, check_requirements};
+use crate::clock;
+use crate::event::{Event, Stream};
+use crate::ids::{CgroupId, KernelPid, Pid, SECOND, Time};
+
+pub const DEFAULT_MAX_THREADS: u32 = 131_072;
+pub const DEFAULT_RING_BYTES: u32 = 2 << 20;
+/// Bounds the work of resynchronising while a map or the ring stays full.
+const RESYNC_PAUSE: Time = SECOND / 10;
+
+/// The tasks to track. The programs keep and send nothing about any other.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    All,
+    /// These processes, and all that they start from now on.
+    ProcessTrees(Vec<Pid>),
+    Threads(Vec<Pid>),
+    /// The tasks in these cgroups or below them.
+    Cgroups(Vec<CgroupId>),
+}
+
+/// How the calls that change a namespace or a root are hooked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Tier {
+    Fexit,
+    Tracepoints,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub scope: Scope,
+    /// `None` probes for the best.
+    pub tier: Option<Tier>,
+    /// Report each change at once, instead of by the time of the thread's next sample.
+    pub every_change: bool,
+    pub max_threads: u32,
+    pub ring_bytes: u32,
+}
+
+/// Records that the programs could not keep or send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    pub ring_full: u64,
+    pub map_full: u64,
+}
+
+pub struct Tracker {
+    ebpf: Ebpf,
+    tier: Tier,
+    logger: Option<EbpfLogger<&'static dyn tracing::log::Log>>,
+    records: RingBuf<MapData>,
+    threads: Liveness,
+    selected: HashMap<MapData, u64, u8>,
+    scans: HashMap<MapData, u32, Plain<Scan>>,
+    sent_files: HashMap<MapData, Plain<FileVersion>, u8>,
+    sent_cgroups: HashMap<MapData, u64, u8>,
+    control: Array<MapData, Plain<Control>>,
+    cpus: PerCpuArray<MapData, Plain<CpuState>>,
+    /// How often the map had been full as of the last resynchronisation.
+    repaired_map_full: u64,
+    repaired_at: Time,
+    gap_is_open: bool,
+}
+
+impl Tracker {
+    /// Starts tracking. The threads that exist already are passed to `emit`.
+    pub fn start(options: &Options, emit: &mut dyn FnMut(Time, Record)) -> Result<Self> {
+        let mut loader = Loader::new(options)?;
+        let logger = EbpfLogger::init(&mut loader.ebpf).ok();
+        loader.load_iterator()?;
+        if !options.every_change {
+            loader.load_sample_hook()?;
+        }
+        // The first pass finds the recorder's pid namespace. The hooks need that.
+        programs::visit_tasks(&mut loader.ebpf)?;
+        loader.attach_lifecycle()?;
+        let tier = loader.attach_syscalls(options)?;
+
+        let mut ebpf = loader.ebpf;
+        let mut tracker = Self {
+            tier,
+            logger,
+            records: take(&mut ebpf, "RECORDS")?,
+            threads: Liveness(take(&mut ebpf, "THREADS")?),
+            selected: take(&mut ebpf, "SELECTED")?,
+            scans: take(&mut ebpf, "SCANS")?,
+            sent_files: take(&mut ebpf, "SENT_FILES")?,
+            sent_cgroups: take(&mut ebpf, "SENT_CGROUPS")?,
+            control: take(&mut ebpf, "CONTROL")?,
+            cpus: take(&mut ebpf, "CPUS")?,
+            ebpf,
+            repaired_map_full: 0,
+            repaired_at: 0,
+            gap_is_open: false,
+        };
+        match &options.scope {
+            Scope::All => tracker.list_threads(emit)?,
+            Scope::Cgroups(ids) => tracker.select_cgroups(ids, emit)?,
+            Scope::ProcessTrees(pids) | Scope::Threads(pids) => {
+                let keys = || pids.iter().map(|pid| pid.0 as u64);
+                keys().try_for_each(|key| tracker.selected.insert(key, 1, 0))?;
+                tracker.list_threads(emit)?;
+                // The thread map carries the selection from here on, and the pids can be reused.
+                keys().for_each(|key| drop(tracker.selected.remove(&key)));
+            }
+        }
+        Ok(tracker)
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.tier
+    }
+
+    /// Readable when records wait that should not.
+    pub fn ring_fd(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
+    }
+
+    /// The thread map, for [`Liveness::from_fd`] in another process.
+    pub fn liveness_fd(&self) -> Result<OwnedFd> {
+        Ok(self.threads.0.map().fd().as_fd().try_clone_to_owned()?)
+    }
+
+    /// The program to run with each sample.
+    pub fn sample_hook(&mut self) -> Result<OwnedFd> {
+        let hook: &mut PerfEvent = programs::program(&mut self.ebpf, "on_sample")?;
+        Ok(hook.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    pub fn read(&mut self, emit: &mut dyn FnMut(Time, Record)) {
+        while let Some(bytes) = self.records.next() {
+            if let Some((time, record)) = decode::record(&bytes) {
+                emit(time, record);
+            }
+        }
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+
+    /// Adds cgroups to the scope, and reports the threads that are in them.
+    pub fn select_cgroups(
+        &mut self,
+        ids: &[CgroupId],
+        emit: &mut dyn FnMut(Time, Record),
+    ) -> Result<()> {
+        ids.iter().try_for_each(|id| self.selected.insert(id.0, 1, 0))?;
+        self.list_threads(emit)
+    }
+
+    pub fn deselect_cgroup(&mut self, id: CgroupId) {
+        let _ = self.selected.remove(&id.0);
+    }
+
+    /// Reports the threads that something other than their own calls has changed.
+    pub fn refresh(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+        self.visit(pass::CHANGED, emit)
+    }
+
+    /// Reports every tracked thread.
+    pub fn list_threads(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+        const MAX_PASSES: usize = 256;
+        self.open_gap_after_loss(emit)?;
+        // A pass can overflow the ring. The next ones send just the threads that did not fit.
+        for index in 0..MAX_PASSES {
+            self.visit(if index == 0 { pass::ALL } else { pass::CHANGED }, emit)?;
+            if self.take_first_loss()?.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks the time in which thread records were lost as a gap, and resynchronises to end it.
+    pub fn repair(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+        self.open_gap_after_loss(emit)?;
+        if clock::now() < self.repaired_at + RESYNC_PAUSE {
+            return Ok(());
+        }
+        if self.losses().map_full != self.repaired_map_full {
+            self.open_gap(clock::now(), emit);
+        }
+        if self.gap_is_open {
+            self.list_threads(emit)?;
+            self.repaired_map_full = self.losses().map_full;
+            (self.repaired_at, self.gap_is_open) = (clock::now(), false);
+            emit(self.repaired_at, Record::Event(Event::Gap(Stream::Tracker, false)));
+        }
+        Ok(())
+    }
+
+    pub fn losses(&self) -> Losses {
+        let Ok(cpus) = self.cpus.get(&0, 0) else { return Losses::default() };
+        let sum = |count: fn(&CpuState) -> u64| cpus.iter().map(|cpu| count(&cpu.0)).sum();
+        Losses { ring_full: sum(|cpu| cpu.ring_full), map_full: sum(|cpu| cpu.map_full) }
+    }
+
+    /// The number of entries in the thread map.
+    pub fn thread_count(&self) -> usize {
+        self.threads.0.keys().flatten().count()
+    }
+
+    /// Has the process's mappings reported again with its next sample.
+    pub fn rescan(&mut self, pid: KernelPid) {
+        let _ = self.scans.remove(&pid.0);
+    }
+
+    pub fn rescan_all(&mut self) {
+        let pids: Vec<_> = self.scans.keys().flatten().collect();
+        pids.into_iter().for_each(|pid| self.rescan(KernelPid(pid)));
+    }
+
+    /// Has the file's path sent again when it is next seen.
+    pub fn forget_file(&mut self, version: FileVersion) {
+        let _ = self.sent_files.remove(&Plain(version));
+    }
+
+    /// Has the cgroup's path sent again when it is next seen.
+    pub fn forget_cgroup(&mut self, id: CgroupId) {
+        let _ = self.sent_cgroups.remove(&id.0);
+    }
+
+    fn visit(&mut self, pass: u32, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+        self.read(emit);
+        let Plain(control) = self.control.get(&0, 0)?;
+        if control.pass != pass {
+            self.control.set(0, Plain(Control { pass, ..control }), 0)?;
+        }
+        programs::visit_tasks(&mut self.ebpf)?;
+        self.read(emit);
+        Ok(())
+    }
+
+    fn open_gap_after_loss(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+        if let Some(time) = self.take_first_loss()? {
+            self.open_gap(time, emit);
+        }
+        Ok(())
+    }
+
+    fn open_gap(&mut self, time: Time, emit: &mut dyn FnMut(Time, Record)) {
+        if !std::mem::replace(&mut self.gap_is_open, true) {
+            emit(time, Record::Event(Event::Gap(Stream::Tracker, true)));
+        }
+    }
+
+    fn take_first_loss(&mut self) -> Result<Option<Time>> {
+        let Plain(control) = self.control.get(&0, 0)?;
+        if control.first_loss == 0 {
+            return Ok(None);
+        }
+        self.control.set(0, Plain(Control { first_loss: 0, ..control }), 0)?;
+        Ok(Some(control.first_loss))
+    }
+}

@@ -1,0 +1,154 @@
+//! Loads the eBPF object and attaches its programs.
+
+use std::fs::File;
+use std::io;
+
+use anyhow::{Context, Result, bail};
+use aya::programs::{BtfTracePoint, FExit, Iter, PerfEvent, Program, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use perfns_common::{Settings, scope};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::maps::Plain;
+use super::{Options, Scope, Tier, layout};
+use crate::{arch, clock};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const LIFECYCLE: [(&str, &str); 5] = [
+    // Exit comes first, so that no thread enters the map that could not leave it.
+    ("on_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+    ("on_rename", "task_rename"),
+    ("on_cgroup_move", "cgroup_attach_task"),
+];
+
+/// The object, and the kernel's BTF for as long as programs are being loaded.
+pub struct Loader {
+    pub ebpf: Ebpf,
+    btf: Btf,
+}
+
+/// Fails with the cause and the fix if this process plainly cannot load the programs.
+pub fn check_requirements() -> Result<()> {
+    let held = capabilities(None)?.effective;
+    if !held.contains(CapabilitySet::SYS_ADMIN)
+        && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+    {
+        bail!("eBPF needs root, or CAP_BPF and CAP_PERFMON: run this with sudo");
+    }
+    File::open(BTF_PATH).map(drop).with_context(|| {
+        format!("this kernel has no BTF at {BTF_PATH}: mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF")
+    })
+}
+
+impl Loader {
+    pub fn new(options: &Options) -> Result<Self> {
+        check_requirements()?;
+        let unreadable = || {
+            format!(
+                "cannot read the kernel's BTF at {BTF_PATH}: use a kernel built with CONFIG_DEBUG_INFO_BTF"
+            )
+        };
+        let layout = layout::resolve(&btf_rs::Btf::from_file(BTF_PATH).with_context(unreadable)?)?;
+        let btf = Btf::parse_file(BTF_PATH, Endianness::default()).with_context(unreadable)?;
+        let settings = Settings {
+            since: clock::since_boot(),
+            scope: match options.scope {
+                Scope::All => scope::ALL,
+                Scope::ProcessTrees(_) => scope::PROCESS_TREES,
+                Scope::Threads(_) => scope::THREADS,
+                Scope::Cgroups(_) => scope::CGROUPS,
+            },
+            wake_always: options.every_change.into(),
+            verbose: tracing::enabled!(tracing::Level::DEBUG).into(),
+            page_shift: rustix::param::page_size().trailing_zeros(),
+            syscalls: arch::SYSCALLS,
+        };
+        let ebpf = EbpfLoader::new()
+            // The object has nothing to relocate.
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global("SETTINGS", &Plain(settings), true)
+            .map_max_entries("THREADS", options.max_threads)
+            .map_max_entries("RECORDS", options.ring_bytes)
+            .load(OBJECT)
+            .context("the kernel refused the eBPF maps: run this as root outside any user namespace, with no seccomp or lockdown rule against bpf")?;
+        Ok(Self { ebpf, btf })
+    }
+
+    pub fn load_iterator(&mut self) -> Result<()> {
+        let iterator: &mut Iter = program(&mut self.ebpf, "each_task")?;
+        iterator.load("task", &self.btf).context("the kernel refused the eBPF task iterator")
+    }
+
+    pub fn load_sample_hook(&mut self) -> Result<()> {
+        let hook: &mut PerfEvent = program(&mut self.ebpf, "on_sample")?;
+        hook.load().context("the kernel refused the eBPF sample program")
+    }
+
+    pub fn attach_lifecycle(&mut self) -> Result<()> {
+        LIFECYCLE.iter().try_for_each(|(name, tracepoint)| self.attach_tracepoint(name, tracepoint))
+    }
+
+    /// Hooks the calls that change namespaces and roots, in the best tier that is allowed.
+    pub fn attach_syscalls(&mut self, options: &Options) -> Result<Tier> {
+        if options.tier != Some(Tier::Tracepoints) {
+            match self.attach_fexit() {
+                Ok(()) => return Ok(Tier::Fexit),
+                Err(error) if options.tier.is_some() => {
+                    return Err(error.context("this kernel refuses fexit: use --tier tracepoints"));
+                }
+                Err(error) => tracing::debug!("using tracepoints, because fexit failed: {error:#}"),
+            }
+        }
+        // A recording finds changes at each sample, and spares the machine a hook on every syscall.
+        if options.every_change {
+            self.attach_tracepoint("after_any_syscall", "sys_exit")?;
+        }
+        Ok(Tier::Tracepoints)
+    }
+
+    fn attach_fexit(&mut self) -> Result<()> {
+        for call in ["unshare", "setns", "chroot", "pivot_root"] {
+            let hook: &mut FExit = program(&mut self.ebpf, &format!("after_{call}"))?;
+            hook.load(&format!("{}{call}", arch::SYSCALL_PREFIX), &self.btf)?;
+            hook.attach()?;
+        }
+        Ok(())
+    }
+
+    fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+        let attached = hook.load(tracepoint, &self.btf).and_then(|()| hook.attach());
+        attached
+            .map(drop)
+            .with_context(|| format!("the kernel refused the eBPF program on {tracepoint}"))
+    }
+}
+
+pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    let program =
+        ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))?;
+    Ok(program.try_into()?)
+}
+
+/// Runs the task iterator over every task.
+pub fn visit_tasks(ebpf: &mut Ebpf) -> Result<()> {
+    let iterator: &mut Iter = program(ebpf, "each_task")?;
+    let link = iterator.attach()?;
+    let mut pass = iterator.take_link(link)?.into_file()?;
+    // The kernel pauses a long pass with EAGAIN.
+    while let Err(error) = io::copy(&mut pass, &mut io::sink()) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return Err(error).context("the eBPF task iterator failed");
+        }
+    }
+    Ok(())
+}
