@@ -16,11 +16,6 @@ impl<'a> Mount<'a> {
     #[track_caller]
     pub fn new(scratch: &'a Scratch, arguments: &str, folder: &str) -> Self {
         scratch.sh(&format!("mkdir -p {folder}; mount {arguments} {folder}"));
-        Self::adopt(scratch, folder)
-    }
-
-    /// Takes charge of a mount that another program makes.
-    pub fn adopt(scratch: &'a Scratch, folder: &str) -> Self {
         Self { scratch, folder: folder.into() }
     }
 

@@ -49,6 +49,16 @@ impl Scratch {
         self.finish_recording(self.start_recording(flags, script))
     }
 
+    /// The same, but the recorder is stopped for as long as the script runs.
+    #[track_caller]
+    pub fn record_too_late(&self, flags: &str, script: &str) -> Recording<'_> {
+        let script = format!("echo paused; read go\n{script}\necho paused; read go");
+        let mut recorder = self.start_recording(flags, &script).paused();
+        recorder.miss_until_next_pause();
+        recorder.resume();
+        self.finish_recording(recorder)
+    }
+
     /// Starts `record FLAGS`, and waits until `perf.data` has a sample.
     #[track_caller]
     pub fn attach(&self, flags: &str) -> Running {

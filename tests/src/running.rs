@@ -117,6 +117,16 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
 
+    /// Keeps a recorder stopped while its command goes from one pause to the next, so that it
+    /// loses every race.
+    #[track_caller]
+    pub fn miss_until_next_pause(&mut self) {
+        self.signal(Signal::STOP);
+        self.resume();
+        self.wait_for_pause();
+        self.signal(Signal::CONT);
+    }
+
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         let has_exited = wait::poll(|| self.has_exited().then_some(())).is_some();

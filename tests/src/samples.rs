@@ -164,6 +164,17 @@ impl Samples {
         self.assert_stacks_start_with(&names);
     }
 
+    /// Every sample of `tag` has the right name, or else no name and a reason.
+    #[track_caller]
+    pub fn assert_never_misnamed(&self, tag: &str) {
+        self.of(tag).assert_all("the name is right or absent", |sample| {
+            match &sample.leaf().symbol {
+                Some(name) => *name == format!("hot_{tag}"),
+                None => sample.leaf().reason.is_some(),
+            }
+        });
+    }
+
     /// No sample of `tag` has a name for its leaf, and each gives this reason.
     #[track_caller]
     pub fn assert_unnamed(&self, tag: &str, reason: &str) {

@@ -12,6 +12,7 @@ use crate::{packages, shell};
 /// The compilers, runtimes and peer tools that the end-to-end tests run.
 const PACKAGES: &[&str] = &[
     "binutils",
+    "bsdutils",
     "btrfs-progs",
     "debuginfod",
     "default-jdk-headless",

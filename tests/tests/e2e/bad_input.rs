@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use perfns_tests::{Mount, Run, Scratch, assert_contains};
+use perfns_tests::{Finished, Mount, Run, Scratch, assert_contains, wait_until};
 
 use crate::sampling::with_app;
 
@@ -42,6 +42,14 @@ fn a_dead_pid_is_refused() {
     for selector in ["-p", "-t"] {
         assert_refused(&scratch, scratch.perfns(&format!("record {selector} 4194304")), "4194304");
     }
+}
+
+#[test]
+fn a_zombie_is_refused() {
+    let scratch = Scratch::new();
+    let zombie = scratch.command("true").start();
+    wait_until("its exit", || zombie.has_exited());
+    assert_refused(&scratch, scratch.perfns(&format!("record -p {}", zombie.pid())), "exited");
 }
 
 #[test]
@@ -108,10 +116,7 @@ fn assert_refused(scratch: &Scratch, command: Command, mention: &str) {
 }
 
 #[track_caller]
-fn finish_beside_earlier_recordings(
-    scratch: &Scratch,
-    mut command: Command,
-) -> perfns_tests::Finished {
+fn finish_beside_earlier_recordings(scratch: &Scratch, mut command: Command) -> Finished {
     let earlier = ["perf.data", "perf.data.old"];
     earlier.iter().for_each(|file| scratch.write(file, file));
     let finished = command.finish();

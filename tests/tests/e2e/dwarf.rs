@@ -2,6 +2,8 @@
 
 use perfns_tests::{Fixture, Recording, Scratch, assert_contains};
 
+use crate::jit::WITH_HOST_PROGRAMS;
+
 /// As in `stacks.c`.
 const DEPTH: usize = 40;
 const SECRET: &[u8] = b"secret-on-the-stack";
@@ -48,6 +50,24 @@ fn the_file_is_a_tenth_of_perfs_and_holds_no_stack_memory() {
     assert!(ours.len() * 10 <= perfs.len(), "{} bytes against perf's {}", ours.len(), perfs.len());
     let has_secret = |bytes: &[u8]| bytes.windows(SECRET.len()).any(|window| window == SECRET);
     assert!(has_secret(&perfs) && !has_secret(&ours));
+}
+
+#[test]
+fn a_parallel_gcc_build_in_a_container_has_complete_stacks() {
+    let scratch = Scratch::new();
+    scratch.install_runtime();
+    scratch.sh(&format!("cp -r '{}/workloads' image", env!("CARGO_MANIFEST_DIR")));
+    let build =
+        "/usr/bin/sh -ec 'ls steps.c jit.c contain.c stacks.c | xargs -P2 -n1 /usr/bin/gcc -O2 -c'";
+    let recording = scratch.record(
+        "-e cpu-clock:u -F 999 --call-graph dwarf",
+        &format!("{WITH_HOST_PROGRAMS} {build}"),
+    );
+    let compiler = recording.samples().matching(|sample| sample.comm == "cc1");
+    compiler.assert_share(95, "the stack is complete", |sample| sample.json["complete"] == true);
+    compiler.assert_all("only a missing symbol leaves it unnamed", |sample| {
+        matches!(sample.leaf().reason.as_deref(), None | Some("stripped" | "outside_symbols"))
+    });
 }
 
 #[test]

@@ -83,6 +83,17 @@ fn one_targets_exit_neither_ends_the_recording_nor_makes_it_spin() {
 }
 
 #[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    let scratch = with_app();
+    let on_terminal = ["sh", "-c", r#"TERM=xterm exec script -qec "$*" /dev/null"#, "sh"];
+    let mut recorder = scratch.perfns_under(&on_terminal, "record -- ./app warm").start();
+    recorder.wait_until("progress", || recorder.stdout().contains("samples"));
+    recorder.resume();
+    recorder.succeed();
+    assert_eq!(scratch.record("", "./app 500").messages.matches("samples").count(), 1);
+}
+
+#[test]
 fn an_existing_output_becomes_old() {
     let scratch = with_app();
     let first = scratch.record("-o run.data", "./app 100").messages;

@@ -38,6 +38,20 @@ fn a_program_deleted_before_it_starts_is_named() {
 }
 
 #[test]
+fn a_successor_that_is_all_the_recorder_can_find_lends_no_names() {
+    // A file system often gives a new file the inode that was just freed.
+    for replace in ["cat b/app > a/app", "rm a/app; cp b/app a/app"] {
+        for link_flags in ["", NO_BUILD_ID, SAME_BUILD_ID] {
+            let scratch = with_two_programs(link_flags);
+            let script = format!("./contain a /app 100; {replace}; ./contain a /app 100");
+            let samples = scratch.record_too_late("-F 499", &script).samples();
+            samples.assert_never_misnamed("inner");
+            samples.assert_named("other");
+        }
+    }
+}
+
+#[test]
 fn a_program_in_a_memfd_is_named() {
     let scratch = Scratch::new();
     scratch.install("steps", &Fixture::steps());
@@ -60,13 +74,17 @@ fn plugins_that_take_turns_at_one_address_are_told_apart() {
 }
 
 /// `a/app` and `b/app` have one size and one layout, so a mix-up gives a wrong name.
-#[track_caller]
-fn check_two_programs(link_flags: &str, script: &str) {
+fn with_two_programs(link_flags: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.install_runtime();
     scratch.install("a/app", &Fixture::burner("inner").flags(link_flags));
     scratch.install("b/app", &Fixture::burner("other").flags(link_flags));
-    let samples = scratch.record("", script).samples();
+    scratch
+}
+
+#[track_caller]
+fn check_two_programs(link_flags: &str, script: &str) {
+    let samples = with_two_programs(link_flags).record("", script).samples();
     samples.assert_named("inner");
     samples.assert_named("other");
 }

@@ -3,7 +3,7 @@
 use perfns_tests::{Cgroup, Fixture, Samples, Scratch};
 
 /// A container that borrows the host's programs, but has its own /tmp and pids.
-const WITH_HOST_PROGRAMS: &str = "mkdir -p image; ./contain -b /dev -b /etc -b /sys -b /usr \
+pub const WITH_HOST_PROGRAMS: &str = "mkdir -p image; ./contain -b /dev -b /etc -b /sys -b /usr \
     $(for folder in /lib /lib64; do [ ! -e $folder ] || echo -b $folder; done) image";
 const JAVASCRIPT: &str = "function hotJs() { let x = 0; for (let i = 0; i < 1e6; i++) x = (x * 31 + i) | 0; return x } \
     const start = process.cpuUsage(); while (process.cpuUsage(start).user < 1e6) hotJs()";
@@ -51,6 +51,17 @@ fn a_reused_address_in_a_perf_map_never_has_the_wrong_name() {
 fn a_reused_address_in_a_jitdump_always_has_the_right_name() {
     let samples =
         record_jits(&["anonymous dump old run old 100 dump new run new 100 dump old run old 100"]);
+    assert_jit_named(&samples, "old");
+    assert_jit_named(&samples, "new");
+}
+
+#[test]
+fn a_jitdumps_times_are_read_in_its_own_time_namespace() {
+    let scratch = Scratch::new();
+    install_jit(&scratch);
+    let script = "unshare -Tf --monotonic=100000 \
+        ./contain image /jit anonymous dump old run old 100 dump new run new 100";
+    let samples = scratch.record("", script).samples();
     assert_jit_named(&samples, "old");
     assert_jit_named(&samples, "new");
 }
@@ -123,7 +134,7 @@ fn record_jits(containers: &[&str]) -> Samples {
 }
 
 #[track_caller]
-fn assert_jit_named(samples: &Samples, tag: &str) {
+pub fn assert_jit_named(samples: &Samples, tag: &str) {
     generated(samples, tag).assert_stacks_start_with(&[format!("jit_{tag}")]);
 }
 

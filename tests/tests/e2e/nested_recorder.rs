@@ -1,6 +1,6 @@
 //! The recorder is itself in a namespace, as under kind or WSL.
 
-use perfns_tests::{Fixture, Run, Scratch};
+use perfns_tests::{Cgroup, Fixture, Run, Scratch, assert_contains};
 
 const TIME_NAMESPACE: &[&str] = &["unshare", "-Tf", "--monotonic=100000", "--boottime=200000"];
 
@@ -12,6 +12,21 @@ fn in_a_pid_namespace_with_its_own_proc() {
 #[test]
 fn in_a_pid_namespace_that_still_has_the_outer_proc() {
     check_under(&["unshare", "-pf"]);
+}
+
+#[test]
+fn a_task_outside_the_pid_namespace_is_neither_idle_nor_a_local_pid() {
+    let scratch = Scratch::new();
+    scratch.burner("app", "inner");
+    let cgroup = Cgroup::new(&scratch);
+    let words = format!("record --cgroup {} -- sh -ec", cgroup.name());
+    let mut record = scratch.perfns_under(&["unshare", "-pf", "--mount-proc"], &words);
+    let mut recorder = record.arg("echo paused; read go").start().paused();
+    scratch.sh(&format!("{}; ./app 200", cgroup.enter()));
+    recorder.resume();
+    let recording = scratch.finish_recording(recorder);
+    recording.samples().assert_all("it has no pid", |sample| sample.json["pid"].as_u64().is_none());
+    assert_contains(&recording.read("script"), "[outside]");
 }
 
 #[test]

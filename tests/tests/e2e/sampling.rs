@@ -61,14 +61,30 @@ fn samples_are_in_time_order_and_the_closing_line_counts_them() {
 fn a_ring_that_overflows_is_counted_and_names_stay_right() {
     let scratch = with_app();
     let mut recorder = scratch.start_recording("-m 1 -F 999", "./app pause 300 pause 200").paused();
-    recorder.signal(perfns_tests::Signal::STOP);
-    recorder.resume();
-    recorder.wait_for_pause();
-    recorder.signal(perfns_tests::Signal::CONT);
+    recorder.miss_until_next_pause();
     recorder.resume();
     let recording = scratch.finish_recording(recorder);
     assert_contains(&recording.messages, "% named, lost ");
     recording.samples().assert_named("inner");
+}
+
+#[test]
+fn lost_tracker_records_are_counted_and_leave_no_stale_state() {
+    let scratch = with_app();
+    scratch.burner("jail/app", "other");
+    let script =
+        "./app pause; for i in $(seq 100); do ./app; done; exec chroot jail /app pause warm 200";
+    let mut recorder = scratch.start_recording("--tracker-buffer 16K", script).paused();
+    recorder.miss_until_next_pause();
+    recorder.resume();
+    recorder.wait_until("the new root", || {
+        scratch.recording().samples_so_far().values("/chrooted").contains("true")
+    });
+    recorder.resume();
+    let recording = scratch.finish_recording(recorder);
+    assert_contains(&recording.messages, " tracker records");
+    recording.samples().assert_named("other");
+    assert_eq!(recording.samples().of("other").common("/chrooted"), "true");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Containers that have gone before the recorder can look at them.
 
-use perfns_tests::{Fixture, Mount, Recording, Scratch, Signal, wait_until};
+use perfns_tests::{Fixture, Mount, Recording, Sample, Scratch};
+
+use crate::jit::assert_jit_named;
 
 const IMAGES: usize = 20;
 /// A sample every 200 µs, so that a millisecond gets a few.
@@ -49,11 +51,17 @@ fn a_finished_containers_root_can_be_unmounted_while_recording_goes_on() {
     let scratch = Scratch::new();
     let root = Mount::new(&scratch, "-t tmpfs root", "root");
     scratch.burner("root/app", "inner");
-    let mut recorder =
-        scratch.start_recording("", "chroot root /app 200; echo paused; read go").paused();
+    scratch.install("root/jit", &Fixture::c("jit.c").flags("-static"));
+    // A perf map is the one file that stays open while its process lives.
+    let script =
+        "mkdir root/tmp; chroot root /app 200; chroot root /jit anonymous map code run code 300
+        echo paused; read go";
+    let mut recorder = scratch.start_recording("", script).paused();
     recorder.wait_until("a plain umount", || root.try_unmount());
     recorder.resume();
-    scratch.finish_recording(recorder).samples().assert_named("inner");
+    let samples = scratch.finish_recording(recorder).samples();
+    samples.assert_named("inner");
+    assert_jit_named(&samples, "code");
 }
 
 /// The recorder is stopped for the container's whole life, so only the layer is left to read.
@@ -65,18 +73,14 @@ fn check_layer_on(file_system: &str) {
         ./contain disk/image0:disk/base /steps plugin /work.so 100
         echo paused; read go";
     let mut recorder = scratch.start_recording("-g -F 499", script).paused();
-    recorder.signal(Signal::STOP);
-    recorder.resume();
-    recorder.wait_for_pause();
-    recorder.signal(Signal::CONT);
+    recorder.miss_until_next_pause();
 
-    let is_whole = |sample: &perfns_tests::Sample| {
-        sample.stack().contains(&"call_plugin") && sample.leaf().symbol.is_some()
-    };
+    let is_whole =
+        |sample: &Sample| sample.stack().contains(&"call_plugin") && sample.leaf().symbol.is_some();
     recorder.wait_until("the names", || {
         scratch.recording().samples_so_far().tagged("storm0").iter().any(is_whole)
     });
-    wait_until("a plain umount", || disk.try_unmount());
+    recorder.wait_until("a plain umount", || disk.try_unmount());
     recorder.resume();
     scratch.finish_recording(recorder).samples().assert_chain("storm0", &PLUGIN_CALLERS);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use perfns_tests::{Fixture, Run, Samples, Scratch, assert_contains};
+use perfns_tests::{Fixture, Mount, Run, Samples, Scratch, assert_contains};
 
 #[test]
 fn fifty_containers_of_one_image_cost_one_copy() {
@@ -56,6 +56,15 @@ fn an_entry_that_a_crash_damaged_is_replaced() {
     assert_eq!(copies(&scratch, "app"), 0);
     scratch.record("--store store", "./app 100").samples().assert_named("inner");
     assert_eq!(copies(&scratch, "app"), 1);
+}
+
+#[test]
+fn a_copy_on_the_same_file_system_is_a_reflink() {
+    let scratch = Scratch::new();
+    let _disk = Mount::on_loop_device(&scratch, "xfs", "disk");
+    scratch.burner("disk/app", "inner");
+    scratch.record("--store disk/store", "disk/app 100").samples().assert_named("inner");
+    assert_contains(&scratch.sh("filefrag -sv disk/app"), "shared");
 }
 
 #[test]
