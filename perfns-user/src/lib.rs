@@ -39,6 +39,7 @@ mod symbols;
 
 mod output;
 
+mod agent;
 mod api;
 mod cli;
 

@@ -1,8 +1,10 @@
 //! Keeps track of every mapped file: asked for, stored, parsed, or given up on.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
+use memmap2::Mmap;
 use perfns_common::FileVersion;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -10,16 +12,19 @@ use serde::{Deserialize, Serialize};
 use super::protocol::{RealFile, Wanted};
 use super::{Fetcher, Request, Store, Stored};
 use crate::clock;
-use crate::ids::{BuildId, ContentHash, FileId, Pid, SECOND, Time};
+use crate::ids::{BuildId, ContentHash, FileId, SECOND, Time};
 use crate::model::{Backing, Claim, Mapping};
 use crate::procfs::Subject;
-use crate::symbols::{Object, Reason};
+use crate::symbols::{Object, Reason, release_pages};
 use crate::tracker::SeenMapping;
 use crate::wake::Waker;
 
 /// After this, a file counts as timed out until it arrives after all.
 const PATIENCE: Time = 3 * SECOND;
 const RETRY_PAUSE: Time = SECOND;
+/// How long, and how many, new copies are kept safe from eviction until they are parsed.
+const HOLD_FOR: Time = 3 * SECOND;
+const MAX_HELD: usize = 1024;
 /// Retries that need not wait, because another process has the file.
 const QUICK_RETRIES: u32 = 16;
 
@@ -47,11 +52,11 @@ pub enum Status {
 struct Entry {
     /// `None` while the fetcher is at work.
     outcome: Option<Result<Stored, Reason>>,
-    real: Option<RealFile>,
+    /// As last asked for.
+    wanted: Wanted,
     /// A file with this id will do if this very one cannot be had.
     build_id: Option<BuildId>,
     asked_at: Time,
-    asked_of: Option<Pid>,
     attempts: u32,
     is_used: bool,
 }
@@ -70,6 +75,9 @@ pub struct Files {
     by_build_id: FxHashMap<BuildId, FileId>,
     debug_files: FxHashMap<ContentHash, ContentHash>,
     parses: FxHashMap<Origin, Parse>,
+    held: VecDeque<(Time, ContentHash, Arc<Mmap>)>,
+    /// Evicted before they were parsed.
+    to_fetch_again: Vec<FileId>,
     next_id: u32,
 }
 
@@ -87,6 +95,8 @@ impl Files {
             by_build_id: FxHashMap::default(),
             debug_files: FxHashMap::default(),
             parses: FxHashMap::default(),
+            held: VecDeque::new(),
+            to_fetch_again: Vec::new(),
             next_id: 2,
         }
     }
@@ -111,7 +121,7 @@ impl Files {
 
     /// The last name in the path that the tracker saw.
     pub fn name_of(&self, file: FileId) -> Option<crate::text::Text> {
-        Some(self.entries.get(&file)?.real.as_ref()?.path.as_ref()?.file_name())
+        Some(self.entries.get(&file)?.wanted.real.as_ref()?.path.as_ref()?.file_name())
     }
 
     /// The file of a mapping, going by what perf or /proc says of it.
@@ -126,7 +136,7 @@ impl Files {
             (Backing::Vdso, _) if mapping.start.0 > u32::MAX.into() => {
                 if !self.entries.contains_key(&Self::VDSO) {
                     self.entries.insert(Self::VDSO, Entry::new(None));
-                    fetcher.send(&Request::Vdso(Self::VDSO));
+                    self.send(fetcher, Self::VDSO);
                 }
                 return Some(Self::VDSO);
             }
@@ -155,13 +165,12 @@ impl Files {
         let Some(entry) = self.entries.get_mut(&file) else { return };
         entry.is_used = true;
         entry.build_id = entry.build_id.or(mapping.build_id());
-        if file == Self::VDSO
-            || matches!(entry.outcome, None | Some(Ok(_) | Err(Reason::NotElf | Reason::TooLarge)))
-        {
+        if matches!(entry.outcome, None | Some(Ok(_) | Err(Reason::NotElf | Reason::TooLarge))) {
             return;
         }
-        let is_new_chance = entry.attempts < QUICK_RETRIES
-            && entry.asked_of != witness.subject.map(|subject| subject.ids.pid);
+        let pid = |subject: Option<Subject>| subject.map(|subject| subject.ids.pid);
+        let is_new_chance =
+            entry.attempts < QUICK_RETRIES && pid(entry.wanted.subject) != pid(witness.subject);
         if is_new_chance
             || clock::now() > entry.asked_at + RETRY_PAUSE * Time::from(entry.attempts.min(60))
         {
@@ -184,7 +193,25 @@ impl Files {
         if let Ok(Stored { content, debug_file: Some(debug_file) }) = outcome {
             self.debug_files.entry(content).or_insert(debug_file);
         }
+        for hash in
+            outcome.iter().flat_map(|stored| [Some(stored.content), stored.debug_file]).flatten()
+        {
+            self.held
+                .extend(self.store.read(hash).map(|copy| (clock::now(), hash, Arc::new(copy))));
+        }
         self.entries.entry(file).and_modify(|entry| entry.outcome = Some(outcome));
+    }
+
+    /// Lets go of old copies, and asks again for those that were evicted too early.
+    pub fn maintain(&mut self, fetcher: &mut Fetcher) {
+        while self.held.len() > MAX_HELD
+            || self.held.front().is_some_and(|(since, ..)| since + HOLD_FOR < clock::now())
+        {
+            self.held.pop_front();
+        }
+        std::mem::take(&mut self.to_fetch_again)
+            .into_iter()
+            .for_each(|file| self.send(fetcher, file));
     }
 
     /// The parsed file. The first call starts parsing it.
@@ -199,13 +226,41 @@ impl Files {
             None => return Status::Pending,
         };
         let parse = self.parses.entry(origin).or_insert_with(|| {
+            let copy = |hash| {
+                let held = self
+                    .held
+                    .iter()
+                    .find(|(_, held, _)| *held == hash)
+                    .map(|(.., copy)| copy.clone());
+                held.or_else(|| self.store.read(hash).map(Arc::new))
+            };
+            let copies = match origin {
+                Origin::Kernel => None,
+                Origin::Stored(stored) => {
+                    Some((copy(stored.content), stored.debug_file.and_then(copy)))
+                }
+            };
             let result = Arc::new(OnceLock::new());
-            let (slot, store, waker, for_unwinding) =
-                (result.clone(), self.store.clone(), self.waker.clone(), self.for_unwinding);
+            let (slot, waker, for_unwinding) =
+                (result.clone(), self.waker.clone(), self.for_unwinding);
             tokio::task::spawn_blocking(move || {
-                let parsed =
-                    catch_unwind(AssertUnwindSafe(|| parse(&store, origin, for_unwinding)));
-                let _ = slot.set(parsed.unwrap_or(Err(Reason::NotElf)).map(Arc::new));
+                let parse = || match &copies {
+                    None => Object::running_kernel(),
+                    Some((None, _)) => Err(Reason::StoreFailed),
+                    Some((Some(program), debug_file)) => Object::parse(
+                        program,
+                        debug_file.as_ref().map(|file| &file[..]),
+                        for_unwinding,
+                    ),
+                };
+                let parsed = catch_unwind(AssertUnwindSafe(parse)).unwrap_or(Err(Reason::NotElf));
+                // Parsing has paged them in, and they may be held for a while yet.
+                copies
+                    .into_iter()
+                    .flat_map(|(program, debug_file)| [program, debug_file])
+                    .flatten()
+                    .for_each(|copy| release_pages(&copy));
+                let _ = slot.set(parsed.map(Arc::new));
                 waker.wake();
             });
             Parse { result, is_used: true }
@@ -215,14 +270,9 @@ impl Files {
             None => Status::Pending,
             Some(Ok(object)) => Status::Ready(origin, object),
             Some(Err(Reason::StoreFailed)) => {
-                // The copy was evicted, so the next sample has it fetched again.
                 self.parses.remove(&origin);
-                let has_it = |entry: &&mut Entry| matches!((entry.outcome, origin), (Some(Ok(a)), Origin::Stored(b)) if a.content == b.content);
-                self.entries
-                    .values_mut()
-                    .filter(has_it)
-                    .for_each(|entry| entry.outcome = Some(Err(Reason::StoreFailed)));
-                Status::Failed(Reason::StoreFailed)
+                self.was_evicted(origin);
+                self.outcome(file).map_or(Status::Pending, |_| Status::Failed(Reason::StoreFailed))
             }
             Some(Err(reason)) => Status::Failed(reason),
         }
@@ -250,6 +300,20 @@ impl Files {
         self.parses.remove(&Origin::Kernel);
     }
 
+    fn was_evicted(&mut self, origin: Origin) {
+        let Origin::Stored(evicted) = origin else { return };
+        let has_it = |entry: &Entry| matches!(entry.outcome, Some(Ok(stored)) if stored.content == evicted.content);
+        for (&file, entry) in self.entries.iter_mut().filter(|(_, entry)| has_it(entry)) {
+            // A store too small for what is needed at once would have us fetch in a circle.
+            if entry.attempts < QUICK_RETRIES {
+                (entry.outcome, entry.asked_at) = (None, clock::now());
+                self.to_fetch_again.push(file);
+            } else {
+                entry.outcome = Some(Err(Reason::StoreFailed));
+            }
+        }
+    }
+
     fn outcome(&self, file: FileId) -> Option<Result<Stored, Reason>> {
         let own = |entry: &Entry| {
             entry.outcome.or_else(|| {
@@ -272,38 +336,35 @@ impl Files {
     fn ask(&mut self, fetcher: &mut Fetcher, file: FileId, mapping: &Mapping, witness: Witness) {
         let Some(entry) = self.entries.get_mut(&file) else { return };
         let Witness { subject, shares_our_root, root_inode } = witness;
-        (entry.outcome, entry.asked_at, entry.asked_of) =
-            (None, clock::now(), subject.map(|subject| subject.ids.pid));
+        let (mapping, real) = (mapping.clone(), entry.wanted.real.take());
+        entry.wanted = Wanted { mapping, subject, shares_our_root, root_inode, real };
+        self.send(fetcher, file);
+    }
+
+    fn send(&mut self, fetcher: &mut Fetcher, file: FileId) {
+        let Some(entry) = self.entries.get_mut(&file) else { return };
+        (entry.outcome, entry.asked_at) = (None, clock::now());
         entry.attempts += 1;
-        let wanted = Wanted {
-            mapping: mapping.clone(),
-            subject,
-            shares_our_root,
-            root_inode,
-            real: entry.real.clone(),
-        };
-        tracing::debug!("file {file}: fetching {}", mapping.path);
-        fetcher.send(&Request::File(file, Box::new(wanted)));
+        tracing::debug!("file {file}: fetching {}", entry.wanted.mapping.path);
+        let wanted = Box::new(entry.wanted.clone());
+        fetcher.send(&if file == Self::VDSO {
+            Request::Vdso(file)
+        } else {
+            Request::File(file, wanted)
+        });
     }
 }
 
 impl Entry {
     fn new(real: Option<RealFile>) -> Self {
+        let wanted = Wanted { real, ..Wanted::default() };
         Self {
             outcome: None,
-            real,
+            wanted,
             build_id: None,
             asked_at: clock::now(),
-            asked_of: None,
             attempts: 0,
             is_used: true,
         }
     }
-}
-
-fn parse(store: &Store, origin: Origin, for_unwinding: bool) -> Result<Object, Reason> {
-    let Origin::Stored(stored) = origin else { return Object::running_kernel() };
-    let program = store.read(stored.content).ok_or(Reason::StoreFailed)?;
-    let debug_file = stored.debug_file.and_then(|hash| store.read(hash));
-    Object::parse(&program, debug_file.as_deref(), for_unwinding)
 }

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use dashmap::DashSet;
 use memmap2::Mmap;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, ioctl_ficlone, openat, renameat, statat, unlinkat};
+use rustix::fs::{
+    AtFlags, Dir, Mode, OFlags, fstat, ioctl_ficlone, openat, renameat, statat, unlinkat,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ContentHash;
@@ -36,6 +38,8 @@ pub struct Store {
     max_bytes: u64,
     /// How much more may be added before the folder is measured again.
     headroom: Mutex<u64>,
+    /// When the folder had last changed, and its size then.
+    known_size: Mutex<(i64, u64)>,
     /// The names of the copies that this process is making.
     drafts: DashSet<String>,
 }
@@ -68,6 +72,7 @@ impl Store {
             folder,
             max_bytes: config.max_bytes,
             headroom: Mutex::new(0),
+            known_size: Mutex::default(),
             drafts: DashSet::new(),
         })
     }
@@ -78,6 +83,7 @@ impl Store {
             folder: File::open(path).ok()?.into(),
             max_bytes: 0,
             headroom: Mutex::new(0),
+            known_size: Mutex::default(),
             drafts: DashSet::new(),
         })
     }
@@ -133,9 +139,16 @@ impl Store {
         self.read(hash).filter(|bytes| *blake3::hash(bytes).as_bytes() == hash.0)
     }
 
-    /// The bytes in the store, after evicting what is over its cap.
-    pub fn measure(&self) -> u64 {
-        self.evict_down_to(self.max_bytes)
+    /// The bytes in the store. It is measured again only if it has changed.
+    pub fn size(&self) -> u64 {
+        let changed = fstat(&self.folder).map_or(0, |stat| clock::changed(&stat));
+        let mut known = self.known_size.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if known.0 != changed {
+            // A change within the same tick of the clock would go unseen.
+            let is_settled = changed + clock::FILE_TIME_LAG < clock::to_wall_clock(clock::now());
+            *known = (if is_settled { changed } else { 0 }, self.evict());
+        }
+        known.1
     }
 
     /// For a process that exits while its threads are still copying.
@@ -171,11 +184,12 @@ impl Store {
         // Other recorders add too, so the folder is measured well before it could be full.
         *headroom = headroom
             .checked_sub(added)
-            .unwrap_or_else(|| self.max_bytes.saturating_sub(self.measure()) / 4);
+            .unwrap_or_else(|| self.max_bytes.saturating_sub(self.evict()) / 4);
     }
 
-    /// Removes the least recently used entries, and the drafts of recorders that were killed.
-    fn evict_down_to(&self, limit: u64) -> u64 {
+    /// Removes the least recently used entries that are over the cap, and the drafts of recorders
+    /// that were killed. Returns the bytes that are left.
+    fn evict(&self) -> u64 {
         let abandoned_before =
             clock::to_wall_clock(clock::now()) - 2 * COPY_TIME_LIMIT.as_nanos() as i64;
         let mut entries = Vec::new();
@@ -195,7 +209,7 @@ impl Store {
         entries.sort_unstable();
         let mut total: u64 = entries.iter().map(|(_, size, _)| size).sum();
         for (_, size, name) in entries {
-            if total <= limit {
+            if total <= self.max_bytes {
                 break;
             }
             let _ = unlinkat(&self.folder, &name, AtFlags::empty());

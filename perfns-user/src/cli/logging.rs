@@ -34,7 +34,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 }
 
 /// Libraries have much to say at the level of debugging, so that takes a second `-v`.
-pub fn filter(verbosity: u8) -> Targets {
+fn filter(verbosity: u8) -> Targets {
     let (ours, others) = match verbosity {
         0 => (LevelFilter::INFO, LevelFilter::WARN),
         1 => (LevelFilter::DEBUG, LevelFilter::WARN),
@@ -43,10 +43,13 @@ pub fn filter(verbosity: u8) -> Targets {
     Targets::new().with_default(others).with_target("perfns", ours)
 }
 
-pub fn init(verbosity: u8) {
-    let plain = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .event_format(Plain);
-    let _ = tracing_subscriber::registry().with(filter(verbosity)).with(plain).try_init();
+pub fn init(verbosity: u8, is_agent: bool) {
+    let layer =
+        || tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = if is_agent {
+        layer().event_format(super::agent_log::Logfmt::default()).boxed()
+    } else {
+        layer().event_format(Plain).boxed()
+    };
+    let _ = tracing_subscriber::registry().with(filter(verbosity)).with(lines).try_init();
 }

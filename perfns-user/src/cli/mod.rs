@@ -1,13 +1,20 @@
 //! The command line. Each subcommand has a file, which holds its flags and runs it.
 
+mod agent;
+mod agent_log;
 mod child;
+mod config_file;
+mod doctor;
 mod input_flags;
 mod logging;
+mod manuals;
+mod ps;
 mod record;
 mod sampling_flags;
 mod script;
 mod selection_flags;
 mod stop;
+mod watch;
 
 use std::io;
 use std::process::ExitCode;
@@ -32,6 +39,18 @@ struct Cli {
 enum Command {
     Record(record::Record),
     Script(script::Script),
+    Ps(ps::Ps),
+    Watch(watch::Watch),
+    Agent(agent::Agent),
+    Doctor(doctor::Doctor),
+    /// Print completions for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages to a folder
+    ManPages {
+        dir: std::path::PathBuf,
+    },
     #[command(name = fetcher::COMMAND, hide = true)]
     Fetcher,
 }
@@ -39,7 +58,7 @@ enum Command {
 /// Runs the program.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::init(cli.verbose);
+    logging::init(cli.verbose, matches!(cli.command, Command::Agent(_)));
     match run(cli.command) {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -54,6 +73,12 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(record) => return record.run(),
         Command::Script(script) => script.run()?,
+        Command::Ps(ps) => ps.run()?,
+        Command::Watch(watch) => return watch.run(),
+        Command::Agent(agent) => agent.run()?,
+        Command::Doctor(doctor) => return doctor.run(),
+        Command::Completions { shell } => manuals::print_completions(shell)?,
+        Command::ManPages { dir } => manuals::write_man_pages(&dir)?,
         Command::Fetcher => fetcher::serve()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -16,7 +16,7 @@ use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
 use crate::capture::{Store, StoreConfig};
 use crate::output_file::OutputFile;
-use crate::pipeline::{Pipeline, SamplingPlan, Selection};
+use crate::pipeline::{Mode, Pipeline, SamplingPlan, Selection};
 use crate::recording::{Scribe, Verbosity};
 use crate::sampler::CallGraph;
 
@@ -111,12 +111,13 @@ impl Record {
         let mut pipeline = Pipeline::start(
             selection,
             self.tracker.for_sampling(!self.sampling.no_ebpf),
-            Some(plan),
+            Mode::Sample(plan),
         )
         .await?;
         let start = pipeline.sampling().context("the pipeline is not sampling")?.start_note();
         let mut scribe = Scribe::new(file, start, self.compression_level, Verbosity::EveryTask)
             .with_context(|| self.cannot_write())?;
+        pipeline.begin();
         stop.begin(child, self.duration)?;
         let recorded = async {
             output.publish(true)?;
@@ -193,7 +194,7 @@ impl Record {
             pipeline.drain()?;
             pass_on(pipeline, scribe);
             let others_are_in = pipeline.cgroups.is_settled()
-                && scribe.jits().all(|jit| pipeline.sources().jits.has_ended(jit));
+                && scribe.has_all_generated_code(pipeline.sources().jits);
             let files_are_in = self.flush(pipeline, scribe)? && !pipeline.has_items();
             if (files_are_in && (others_are_in || began.elapsed() > JIT_SETTLE_LIMIT))
                 || (began.elapsed() > SETTLE_LIMIT && !pipeline.has_items())

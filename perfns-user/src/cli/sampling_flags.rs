@@ -69,7 +69,7 @@ fn parse_pages(text: &str) -> Result<usize, String> {
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
     /// The events to sample, each with :u for user or :k for kernel code alone [default: cycles]
-    #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',')]
+    #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = |name: &str| Counter::parse(name, Rate::Period(1)).map(|counter| counter.name))]
     pub events: Vec<String>,
     /// Samples a second [default: 4000, and 19 for the agent]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
@@ -84,7 +84,7 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph)]
     pub call_graph: Option<CallGraph>,
     /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
-    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = |list: &str| cpus::parse(list).map(|_| list.to_owned()))]
     pub cpus: Option<String>,
     /// The size of each ring, in pages or as 8M [default: fitted to the rate]
     #[arg(short = 'm', long = "mmap-pages", value_name = "PAGES", value_parser = parse_pages)]
@@ -106,6 +106,23 @@ fn parse_frequency(text: &str) -> Result<u64, String> {
 }
 
 impl SamplingFlags {
+    /// These flags, and `other`'s where they say nothing.
+    pub fn or(self, other: Self) -> Self {
+        let has_rate = self.frequency.is_some() || self.period.is_some();
+        let (frequency, period) =
+            if has_rate { (self.frequency, self.period) } else { (other.frequency, other.period) };
+        Self {
+            events: if self.events.is_empty() { other.events } else { self.events },
+            frequency,
+            period,
+            frame_pointers: self.frame_pointers,
+            call_graph: self.call_graph.or(other.call_graph.filter(|_| !self.frame_pointers)),
+            cpus: self.cpus.or(other.cpus),
+            pages: self.pages.or(other.pages),
+            no_ebpf: self.no_ebpf || other.no_ebpf,
+        }
+    }
+
     /// Checks that the kernel will sample what is asked for.
     pub fn config(
         &self,

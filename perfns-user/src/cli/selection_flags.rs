@@ -90,6 +90,15 @@ pub struct TrackerFlags {
 }
 
 impl TrackerFlags {
+    /// These flags, and `other`'s where they say nothing.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            tier: self.tier.or(other.tier),
+            max_threads: self.max_threads.or(other.max_threads),
+            tracker_buffer: self.tracker_buffer.or(other.tracker_buffer),
+        }
+    }
+
     pub fn for_sampling(&self, use_ebpf: bool) -> Tracking {
         let ring_bytes = self.tracker_buffer.map_or(DEFAULT_RING_BYTES, |bytes| {
             bytes.clamp(rustix::param::page_size() as u64, 1 << 30) as u32

@@ -104,6 +104,12 @@ pub struct RootIdentity {
     pub fs_group: u64,
 }
 
+impl RootIdentity {
+    pub fn is_same_place(self, other: Self) -> bool {
+        (self.mount, self.inode) == (other.mount, other.inode)
+    }
+}
+
 impl NsInfo {
     /// Whether the root directory is other than that of the mount namespace, if that is known.
     pub fn is_chrooted(&self) -> Option<bool> {

@@ -1,6 +1,7 @@
 //! The JSON fields that `ps`, `watch` and `script` have in common.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
@@ -71,4 +72,9 @@ impl<'a> ThreadJson<'a> {
             pod_namespace: text(container.and_then(|container| container.pod_namespace.as_ref())),
         }
     }
+}
+
+pub fn write_line(out: &mut impl Write, json: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, json)?;
+    out.write_all(b"\n")
 }

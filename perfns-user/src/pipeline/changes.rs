@@ -68,7 +68,7 @@ fn likely_cause(before: &ThreadState, now: &ThreadState) -> Option<Cause> {
     let (old, new) = (&before.nsinfo, &now.nsinfo);
     if (old.namespaces, old.mount_ns_id) != (new.namespaces, new.mount_ns_id) {
         Some(Cause::Setns)
-    } else if place(old) != place(new) {
+    } else if !same_root(old, new) {
         Some(if new.is_chrooted() == Some(true) { Cause::Chroot } else { Cause::PivotRoot })
     } else if (old.cgroup, old.legacy_cgroup) != (new.cgroup, new.legacy_cgroup) {
         Some(Cause::CgroupMove)
@@ -77,8 +77,8 @@ fn likely_cause(before: &ThreadState, now: &ThreadState) -> Option<Cause> {
     }
 }
 
-fn place(nsinfo: &NsInfo) -> (u64, u64) {
-    (nsinfo.root_identity.mount, nsinfo.root_identity.inode)
+fn same_root(a: &NsInfo, b: &NsInfo) -> bool {
+    a.root_identity.is_same_place(b.root_identity)
 }
 
 /// A chroot moves every thread that shares the caller's file system attributes, and a pivot_root
@@ -91,7 +91,7 @@ fn move_others(model: &mut Model, time: Time, caller: &ThreadChange, old: &NsInf
         } else {
             other.mount_ns_id == new.mount_ns_id
         };
-        shares && place(other) == place(old) && place(old) != place(new)
+        shares && same_root(other, old) && !same_root(old, new)
     };
     let others = model
         .threads()

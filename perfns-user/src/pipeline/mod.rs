@@ -28,12 +28,12 @@ use crate::ids::{MILLISECOND, SECOND, Time};
 use crate::merge::{Merge, Ranked};
 use crate::model::Model;
 use crate::recording::Losses;
-use crate::tracker::{self, Record, Tier, Tracker};
+use crate::tracker::{self, Purpose, Record, Tier, Tracker};
 use crate::wake::{Waker, Watch};
 
 /// A record is stamped a moment before it can be read, so the merge stays this far behind.
 const SLACK: Time = 10 * MILLISECOND;
-const REPAIR_EVERY: Time = 20 * MILLISECOND;
+const ADVANCE_EVERY: Time = 10 * MILLISECOND;
 
 pub enum Item {
     Sample(Located),
@@ -45,8 +45,14 @@ pub enum Item {
     Gap,
 }
 
+pub enum Mode {
+    List,
+    Watch,
+    Sample(SamplingPlan),
+}
+
 /// How to run the tracker.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tracking {
     pub use_ebpf: bool,
     pub tier: Option<Tier>,
@@ -66,6 +72,8 @@ pub struct Pipeline {
     sampling: Option<Sampling>,
     /// Items whose turn has come. A sample that waits for a file holds up those behind it.
     ready: VecDeque<(Time, Item)>,
+    /// The time up to which the merge has let events through.
+    passed: Time,
     advanced_at: Time,
     maintained_at: Time,
 }
@@ -83,16 +91,16 @@ impl Ranked for Event {
 }
 
 impl Pipeline {
-    /// Starts tracking, and sampling too if there is a plan for it. Needs a tokio runtime.
-    pub async fn start(
-        selection: Selection,
-        tracking: Tracking,
-        plan: Option<SamplingPlan>,
-    ) -> Result<Self> {
+    /// Starts tracking. Sampling is made ready, and waits for [`Self::begin`].
+    pub async fn start(selection: Selection, tracking: Tracking, mode: Mode) -> Result<Self> {
         let (scope, target, selector) = selection.resolve()?;
         let Tracking { tier, max_threads, ring_bytes, .. } = tracking;
-        let options =
-            tracker::Options { scope, tier, every_change: plan.is_none(), max_threads, ring_bytes };
+        let (purpose, plan) = match mode {
+            Mode::List => (Purpose::Listing, None),
+            Mode::Watch => (Purpose::Watching, None),
+            Mode::Sample(plan) => (Purpose::Sampling, Some(plan)),
+        };
+        let options = tracker::Options { scope, tier, purpose, max_threads, ring_bytes };
         let (waker, mut records) = (Waker::default(), Vec::new());
         let started = tracking
             .use_ebpf
@@ -124,12 +132,26 @@ impl Pipeline {
             cgroups,
             sampling,
             ready,
+            passed: clock::now(),
             advanced_at: 0,
             maintained_at: clock::now(),
         };
         pipeline.take_in(records, Vec::new());
-        pipeline.begin_sampling().await?;
+        pipeline.list_existing().await?;
         Ok(pipeline)
+    }
+
+    pub fn begin(&mut self) {
+        self.sampling.iter_mut().for_each(Sampling::begin);
+    }
+
+    /// A time that no item still to come is before.
+    pub fn reached(&self) -> Time {
+        self.ready.front().map_or(self.passed, |(time, _)| *time)
+    }
+
+    pub fn thread_map_entries(&self) -> usize {
+        self.tracker.as_ref().map_or(0, Tracker::thread_count)
     }
 
     /// Waits until there is something to do, for at most `limit`.
@@ -140,7 +162,7 @@ impl Pipeline {
     /// Reads all that has arrived.
     pub fn poll(&mut self) -> Result<()> {
         let now = clock::now();
-        self.read(now >= self.advanced_at + REPAIR_EVERY, now.saturating_sub(SLACK))
+        self.read(now >= self.advanced_at + ADVANCE_EVERY, now.saturating_sub(SLACK))
     }
 
     /// Stops sampling, and lets everything that was taken through.
@@ -236,14 +258,13 @@ impl Pipeline {
     }
 
     /// Lists the mappings of the processes that exist already, so that their first samples have them.
-    async fn begin_sampling(&mut self) -> Result<()> {
+    async fn list_existing(&mut self) -> Result<()> {
         let give_up_at = clock::now() + 5 * SECOND;
         while self.sampling.as_ref().is_some_and(Sampling::is_listing) && clock::now() < give_up_at
         {
             self.wait(Duration::from_millis(5)).await;
             self.poll()?;
         }
-        self.sampling.iter_mut().for_each(Sampling::begin);
         Ok(())
     }
 
@@ -281,7 +302,7 @@ impl Pipeline {
             self.maintained_at = now;
         }
         if advance {
-            self.advanced_at = now;
+            (self.advanced_at, self.passed) = (now, self.passed.max(limit.min(now)));
             while let Some((time, event)) = self.merge.pop(limit) {
                 self.advance(time, event);
             }

@@ -275,6 +275,7 @@ impl Sampling {
 
     /// The next reply that is for the model. Those about files and generated code are kept here.
     pub(super) fn next_reply(&mut self) -> Result<Option<Reply>> {
+        self.files.maintain(&mut self.fetcher);
         loop {
             while self.listings_under_way < MAX_LISTINGS_UNDER_WAY
                 && let Some(request) = self.queued_listings.pop_front()

@@ -136,3 +136,29 @@ pub fn own_program() -> std::path::PathBuf {
     let by_name = || std::env::args_os().next().unwrap_or_default().into();
     if std::path::Path::new(LINK).exists() { LINK.into() } else { by_name() }
 }
+
+pub struct ProcessUsage {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub descriptors: usize,
+}
+
+/// What this process, or a child of it that has not been waited for, uses.
+pub fn own_usage(pid: Pid) -> Option<ProcessUsage> {
+    // Counted from the field after the name: user and system time, and those of reaped children.
+    const CPU_TIMES: std::ops::Range<usize> = 11..15;
+    const RESIDENT_PAGES: usize = 21;
+    let stat = read_text(&format!("{pid}/stat")).ok()?;
+    let fields: Vec<u64> = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .map(|field| field.parse().unwrap_or(0))
+        .collect();
+    Some(ProcessUsage {
+        cpu_seconds: fields.get(CPU_TIMES)?.iter().sum::<u64>() as f64
+            / rustix::param::clock_ticks_per_second() as f64,
+        resident_bytes: fields.get(RESIDENT_PAGES)? * rustix::param::page_size() as u64,
+        descriptors: numbered_entries(open_task_dir(&format!("{pid}/fd")).ok()?).ok()?.len(),
+    })
+}

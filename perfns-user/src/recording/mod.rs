@@ -15,7 +15,10 @@ pub use self::file_writer::FileWriter;
 pub use self::notes::{FORMAT_VERSION, Losses, Start};
 pub use self::reader::{EventDescription, Header, Reader};
 pub use self::scribe::{Scribe, Tally, Verbosity, kernel_map};
-pub use self::survey::{peek, seal};
+pub use self::survey::seal;
+
+/// No file shorter than this holds a sample.
+pub const SMALLEST_RECORDING: u64 = 256;
 
 const MAGIC: [u8; 8] = *b"PERFILE2";
 const HEADER_SIZE: u64 = 104;

@@ -71,6 +71,14 @@ impl Losses {
         self.tracker_map = self.tracker_map.saturating_add(more.tracker_map);
     }
 
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            side_band: self.side_band.saturating_sub(earlier.side_band),
+            tracker_ring: self.tracker_ring.saturating_sub(earlier.tracker_ring),
+            tracker_map: self.tracker_map.saturating_sub(earlier.tracker_map),
+        }
+    }
+
     /// A list of what was lost, or `None` if nothing was.
     pub fn describe(self, samples: u64) -> Option<String> {
         let counts = [

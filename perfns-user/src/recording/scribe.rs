@@ -13,10 +13,10 @@ use super::FileWriter;
 use super::embedder::Embedder;
 use super::features::KERNEL_NAME;
 use super::notes::{Losses, Note, Start};
-use crate::capture::Files;
+use crate::capture::{Files, Jits};
 use crate::containers::{CgroupInfo, Cgroups, Usage};
 use crate::event::{Cause, Event, Fact, ThreadChange};
-use crate::ids::{Address, BuildId, CgroupId, FileId, FileOffset, Ids, JitId, Time};
+use crate::ids::{Address, BuildId, CgroupId, FileId, FileOffset, Ids, Time};
 use crate::model::{Claim, Mapping, Model};
 use crate::pipeline::{Item, Located, Sources};
 use crate::symbols::{kernel_build_id, kernel_text_start};
@@ -46,6 +46,7 @@ pub struct Scribe {
     /// The paths under which each file was sampled.
     paths: FxHashSet<(FileId, Text)>,
     losses: Losses,
+    earlier_losses: Option<Losses>,
     tally: Tally,
 }
 
@@ -64,7 +65,17 @@ impl Scribe {
         }
         writer.flush()?;
         let (readers_model, embedder, cgroups, paths, losses, tally) = Default::default();
-        Ok(Self { writer, verbosity, readers_model, embedder, cgroups, paths, losses, tally })
+        Ok(Self {
+            writer,
+            verbosity,
+            readers_model,
+            embedder,
+            cgroups,
+            paths,
+            losses,
+            earlier_losses: Some(Losses::default()),
+            tally,
+        })
     }
 
     pub fn write(&mut self, time: Time, item: Item, cgroups: &Cgroups) {
@@ -95,6 +106,7 @@ impl Scribe {
                 write(&Note::Cgroup(id, CgroupInfo::clone(noted)));
             }
         }
+        let losses = self.earlier_losses.map_or(self.losses, |earlier| losses.since(earlier));
         if std::mem::replace(&mut self.losses, losses) != losses {
             write(&Note::Losses(losses));
         }
@@ -139,9 +151,18 @@ impl Scribe {
         Tally { named: self.embedder.named_samples(), ..self.tally }
     }
 
-    /// The processes whose generated code the samples need.
-    pub fn jits(&self) -> impl Iterator<Item = JitId> {
-        self.embedder.jits()
+    /// Whether the perf maps that the samples need have been read to their end.
+    pub fn has_all_generated_code(&self, jits: &Jits) -> bool {
+        self.embedder.jits().all(|jit| jits.has_ended(jit))
+    }
+
+    /// Leaves out the losses from before this recording.
+    pub fn count_losses_from(&mut self, losses: Losses) {
+        self.earlier_losses = Some(losses);
+    }
+
+    pub fn stop_counting_losses(&mut self) {
+        self.earlier_losses = None;
     }
 
     pub fn writer(&self) -> &FileWriter {

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, bail, ensure};
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::notes::{self, NewerVersion, Note, Start};
+use super::notes::{self, NewerVersion, Note};
 use super::{
     Catalog, DATA_SECTION_AT, FEATURE_BITS_AT, HEADER_SIZE, MAGIC, RECORD_COMPRESSED,
     RECORD_FINISHED_ROUND, RECORD_NOTES,
@@ -102,17 +102,6 @@ pub fn survey(file: &File) -> Result<Survey> {
     Ok(Survey { header, end: len, catalog, damage })
 }
 
-/// The first note of a recording, without reading the rest.
-pub fn peek(file: &File) -> Result<Start> {
-    let (data_at, mut start) = (word(&read_header(file)?, DATA_SECTION_AT), None);
-    walk(file, data_at, file.metadata()?.len().min(data_at + 8192), &mut |note| {
-        if let Note::Start(found) = note {
-            start = Some(found);
-        }
-    })?;
-    start.context("perfns did not record it")
-}
-
 /// Cuts a file that was not finished back to its sound part, and makes its header agree.
 pub fn seal(file: &File) -> Result<()> {
     let (header, len) = (read_header(file)?, file.metadata()?.len());
@@ -150,7 +139,10 @@ fn walk(
             Ok(size) => position += size,
             Err(error) if error.is::<NewerVersion>() => return Err(error),
             Err(error) => {
-                return Ok((position, Some(format!("it is damaged at byte {position}: {error:#}"))));
+                return Ok((
+                    position,
+                    Some(format!("it is damaged at byte {position}: {error:#}")),
+                ));
             }
         }
     }

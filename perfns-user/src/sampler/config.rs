@@ -21,7 +21,7 @@ pub enum CallGraph {
     Dwarf { stack_bytes: u32 },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub counters: Vec<Counter>,
     pub call_graph: CallGraph,

@@ -175,3 +175,10 @@ pub fn map_file(file: &File) -> io::Result<Mmap> {
     // SAFETY: the store never changes a file in place. Of other files we take the user's word.
     unsafe { Mmap::map(file) }
 }
+
+/// Takes a mapped file's pages out of our resident memory. They come back if they are read again.
+#[expect(unsafe_code, reason = "on other kinds of mapping this discards data")]
+pub fn release_pages(file: &Mmap) {
+    // SAFETY: a read-only mapping of a file reads the same afterwards.
+    let _ = unsafe { file.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+}

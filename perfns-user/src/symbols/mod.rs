@@ -13,7 +13,7 @@ mod reason;
 mod table;
 
 pub use self::demangle::demangle;
-pub use self::elf::{ElfSummary, Segment, map_file};
+pub use self::elf::{ElfSummary, Segment, map_file, release_pages};
 pub use self::frames::{Coverage, FrameInfo};
 pub use self::jit::{JitCode, JitEntry};
 pub use self::kernel::{kernel_build_id, kernel_text_start, symbol_address};

@@ -34,6 +34,10 @@ impl Liveness {
         Ok(Self(Map::HashMap(MapData::from_fd(fd)?).try_into()?))
     }
 
+    pub fn entries(&self) -> usize {
+        self.0.keys().flatten().count()
+    }
+
     pub fn identity(&self, tid: KernelPid) -> Option<Identity> {
         self.0.get(&tid.0, 0).ok().map(|Plain(task)| super::decode::identity(&task))
     }

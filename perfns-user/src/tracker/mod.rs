@@ -17,8 +17,8 @@ use perfns_common::{Control, CpuState, FileVersion, Scan, pass};
 pub use self::decode::{Record, SeenMapping};
 pub use self::maps::Liveness;
 use self::maps::{Plain, take};
+pub use self::programs::BTF_PATH;
 use self::programs::Loader;
-pub use self::programs::{BTF_PATH, check_requirements};
 use crate::clock;
 use crate::event::{Event, Stream};
 use crate::ids::{CgroupId, KernelPid, Pid, SECOND, Time};
@@ -46,13 +46,22 @@ pub enum Tier {
     Tracepoints,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// List the threads that exist now.
+    Listing,
+    /// Report each change at once.
+    Watching,
+    /// Report each change by the time of the thread's next sample.
+    Sampling,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub scope: Scope,
     /// `None` probes for the best.
     pub tier: Option<Tier>,
-    /// Report each change at once, instead of by the time of the thread's next sample.
-    pub every_change: bool,
+    pub purpose: Purpose,
     pub max_threads: u32,
     pub ring_bytes: u32,
 }
@@ -88,13 +97,16 @@ impl Tracker {
         let mut loader = Loader::new(options)?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
         loader.load_iterator()?;
-        if !options.every_change {
+        if options.purpose == Purpose::Sampling {
             loader.load_sample_hook()?;
         }
         // The first pass finds the recorder's pid namespace. The hooks need that.
         programs::visit_tasks(&mut loader.ebpf)?;
-        loader.attach_lifecycle()?;
-        let tier = loader.attach_syscalls(options)?;
+        let mut tier = Tier::Tracepoints;
+        if options.purpose != Purpose::Listing {
+            loader.attach_lifecycle()?;
+            tier = loader.attach_syscalls(options)?;
+        }
 
         let mut ebpf = loader.ebpf;
         let mut tracker = Self {
@@ -217,7 +229,7 @@ impl Tracker {
 
     /// The number of entries in the thread map.
     pub fn thread_count(&self) -> usize {
-        self.threads.0.keys().flatten().count()
+        self.threads.entries()
     }
 
     /// Has the process's mappings reported again with its next sample.

@@ -10,7 +10,7 @@ use perfns_common::{Settings, scope};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::maps::Plain;
-use super::{Options, Scope, Tier, layout};
+use super::{Options, Purpose, Scope, Tier, layout};
 use crate::{arch, clock};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
@@ -32,7 +32,7 @@ pub struct Loader {
 }
 
 /// Fails with the cause and the fix if this process plainly cannot load the programs.
-pub fn check_requirements() -> Result<()> {
+fn check_requirements() -> Result<()> {
     let held = capabilities(None)?.effective;
     if !held.contains(CapabilitySet::SYS_ADMIN)
         && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
@@ -62,7 +62,7 @@ impl Loader {
                 Scope::Threads(_) => scope::THREADS,
                 Scope::Cgroups(_) => scope::CGROUPS,
             },
-            wake_always: options.every_change.into(),
+            wake_always: (options.purpose == Purpose::Watching).into(),
             verbose: tracing::enabled!(tracing::Level::DEBUG).into(),
             page_shift: rustix::param::page_size().trailing_zeros(),
             syscalls: arch::SYSCALLS,
@@ -106,7 +106,7 @@ impl Loader {
             }
         }
         // A recording finds changes at each sample, and spares the machine a hook on every syscall.
-        if options.every_change {
+        if options.purpose == Purpose::Watching {
             self.attach_tracepoint("after_any_syscall", "sys_exit")?;
         }
         Ok(Tier::Tracepoints)

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::output::thread_json::ThreadJson;
+use crate::output::thread_json::{ThreadJson, write_line};
 use crate::replay::{CodeKind, Frame, Functions, Resolved};
 use crate::text::Text;
 
@@ -75,6 +75,5 @@ pub fn write_json<'a>(
         complete: sample.is_complete,
         frames: sample.frames.iter().map(frame).collect(),
     };
-    serde_json::to_writer(&mut *out, &json)?;
-    out.write_all(b"\n")
+    write_line(out, &json)
 }

@@ -1,0 +1,177 @@
+//! The agent's folder: its lock, and its segments as files.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::fs::{
+    AtFlags, FlockOperation, Mode, OFlags, flock, fstat, openat, renameat, statat, unlinkat,
+};
+
+use crate::segments::{self, Segment};
+use crate::{clock, recording, trusted_path};
+
+const NEXT_SEGMENT: &str = "next-segment";
+
+pub struct Folder {
+    folder: OwnedFd,
+    /// The kernel releases it when we die, however that happens.
+    _lock: OwnedFd,
+    /// With their sizes, oldest first.
+    finished: VecDeque<(Segment, u64)>,
+}
+
+impl Folder {
+    /// Takes the folder, and recovers the segments that a killed agent left open.
+    pub fn open(path: &Path) -> Result<Self> {
+        let folder = trusted_path::open_private_folder(path).with_context(|| {
+            format!("cannot use {} (choose another folder with --dir)", path.display())
+        })?;
+        let lock = openat(
+            &folder,
+            "lock",
+            OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::RUSR | Mode::WUSR,
+        )
+        .with_context(|| {
+            format!(
+                "cannot make a lock file in {} (choose another folder with --dir)",
+                path.display()
+            )
+        })?;
+        flock(&lock, FlockOperation::NonBlockingLockExclusive)
+            .map_err(|_| anyhow!("another agent is already running on {}: stop it, or choose another folder with --dir", path.display()))?;
+        let mut this = Self { folder, _lock: lock, finished: VecDeque::new() };
+        for segment in segments::list(path)? {
+            match segment.end {
+                Some(_) => this.remember(segment),
+                None => this.recover(segment),
+            }
+        }
+        Ok(this)
+    }
+
+    /// Makes a segment's file, under a name that readers ignore until it has its header.
+    pub fn create(&self) -> io::Result<File> {
+        let flags =
+            OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(openat(&self.folder, NEXT_SEGMENT, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    /// Names the file that was last created.
+    pub fn publish(&self, segment: Segment) -> io::Result<()> {
+        Ok(renameat(&self.folder, NEXT_SEGMENT, &self.folder, segment.name())?)
+    }
+
+    pub fn finish(&mut self, open: Segment, end: i64) {
+        match renameat(&self.folder, open.name(), &self.folder, open.ended(end).name()) {
+            Ok(()) => self.remember(open.ended(end)),
+            Err(error) => {
+                tracing::warn!(segment = open.name(), %error, "cannot rename a finished segment");
+                self.remember(open);
+            }
+        }
+    }
+
+    /// Keeps the sound part of a segment that was not finished.
+    pub fn recover(&mut self, open: Segment) {
+        let sealed = || -> Result<i64> {
+            let file = File::from(openat(
+                &self.folder,
+                open.name(),
+                OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
+            let last_written = clock::modified(&fstat(&file)?) + clock::FILE_TIME_LAG;
+            recording::seal(&file)?;
+            Ok(last_written)
+        };
+        match sealed() {
+            Ok(end) => {
+                self.finish(open, end);
+                tracing::info!(segment = open.name(), "recovered a segment that was left open");
+            }
+            // A power cut can leave a file with nothing in it.
+            Err(error) if self.size_of(open) < recording::SMALLEST_RECORDING => {
+                tracing::warn!(
+                    segment = open.name(),
+                    error = format!("{error:#}"),
+                    "removing an empty segment"
+                );
+                self.discard(open);
+            }
+            Err(error) => {
+                tracing::warn!(
+                    segment = open.name(),
+                    error = format!("{error:#}"),
+                    "cannot recover a segment, so it stays as it is"
+                );
+                self.remember(open);
+            }
+        }
+    }
+
+    /// Removes the oldest segments until none ended before `oldest` and all fit in `max_bytes`.
+    pub fn prune(&mut self, oldest: i64, max_bytes: u64) {
+        let mut bytes = self.bytes();
+        let is_due = |segment: &Segment, bytes| {
+            bytes > max_bytes || segment.end.unwrap_or(segment.start) < oldest
+        };
+        while let Some((segment, size)) =
+            self.finished.pop_front_if(|(segment, _)| is_due(segment, bytes))
+        {
+            self.discard(segment);
+            bytes -= size;
+        }
+    }
+
+    pub fn discard(&self, segment: Segment) {
+        let _ = unlinkat(&self.folder, segment.name(), AtFlags::empty());
+    }
+
+    /// A segment that starts at `time`, or just before if that name is taken.
+    pub fn unused_segment(
+        &self,
+        time: i64,
+        open: impl Iterator<Item = Segment> + Clone,
+    ) -> Segment {
+        let taken = self.finished.iter().map(|(segment, _)| *segment).chain(open);
+        let mut segment = Segment::starting(time);
+        while taken.clone().any(|other| other.start == segment.start) {
+            segment = Segment::starting(segment.start - 1);
+        }
+        segment
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.finished.iter().map(|(_, size)| size).sum()
+    }
+
+    pub fn count(&self) -> usize {
+        self.finished.len()
+    }
+
+    /// For syncing the names in the folder.
+    pub fn handle(&self) -> io::Result<File> {
+        Ok(self.folder.try_clone()?.into())
+    }
+
+    fn remember(&mut self, segment: Segment) {
+        let index = self.finished.partition_point(|(known, _)| *known < segment);
+        self.finished.insert(index, (segment, self.size_of(segment)));
+    }
+
+    fn size_of(&self, segment: Segment) -> u64 {
+        // What it takes on disk, where that is more than its length.
+        statat(&self.folder, segment.name(), AtFlags::SYMLINK_NOFOLLOW).map_or(0, |stat| {
+            (stat.st_size as u64).max(if stat.st_size == 0 {
+                0
+            } else {
+                stat.st_blocks as u64 * 512
+            })
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! Serves health, metrics and profiles.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::{FromRequestParts, Query, Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+use super::{Metrics, Settings, Token, metrics, profile};
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_PROFILES: usize = 4;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// The longest profile, and time to make it and to send it.
+const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(profile::MAX_SECONDS + 90);
+
+struct Shared {
+    folder: PathBuf,
+    metrics: Metrics,
+    token: RwLock<Option<Token>>,
+    profiles: Semaphore,
+}
+
+/// Listens until it is dropped.
+pub struct Server {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    task: AbortHandle,
+}
+
+impl Server {
+    pub fn start(address: SocketAddr, settings: &Settings, metrics: &Metrics) -> Result<Self> {
+        let listener = std::net::TcpListener::bind(address).with_context(|| {
+            format!("cannot listen on {address} (choose another address with --listen)")
+        })?;
+        listener.set_nonblocking(true)?;
+        let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
+        let token = RwLock::new(settings.token.clone());
+        let shared = Arc::new(Shared {
+            folder: settings.dir.clone(),
+            metrics: metrics.clone(),
+            token,
+            profiles: Semaphore::new(MAX_PROFILES),
+        });
+        let routes = Router::new()
+            .route("/healthz", get(health))
+            .route("/metrics", get(figures))
+            .route("/debug/pprof/profile", get(profile));
+        let task = tokio::spawn(accept(listener, routes.with_state(shared.clone()))).abort_handle();
+        Ok(Self { address, shared, task })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn set_token(&self, token: Option<Token>) {
+        if let Ok(mut current) = self.shared.token.write() {
+            *current = token;
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// axum's own loop has no limits on connections or on slow requests.
+async fn accept(listener: TcpListener, routes: Router) {
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = connections.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let mut options = http1::Builder::new();
+        options
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIME_LIMIT)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .keep_alive(false);
+        let connection = options
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(CONNECTION_TIME_LIMIT, connection).await;
+            drop(permit);
+        });
+    }
+}
+
+async fn health(State(shared): State<Arc<Shared>>) -> Response {
+    shared
+        .metrics
+        .health()
+        .map_err(|problem| (StatusCode::SERVICE_UNAVAILABLE, problem))
+        .into_response()
+}
+
+async fn figures(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Response {
+    // Counting a large thread map takes a while.
+    let Ok(text) = tokio::task::spawn_blocking(move || shared.metrics.render()).await else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
+    if headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .is_some_and(|accept| accept.contains("application/openmetrics-text"))
+    {
+        (
+            [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            text,
+        )
+            .into_response()
+    } else {
+        (
+            [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+            metrics::to_prometheus_text(&text),
+        )
+            .into_response()
+    }
+}
+
+async fn profile(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    let (mut request, _) = request.into_parts();
+    let Some(token) = shared.token.read().ok().and_then(|token| token.clone()) else {
+        return (
+            StatusCode::FORBIDDEN,
+            "profiles are served only with a token: start the agent with --token-file\n",
+        )
+            .into_response();
+    };
+    if !request
+        .headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok())
+        .is_some_and(|value| token.is_in(value))
+    {
+        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"perfns\"")];
+        return (
+            StatusCode::UNAUTHORIZED,
+            challenge,
+            "send the agent's token as a bearer token, or as the password\n",
+        )
+            .into_response();
+    }
+    let query = Query::<profile::Query>::from_request_parts(&mut request, &()).await;
+    let Some(query) =
+        query.ok().filter(|query| (1..=profile::MAX_SECONDS).contains(&query.seconds))
+    else {
+        return (
+            StatusCode::BAD_REQUEST,
+            format!(
+                "give seconds from 1 to {}, and container, pod or cgroup once each\n",
+                profile::MAX_SECONDS
+            ),
+        )
+            .into_response();
+    };
+    let Ok(_permit) = shared.profiles.try_acquire() else {
+        return (
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("{MAX_PROFILES} profiles are being made already: try again later\n"),
+        )
+            .into_response();
+    };
+    match profile::collect(&shared.folder, &query).await {
+        Ok(bytes) => ([(header::CONTENT_TYPE, "application/octet-stream")], bytes).into_response(),
+        Err(error) => {
+            tracing::warn!(error = format!("{error:#}"), "cannot make a profile");
+            (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The agent's own figures, for Prometheus. No label takes a value from outside.
+
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::event::Event;
+use crate::ids::{Pid, SECOND};
+use crate::pipeline::{Item, Pipeline};
+use crate::recording::{Losses, Tally};
+use crate::tracker::Liveness;
+use crate::{clock, procfs};
+
+type Ratio = Gauge<f64, AtomicU64>;
+type Cause = [(&'static str, &'static str); 1];
+
+/// The loop ticks more often than once a second.
+const STALLED_AFTER: u64 = 15 * SECOND;
+
+#[derive(Clone, Default)]
+pub struct Metrics(Arc<Figures>);
+
+#[derive(Default)]
+struct Figures {
+    samples: Counter,
+    named_ratio: Ratio,
+    lost: Family<Cause, Counter>,
+    threads: Gauge,
+    map_entries: Gauge,
+    map_fill: Ratio,
+    store_bytes: Gauge,
+    segment_bytes: Gauge,
+    segments: Gauge,
+    is_writing: Gauge,
+    cpu_seconds: Counter<f64, AtomicU64>,
+    resident_bytes: Gauge,
+    open_fds: Gauge,
+    /// The pipeline's totals as of the last look.
+    counted_losses: Mutex<Losses>,
+    /// The thread map and its capacity. Counting its entries is left until somebody asks.
+    thread_map: Mutex<Option<(Liveness, u32)>>,
+    fetcher: AtomicI32,
+    ticked_at: AtomicU64,
+}
+
+impl Metrics {
+    pub fn count(&self, item: &Item) {
+        match item {
+            Item::Sample(_) => drop(self.0.samples.inc()),
+            Item::Event(Event::LostSamples(count)) => self.lose("samples", *count),
+            _ => {}
+        }
+    }
+
+    /// Counts samples that could not be written.
+    pub fn dropped(&self, samples: u64) {
+        self.lose("disk", samples);
+    }
+
+    pub fn named(&self, segment: Tally) {
+        if segment.samples > 0 {
+            self.0
+                .named_ratio
+                .set(segment.named.min(segment.samples) as f64 / segment.samples as f64);
+        }
+    }
+
+    pub fn stored(&self, store_bytes: u64, segment_bytes: u64, segments: usize, is_writing: bool) {
+        self.0.store_bytes.set(store_bytes as i64);
+        self.0.segment_bytes.set(segment_bytes as i64);
+        self.0.segments.set(segments as i64);
+        self.0.is_writing.set(is_writing.into());
+    }
+
+    pub fn observe(&self, pipeline: &Pipeline, max_threads: u32) {
+        let now = pipeline.losses();
+        let before = self
+            .0
+            .counted_losses
+            .lock()
+            .map(|mut counted| std::mem::replace(&mut *counted, now))
+            .unwrap_or_default();
+        let new = now.since(before);
+        for (cause, count) in [
+            ("samples", 0),
+            ("side_band", new.side_band),
+            ("tracker_ring", new.tracker_ring),
+            ("tracker_map", new.tracker_map),
+            ("disk", 0),
+        ] {
+            self.lose(cause, count);
+        }
+        if let Ok(mut map) = self.0.thread_map.try_lock()
+            && map.is_none()
+        {
+            *map = pipeline.tracker().and_then(|tracker| {
+                Some((Liveness::from_fd(tracker.liveness_fd().ok()?).ok()?, max_threads))
+            });
+        }
+        self.0.threads.set(pipeline.model().threads().len() as i64);
+        self.0.fetcher.store(
+            pipeline.sampling().map_or(0, |sampling| sampling.fetcher_pid().0),
+            Ordering::Relaxed,
+        );
+        self.0.ticked_at.store(clock::now(), Ordering::Relaxed);
+    }
+
+    /// Lets go of a pipeline that is being replaced, whose successor counts from zero.
+    pub fn retire(&self, pipeline: &Pipeline) {
+        self.observe(pipeline, 0);
+        self.0
+            .counted_losses
+            .lock()
+            .into_iter()
+            .for_each(|mut counted| *counted = Losses::default());
+        self.0.thread_map.lock().into_iter().for_each(|mut map| *map = None);
+    }
+
+    /// `Err` says what is wrong. A full disk is not: a restart would not help, and the agent resumes.
+    pub fn health(&self) -> Result<&'static str, &'static str> {
+        if clock::now().saturating_sub(self.0.ticked_at.load(Ordering::Relaxed)) > STALLED_AFTER {
+            return Err("the recording loop has stalled\n");
+        }
+        Ok(if self.0.is_writing.get() == 1 {
+            "ok\n"
+        } else {
+            "ok, but dropping samples: the folder cannot be written\n"
+        })
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let figures = &*self.0;
+        self.refresh();
+        let mut registry = Registry::default();
+        registry.register("perfns_samples", "Samples taken", figures.samples.clone());
+        registry.register(
+            "perfns_named_ratio",
+            "Share of the last finished segment's samples whose leaf has a name",
+            figures.named_ratio.clone(),
+        );
+        registry.register(
+            "perfns_lost",
+            "Samples and records lost, by cause",
+            figures.lost.clone(),
+        );
+        registry.register("perfns_threads", "Threads that are modelled", figures.threads.clone());
+        registry.register(
+            "perfns_thread_map_entries",
+            "Entries in the eBPF thread map",
+            figures.map_entries.clone(),
+        );
+        registry.register(
+            "perfns_thread_map_fill_ratio",
+            "Share of the eBPF thread map in use",
+            figures.map_fill.clone(),
+        );
+        registry.register(
+            "perfns_store_bytes",
+            "Size of the store of sampled files",
+            figures.store_bytes.clone(),
+        );
+        registry.register(
+            "perfns_segment_bytes",
+            "Size of all segments",
+            figures.segment_bytes.clone(),
+        );
+        registry.register("perfns_segments", "Finished segments", figures.segments.clone());
+        registry.register(
+            "perfns_writing",
+            "1 unless samples are being dropped for lack of space",
+            figures.is_writing.clone(),
+        );
+        registry.register(
+            "process_cpu_seconds",
+            "CPU time of the agent and its fetcher",
+            figures.cpu_seconds.clone(),
+        );
+        registry.register(
+            "process_resident_memory_bytes",
+            "Resident memory of the agent and its fetcher",
+            figures.resident_bytes.clone(),
+        );
+        registry.register(
+            "process_open_fds",
+            "Open descriptors of the agent and its fetcher",
+            figures.open_fds.clone(),
+        );
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+
+    fn refresh(&self) {
+        let figures = &*self.0;
+        if let Ok(Some((map, capacity))) = figures.thread_map.lock().as_deref() {
+            let entries = map.entries();
+            figures.map_entries.set(entries as i64);
+            figures.map_fill.set(entries as f64 / f64::from(*capacity));
+        }
+        let own = [Pid(std::process::id() as i32), Pid(figures.fetcher.load(Ordering::Relaxed))];
+        let usage: Vec<_> = own.into_iter().filter_map(procfs::own_usage).collect();
+        let cpu_seconds: f64 = usage.iter().map(|process| process.cpu_seconds).sum();
+        figures.cpu_seconds.inc_by((cpu_seconds - figures.cpu_seconds.get()).max(0.0));
+        figures.resident_bytes.set(usage.iter().map(|process| process.resident_bytes as i64).sum());
+        figures.open_fds.set(usage.iter().map(|process| process.descriptors as i64).sum());
+    }
+
+    fn lose(&self, cause: &'static str, count: u64) {
+        self.0.lost.get_or_create(&[("cause", cause)]).inc_by(count);
+    }
+}
+
+/// The older text format, which differs in that a counter's family is named with its `_total`.
+pub fn to_prometheus_text(open_metrics: &str) -> String {
+    let counters: Vec<_> = open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+        .collect();
+    let text = open_metrics.replace("# EOF\n", "");
+    counters
+        .iter()
+        .fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
+}

@@ -1,0 +1,187 @@
+//! The host agent: the pipeline of `record`, with a folder of rotating segments at its end.
+
+mod archive;
+mod folder;
+mod http;
+mod metrics;
+mod profile;
+mod token;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::archive::Archive;
+use self::folder::Folder;
+use self::http::Server;
+use self::metrics::Metrics;
+pub use self::token::Token;
+use crate::capture::StoreConfig;
+use crate::pipeline::{Mode, Pipeline, SamplingPlan, Selection, Tracking};
+use crate::{sampler, segments};
+
+/// A record is read, written and synced within about this long, which bounds what a crash loses.
+const TICK: Duration = Duration::from_millis(800);
+/// How long the last samples' files are waited for.
+const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub dir: PathBuf,
+    pub limits: Limits,
+    pub listen: Option<SocketAddr>,
+    pub token: Option<Token>,
+    pub selection: Selection,
+    pub sampler: sampler::Config,
+    pub tracking: Tracking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub rotate: Duration,
+    pub max_bytes: u64,
+    pub max_age: Duration,
+}
+
+struct Agent {
+    settings: Settings,
+    pipeline: Pipeline,
+    archive: Archive,
+    metrics: Metrics,
+    server: Option<Server>,
+}
+
+/// Runs until SIGTERM or SIGINT. `load` reads the settings, at the start and on each SIGHUP.
+pub async fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut agent = Agent::start(load()?).await?;
+    let listen = agent.server.as_ref().map(|server| tracing::field::display(server.address()));
+    tracing::info!(dir = %agent.settings.dir.display(), listen, "started");
+    notify(NotifyState::Ready);
+    let mut ticked_at = Instant::now();
+    let outcome = loop {
+        let step = tokio::select! {
+            _ = terminate.recv() => break Ok(()),
+            _ = interrupt.recv() => break Ok(()),
+            _ = hang_up.recv() => {
+                match async { agent.reload(load()?).await }.await {
+                    Ok(()) => tracing::info!("reloaded"),
+                    Err(error) => tracing::error!(error = format!("{error:#}"), "reload failed, so the old settings stay"),
+                }
+                Ok(())
+            }
+            () = agent.pipeline.wait(TICK.saturating_sub(ticked_at.elapsed())) => agent.pipeline.poll(),
+        };
+        if step.is_err() {
+            break step;
+        }
+        agent.archive.take_from(&mut agent.pipeline);
+        if ticked_at.elapsed() >= TICK {
+            ticked_at = Instant::now();
+            agent.tick();
+        }
+    };
+    notify(NotifyState::Stopping);
+    agent.finish_pipeline().await;
+    tracing::info!("stopped");
+    outcome
+}
+
+impl Agent {
+    async fn start(settings: Settings) -> Result<Self> {
+        let (folder, metrics) = (Folder::open(&settings.dir)?, Metrics::default());
+        let server = settings
+            .listen
+            .map(|address| Server::start(address, &settings, &metrics))
+            .transpose()?;
+        let mut pipeline = open_pipeline(&settings).await?;
+        pipeline.begin();
+        let archive = Archive::new(folder, settings.limits, metrics.clone());
+        let mut agent = Self { settings, pipeline, archive, metrics, server };
+        agent.tick();
+        Ok(agent)
+    }
+
+    fn tick(&mut self) {
+        self.archive.tick(&mut self.pipeline);
+        self.metrics.observe(&self.pipeline, self.settings.tracking.max_threads);
+        notify(NotifyState::Watchdog);
+    }
+
+    /// Everything that can fail is done before anything is changed.
+    async fn reload(&mut self, new: Settings) -> Result<()> {
+        let old = &self.settings;
+        ensure!(new.dir == old.dir, "dir cannot change while the agent runs: restart it");
+        let samples_differently = (&new.selection, &new.sampler, new.tracking, store_bytes(&new))
+            != (&old.selection, &old.sampler, old.tracking, store_bytes(old));
+        let pipeline = if samples_differently { Some(open_pipeline(&new).await?) } else { None };
+        if new.listen != old.listen {
+            self.server = new
+                .listen
+                .map(|address| Server::start(address, &new, &self.metrics))
+                .transpose()?;
+        }
+        self.server.iter().for_each(|server| server.set_token(new.token.clone()));
+        self.archive.limits = new.limits;
+        self.settings = new;
+        if let Some(mut pipeline) = pipeline {
+            // The new one starts as the old one stops, so that no moment is sampled twice.
+            self.stop_pipeline();
+            pipeline.begin();
+            self.settle().await;
+            self.metrics.retire(&self.pipeline);
+            self.pipeline = pipeline;
+            self.tick();
+        }
+        Ok(())
+    }
+
+    async fn finish_pipeline(&mut self) {
+        self.stop_pipeline();
+        self.settle().await;
+    }
+
+    fn stop_pipeline(&mut self) {
+        if let Err(error) = self.pipeline.stop() {
+            tracing::warn!(error = format!("{error:#}"), "cannot read the last samples");
+        }
+    }
+
+    /// Finishes every segment that the stopped pipeline feeds.
+    async fn settle(&mut self) {
+        let began = Instant::now();
+        loop {
+            let is_late = self.pipeline.drain().is_err() || began.elapsed() > SETTLE_LIMIT;
+            self.archive.take_from(&mut self.pipeline);
+            if self.archive.try_finish(&mut self.pipeline, is_late) {
+                return;
+            }
+            self.pipeline.wait(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+/// The store may take half of the folder. Segments get whatever it leaves.
+fn store_bytes(settings: &Settings) -> u64 {
+    settings.limits.max_bytes / 2
+}
+
+async fn open_pipeline(settings: &Settings) -> Result<Pipeline> {
+    let store = StoreConfig {
+        path: settings.dir.join(segments::STORE).as_path().into(),
+        max_bytes: store_bytes(settings),
+    };
+    let plan = SamplingPlan { sampler: settings.sampler.clone(), store, capture_early: false };
+    Pipeline::start(settings.selection.clone(), settings.tracking, Mode::Sample(plan)).await
+}
+
+fn notify(state: NotifyState<'_>) {
+    // Without systemd, this does nothing.
+    let _ = sd_notify::notify(&[state]);
+}

@@ -1,0 +1,132 @@
+//! `agent`: turns the flags and the config file into the agent's settings.
+
+use std::io::Write;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::config_file;
+use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
+use super::selection_flags::{SelectionFlags, TrackerFlags};
+use crate::agent::{self, Limits, Settings, Token};
+use crate::pipeline::Selection;
+use crate::sampler::CallGraph;
+
+/// A prime, so that it does not fall in step with periodic work.
+const DEFAULT_FREQUENCY: u64 = 19;
+const DEFAULT_DIR: &str = "/var/lib/perfns";
+const DEFAULT_LIMITS: Limits = Limits {
+    rotate: Duration::from_secs(60),
+    max_bytes: 1 << 30,
+    max_age: Duration::from_hours(7 * 24),
+};
+
+/// Sample the host continuously into a folder of rotating segments
+#[derive(Args)]
+pub struct Agent {
+    /// A TOML file whose keys are the names of the flags, which override it. SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the settings that would be used, and exit
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    flags: AgentFlags,
+}
+
+/// All that the config file can set too.
+#[derive(Args, Clone, Debug, Default)]
+pub struct AgentFlags {
+    /// The folder for segments and the store [default: /var/lib/perfns]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// How long each segment is [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    rotate: Option<Duration>,
+    /// The most that the folder may hold, with the store [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_max_size)]
+    max_size: Option<u64>,
+    /// How long segments are kept [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_age: Option<Duration>,
+    /// Serve /healthz, /metrics and /debug/pprof/profile here, such as 127.0.0.1:9464 [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// A file with the secret that requests for profiles must carry
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    tracker: TrackerFlags,
+}
+
+fn parse_max_size(text: &str) -> Result<u64, String> {
+    parse_size(text).and_then(|bytes| {
+        if bytes < 64 << 10 {
+            Err("give at least 64K, with a unit such as 500M".into())
+        } else {
+            Ok(bytes)
+        }
+    })
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    address.ok_or_else(|| "give an address and a port, such as 127.0.0.1:9464".into())
+}
+
+impl Agent {
+    pub fn run(self) -> Result<()> {
+        if self.check {
+            let Settings { dir, limits, listen, token, selection, sampler, tracking } =
+                self.settings()?;
+            let (events, call_graph, has_token) = (
+                sampler.counters.iter().map(|counter| (&counter.name, counter.rate)),
+                sampler.call_graph,
+                token.is_some(),
+            );
+            let events: Vec<_> = events.collect();
+            let text = format!(
+                "dir: {dir:?}\n{limits:?}\nlisten: {listen:?}\ntoken: {has_token}\nselection: {selection:?}\nevents: {events:?}\ncall graph: {call_graph:?}\n{tracking:?}\n"
+            );
+            return Ok(std::io::stdout().write_all(text.as_bytes())?);
+        }
+        super::raise_descriptor_limit();
+        super::block_on(agent::run(|| self.settings()))
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let (flags, file) = (
+            self.flags.clone(),
+            self.config
+                .as_deref()
+                .map(config_file::read::<AgentFlags>)
+                .transpose()?
+                .unwrap_or_default(),
+        );
+        let sampling = flags.sampling.or(file.sampling);
+        let selected = flags
+            .selection
+            .selection(true)?
+            .map_or_else(|| file.selection.selection(true), |selection| Ok(Some(selection)))?;
+        Ok(Settings {
+            dir: std::path::absolute(flags.dir.or(file.dir).unwrap_or_else(|| DEFAULT_DIR.into()))?,
+            limits: Limits {
+                rotate: flags.rotate.or(file.rotate).unwrap_or(DEFAULT_LIMITS.rotate),
+                max_bytes: flags.max_size.or(file.max_size).unwrap_or(DEFAULT_LIMITS.max_bytes),
+                max_age: flags.max_age.or(file.max_age).unwrap_or(DEFAULT_LIMITS.max_age),
+            },
+            listen: flags.listen.or(file.listen),
+            token: flags.token_file.or(file.token_file).as_deref().map(Token::read).transpose()?,
+            selection: selected.unwrap_or(Selection::Machine),
+            sampler: sampling.config(DEFAULT_FREQUENCY, CallGraph::FramePointers)?,
+            tracking: flags.tracker.or(file.tracker).for_sampling(!sampling.no_ebpf),
+        })
+    }
+}

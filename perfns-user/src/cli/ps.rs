@@ -1,0 +1,40 @@
+//! `ps`: lists the threads that the tracker finds.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::selection_flags::{SelectionFlags, TrackerFlags};
+use crate::output::thread_list;
+use crate::pipeline::{Mode, Pipeline, Selection, ThreadState};
+
+/// List threads with their namespaces, root, cgroup and container
+#[derive(Args)]
+pub struct Ps {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    tracker: TrackerFlags,
+}
+
+impl Ps {
+    pub fn run(self) -> Result<()> {
+        let selection = self.selection.selection(true)?.unwrap_or(Selection::Machine);
+        super::block_on(async {
+            let mut pipeline =
+                Pipeline::start(selection, self.tracker.for_watching(), Mode::List).await?;
+            pipeline.stop()?;
+            pipeline.cgroups.settle();
+            let live = pipeline.model().threads().filter(|thread| thread.exited_at.is_none());
+            let mut threads: Vec<_> = live.filter_map(ThreadState::of).collect();
+            let write = if self.json { thread_list::write_json } else { thread_list::write_text };
+            let mut out = BufWriter::new(io::stdout().lock());
+            write(&mut out, &mut threads, &pipeline.cgroups)?;
+            Ok(out.flush()?)
+        })
+    }
+}

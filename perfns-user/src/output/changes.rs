@@ -1,0 +1,197 @@
+//! What `watch` prints: one line for each change, with the old values and the new.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::thread_json::{ThreadJson, write_line};
+use crate::containers::Cgroups;
+use crate::event::Cause;
+use crate::ids::{Pid, SECOND, Time};
+use crate::pipeline::{Change, ThreadState};
+use crate::text::Text;
+
+#[derive(Serialize)]
+struct ChangeJson<'a> {
+    time_ns: Time,
+    event: &'static str,
+    #[serde(flatten)]
+    thread: ThreadJson<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_tid: Option<Pid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+    old: Map<String, Value>,
+}
+
+/// One field that differs between two states of a thread.
+pub struct Difference {
+    /// A JSON field, or a namespace's name.
+    pub name: &'static str,
+    pub is_namespace: bool,
+    pub old: Value,
+    pub new: Value,
+}
+
+pub fn thread_json<'a>(state: &'a ThreadState, cgroups: &'a Cgroups) -> ThreadJson<'a> {
+    let cgroup = cgroups.of(&state.nsinfo).map(|cgroup| &**cgroup);
+    ThreadJson::new(
+        Some(state.ids.pid),
+        Some(state.ids.tid),
+        &state.comm,
+        Some(&state.nsinfo),
+        cgroup,
+    )
+}
+
+/// The differences in namespaces, root, cgroup and container.
+pub fn differences(old: &ThreadState, new: &ThreadState, cgroups: &Cgroups) -> Vec<Difference> {
+    let (old, new) = (&old.nsinfo, &new.nsinfo);
+    let namespaces =
+        old.namespaces.named().zip(new.namespaces.named()).filter(|(old, new)| old != new);
+    let mut all: Vec<_> = namespaces
+        .map(|((name, old), (_, new))| Difference {
+            name,
+            is_namespace: true,
+            old: old.into(),
+            new: new.into(),
+        })
+        .collect();
+    let mut add = |name, old: Option<&Text>, new: Option<&Text>, is_moved: bool| {
+        if old != new || is_moved {
+            all.push(Difference {
+                name,
+                is_namespace: false,
+                old: old.map(Text::for_json).into(),
+                new: new.map(Text::for_json).into(),
+            });
+        }
+    };
+    // A pivot_root leads from one `/` to another.
+    add(
+        "root",
+        old.root.as_ref(),
+        new.root.as_ref(),
+        old.mount_ns_id == new.mount_ns_id && !old.root_identity.is_same_place(new.root_identity),
+    );
+    let [old, new] = [old, new].map(|nsinfo| cgroups.of(nsinfo));
+    add("cgroup", old.map(|cgroup| &cgroup.path), new.map(|cgroup| &cgroup.path), false);
+    let [old, new] = [old, new].map(|cgroup| Some(&cgroup?.container.as_ref()?.id));
+    add("container", old, new, false);
+    all
+}
+
+pub fn write_change(
+    out: &mut impl Write,
+    as_json: bool,
+    time: Time,
+    change: &Change,
+    cgroups: &Cgroups,
+) -> io::Result<()> {
+    let Change { cause, now, before } = change;
+    let mut changed =
+        before.as_ref().map(|before| differences(before, now, cgroups)).unwrap_or_default();
+    if let Some(before) = before {
+        let field = |name, old: Value, new: Value| {
+            (old != new).then_some(Difference { name, is_namespace: false, old, new })
+        };
+        changed.extend(field("comm", before.comm.for_json().into(), now.comm.for_json().into()));
+        changed.extend(
+            field("tid", before.ids.tid.0.into(), now.ids.tid.0.into())
+                .filter(|_| *cause == Cause::Exec),
+        );
+    }
+    let parent_tid = before.as_ref().filter(|_| *cause == Cause::Fork).map(|parent| parent.ids.tid);
+    if as_json {
+        let mut old = Map::new();
+        for Difference { name, is_namespace, old: value, .. } in changed {
+            if is_namespace {
+                old.entry("ns").or_insert(Value::Null)[name] = value;
+            } else {
+                old.insert(name.into(), value);
+            }
+        }
+        return write_line(
+            out,
+            &ChangeJson {
+                time_ns: time,
+                event: name(*cause),
+                thread: thread_json(now, cgroups),
+                parent_tid,
+                count: None,
+                old,
+            },
+        );
+    }
+    write!(
+        out,
+        "{} {:10} {:>7}/{:<7} {:15}",
+        seconds(time),
+        name(*cause),
+        now.ids.pid,
+        now.ids.tid,
+        now.comm
+    )?;
+    if let Some(container) = cgroups.of(&now.nsinfo).and_then(|cgroup| cgroup.container.as_ref()) {
+        write!(out, " [{}]", container.label())?;
+    }
+    if let Some(parent) = parent_tid {
+        write!(out, " parent {parent}")?;
+    }
+    changed.iter().try_for_each(|field| {
+        write!(out, "  {} {} -> {}", field.name, plain(&field.old), plain(&field.new))
+    })?;
+    writeln!(out)
+}
+
+pub fn write_loss(out: &mut impl Write, as_json: bool, time: Time, count: u64) -> io::Result<()> {
+    if !as_json {
+        return writeln!(
+            out,
+            "{} {:10} {count} records; what follows is resynchronised",
+            seconds(time),
+            "lost"
+        );
+    }
+    let nobody = Text::default();
+    let thread = ThreadJson::new(None, None, &nobody, None, None);
+    write_line(
+        out,
+        &ChangeJson {
+            time_ns: time,
+            event: "lost",
+            thread,
+            parent_tid: None,
+            count: Some(count),
+            old: Map::new(),
+        },
+    )
+}
+
+/// A value as inert text.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => Text::from(text.as_str()).to_string(),
+        Value::Null => "-".into(),
+        number => number.to_string(),
+    }
+}
+
+fn seconds(time: Time) -> String {
+    format!("{:5}.{:06}", time / SECOND, time % SECOND / 1000)
+}
+
+fn name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Fork => "fork",
+        Cause::Exec => "exec",
+        Cause::Exit => "exit",
+        Cause::Unshare => "unshare",
+        Cause::Setns | Cause::Existing | Cause::Noticed => "setns",
+        Cause::Chroot => "chroot",
+        Cause::PivotRoot => "pivot_root",
+        Cause::Rename => "rename",
+        Cause::CgroupMove | Cause::Left => "cgroup",
+    }
+}
