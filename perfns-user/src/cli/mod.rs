@@ -5,11 +5,13 @@ mod agent_log;
 mod child;
 mod config_file;
 mod doctor;
+mod export;
 mod input_flags;
 mod logging;
 mod manuals;
 mod ps;
 mod record;
+mod report;
 mod sampling_flags;
 mod script;
 mod selection_flags;
@@ -38,7 +40,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::Record),
+    Report(report::Report),
     Script(script::Script),
+    Export(export::Export),
     Ps(ps::Ps),
     Watch(watch::Watch),
     Agent(agent::Agent),
@@ -72,7 +76,9 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(record) => return record.run(),
+        Command::Report(report) => report.run()?,
         Command::Script(script) => script.run()?,
+        Command::Export(export) => export.run()?,
         Command::Ps(ps) => ps.run()?,
         Command::Watch(watch) => return watch.run(),
         Command::Agent(agent) => agent.run()?,

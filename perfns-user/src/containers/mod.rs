@@ -48,6 +48,10 @@ impl Container {
         })
     }
 
+    pub(crate) fn is_systemd_service(&self) -> bool {
+        self.runtime == SYSTEMD
+    }
+
     /// Whether `wanted` is its name, its id, or the start of a long id.
     pub(crate) fn is_called(&self, wanted: &str) -> bool {
         let (id, wanted) = (self.id.as_bytes(), wanted.as_bytes());

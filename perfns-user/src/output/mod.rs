@@ -1,6 +1,15 @@
 //! What people and other programs read.
 
 pub mod changes;
+pub mod labels;
+mod names;
+pub mod perf_export;
+pub mod pprof;
+pub mod profile;
+mod progress;
+pub mod report;
+pub mod screen;
 pub mod script;
+mod table;
 pub mod thread_json;
 pub mod thread_list;

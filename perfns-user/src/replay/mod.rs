@@ -27,9 +27,9 @@ pub use self::summary::{CpuLimit, Summary};
 use crate::capture::Store;
 use crate::containers::CgroupInfo;
 use crate::event::{Event, Sample};
-use crate::ids::{ContentHash, Time};
+use crate::ids::{Address, ContentHash, Time};
 use crate::model::Model;
-use crate::recording::{Header, Reader, Start};
+use crate::recording::{Header, KERNEL_NAME, Reader, Start};
 use crate::symbols::Reason;
 use crate::text::Text;
 
@@ -148,6 +148,7 @@ impl Replay {
             header.events.iter().map(|event| summary.event_index(event)).collect();
         let (mut model, mut resolver, mut frames, mut cgroups) =
             (Model::default(), Resolver::new(reader)?, Vec::new(), catalog.cgroups.clone());
+        let mut kernel_text = None;
         let cut_off = reader.events(&mut |time, event| {
             model.apply(time, &event);
             let is_in_range = wall_time(time).is_none_or(|time| filter.covers(time));
@@ -159,6 +160,12 @@ impl Replay {
                 }
                 Event::Cgroup { id, path } => {
                     cgroups.entry(id).or_insert_with(|| Arc::new(CgroupInfo::from_path(path)));
+                    return Ok(());
+                }
+                Event::Map { mapping, .. }
+                    if mapping.path.as_bytes().starts_with(KERNEL_NAME.as_bytes()) =>
+                {
+                    kernel_text = Some(Address(mapping.offset.0));
                     return Ok(());
                 }
                 _ => return Ok(()),
@@ -220,8 +227,10 @@ impl Replay {
                         || frames.iter().any(|frame| functions[frame.function].is_first)
                 }),
                 frames: &frames,
+                kernel_text,
                 thread: ids.is_thread().then(|| model.entry(ids).0),
             };
+            summary.periods[resolved.event_index] += u128::from(resolved.period);
             if !filter.accepts(&resolved, functions) {
                 return Ok(());
             }

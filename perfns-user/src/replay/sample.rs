@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Frame;
 use crate::containers::{CgroupInfo, Container};
-use crate::ids::{Ids, Pid, Time};
+use crate::ids::{Address, Ids, Pid, Time};
 use crate::model::{NsInfo, Thread};
 use crate::recording::EventDescription;
 use crate::text::Text;
@@ -30,6 +30,8 @@ pub struct Resolved<'a> {
     pub frames: &'a [Frame],
     /// Whether the user stack goes all the way down. `None` if there is none.
     pub is_complete: Option<bool>,
+    /// Where the kernel's text began in this boot.
+    pub kernel_text: Option<Address>,
     pub thread: Option<&'a mut Thread>,
 }
 

@@ -14,6 +14,8 @@ pub struct Summary {
     pub events: Vec<EventDescription>,
     /// Those that passed the filter.
     pub samples: u64,
+    /// By event, the period before the filters on threads and files, which only hide rows.
+    pub periods: Vec<u128>,
     pub lost_samples: u64,
     pub losses: Losses,
     /// Some file could be read only in part.
@@ -65,6 +67,7 @@ impl Summary {
             .position(|known| known.counter.name == event.counter.name)
             .unwrap_or_else(|| {
                 self.events.push(event.clone());
+                self.periods.push(0);
                 self.events.len() - 1
             })
     }

@@ -1,0 +1,94 @@
+//! What samples are told apart by, besides their stacks.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+
+use super::names;
+use crate::containers::{CgroupInfo, Container};
+use crate::ids::{NsPid, Pid};
+use crate::replay::Resolved;
+use crate::text::Text;
+
+/// Something that a profile keeps of each sample, and that a report can be sorted by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Key {
+    Comm,
+    Pid,
+    Tid,
+    Dso,
+    #[value(alias = "sym")]
+    Symbol,
+    Cpu,
+    Srcline,
+    Container,
+    Pod,
+    Cgroup,
+    Mntns,
+    NsPid,
+    #[value(skip)]
+    ProcessName,
+    #[value(skip)]
+    Address,
+}
+
+/// What no [`Key`] asked for is left empty, so that it does not multiply a profile's entries.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Labels {
+    pub event: usize,
+    pub cgroup: Option<Arc<CgroupInfo>>,
+    pub comm: Option<Text>,
+    pub process_name: Option<Text>,
+    pub pid: Option<Pid>,
+    pub tid: Option<Pid>,
+    pub cpu: Option<u32>,
+    pub ns_pid: Option<NsPid>,
+    /// The id, which tells apart namespaces that had the same inode, and the inode.
+    pub mount_ns: Option<(u64, u32)>,
+}
+
+impl Labels {
+    pub fn of(sample: &Resolved<'_>, keys: &[Key]) -> Self {
+        let has = |key| keys.contains(&key);
+        let nsinfo = |key| sample.nsinfo.as_deref().filter(|_| has(key));
+        Self {
+            event: sample.event_index,
+            cgroup: sample.cgroup.clone(),
+            comm: (has(Key::Comm) || has(Key::Tid)).then(|| sample.comm.clone()),
+            process_name: (has(Key::ProcessName) || has(Key::Pid))
+                .then(|| sample.process_name.clone()),
+            pid: sample.pid().filter(|_| has(Key::Pid)),
+            tid: sample.tid().filter(|_| has(Key::Tid)),
+            cpu: sample.cpu.filter(|_| has(Key::Cpu)),
+            ns_pid: nsinfo(Key::NsPid).map(|nsinfo| nsinfo.ns_pid).filter(|pid| pid.0 != 0),
+            mount_ns: nsinfo(Key::Mntns)
+                .map(|nsinfo| (nsinfo.mount_ns_id, nsinfo.namespaces.mnt))
+                .filter(|(_, inode)| *inode != 0),
+        }
+    }
+
+    pub fn container(&self) -> Option<&Container> {
+        self.cgroup.as_ref()?.container.as_ref()
+    }
+
+    /// `None` if the value is not known, or if `key` is about code.
+    pub fn text(&self, key: Key) -> Option<String> {
+        let task = |id: Option<Pid>, name: &Option<Text>| {
+            Some(format!("{}:{}", id.map_or("-".into(), |id| id.to_string()), name.as_ref()?))
+        };
+        match key {
+            Key::Comm => self.comm.as_ref().map(Text::to_string),
+            Key::ProcessName => self.process_name.as_ref().map(Text::to_string),
+            Key::Pid => task(self.pid, &self.process_name),
+            Key::Tid => task(self.tid, &self.comm),
+            Key::Cpu => self.cpu.map(|cpu| format!("{cpu:03}")),
+            Key::Container => Some(names::container(self.container())),
+            Key::Pod => names::pod(self.container()?),
+            Key::Cgroup => Some(self.cgroup.as_ref()?.path.to_string()),
+            Key::Mntns => self.mount_ns.map(|(_, inode)| inode.to_string()),
+            Key::NsPid => self.ns_pid.map(|pid| pid.to_string()),
+            Key::Dso | Key::Symbol | Key::Srcline | Key::Address => None,
+        }
+    }
+}

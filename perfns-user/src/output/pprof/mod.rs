@@ -1,0 +1,145 @@
+//! A profile in pprof's format.
+
+mod proto;
+
+use std::io::Write;
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::labels::{Key, Labels};
+use super::names;
+use super::profile::{Map, Profile, Set, Site};
+use crate::perf::{Counter, Rate};
+use crate::replay::{FunctionId, Functions, Module, Replay};
+use crate::text::Text;
+
+/// Writes all of `replay`, gzipped.
+pub fn write(replay: &mut Replay, out: &mut dyn Write) -> Result<()> {
+    let profile = Profile::collect(replay, &[Key::Pid, Key::Tid, Key::Address, Key::Srcline])?;
+    let mut tables = Tables::default();
+    tables.string("");
+    let events: Vec<_> = profile.summary.events.iter().map(|event| &event.counter).collect();
+    let mut sample_types = vec![tables.value_type("samples", "count")];
+    sample_types.extend(events.iter().map(|counter| tables.event_type(counter, events.len() == 1)));
+    let labels: Vec<_> = profile.labels.iter().map(|labels| tables.labels(labels)).collect();
+    let locations = profile
+        .sites
+        .iter()
+        .zip(1..)
+        .map(|(site, id)| tables.location(id, site, replay.functions()))
+        .collect();
+
+    let mut out = GzEncoder::new(out, Compression::fast());
+    // Messages that follow each other are read as one, so the samples need not all be in memory.
+    for entry in profile.entries() {
+        let mut values = vec![0; sample_types.len()];
+        values[0] = clamped(entry.weight.samples);
+        values[1 + profile.labels[entry.labels].event] = clamped(entry.weight.period);
+        let location_ids = entry.stack.iter().map(|&site| u64::from(site) + 1).collect();
+        let samples =
+            vec![proto::Sample { location_ids, values, labels: labels[entry.labels].clone() }];
+        out.write_all(&proto::Profile { samples, ..Default::default() }.encode_to_vec())?;
+    }
+    let (first, last) = profile.wall_times.unwrap_or_default();
+    let rest = proto::Profile {
+        period_type: sample_types.get(1).cloned(),
+        period: events.first().map_or(0, |counter| period(counter)),
+        default_sample_type: sample_types.get(1).map_or(0, |first_event| first_event.name),
+        sample_types,
+        samples: Vec::new(),
+        mappings: tables.mappings.into_values().collect(),
+        locations,
+        functions: tables.functions.into_values().collect(),
+        strings: tables.strings.into_iter().collect(),
+        time_nanos: first,
+        duration_nanos: last.saturating_sub(first).max(0),
+    };
+    out.write_all(&rest.encode_to_vec())?;
+    Ok(out.finish()?.flush()?)
+}
+
+fn clamped(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn period(counter: &Counter) -> i64 {
+    match counter.rate {
+        Rate::Period(period) => clamped(period),
+        Rate::Frequency(hertz) if counter.is_clock() => clamped(crate::ids::SECOND / hertz.max(1)),
+        Rate::Frequency(_) => 1,
+    }
+}
+
+#[derive(Default)]
+struct Tables<'a> {
+    strings: Set<String>,
+    mappings: Map<&'a Module, proto::Mapping>,
+    /// By the function and its source file.
+    functions: Map<(FunctionId, i64), proto::Function>,
+}
+
+impl<'a> Tables<'a> {
+    fn string(&mut self, text: impl ToString) -> i64 {
+        self.strings.insert_full(text.to_string()).0 as i64
+    }
+
+    fn value_type(&mut self, name: impl ToString, unit: &str) -> proto::ValueType {
+        proto::ValueType { name: self.string(name), unit: self.string(unit) }
+    }
+
+    fn event_type(&mut self, counter: &Counter, is_alone: bool) -> proto::ValueType {
+        // Profile stores know a CPU profile by this name.
+        let name = if counter.is_clock() && is_alone { "cpu" } else { &counter.name };
+        self.value_type(Text::from(name), if counter.is_clock() { "nanoseconds" } else { "count" })
+    }
+
+    fn labels(&mut self, labels: &Labels) -> Vec<proto::Label> {
+        let (container, text) =
+            (labels.container(), |text: Option<&Text>| text.map(Text::to_string));
+        let all = [
+            ("container", text(container.map(|container| container.label()).as_ref())),
+            ("container_id", text(container.map(|container| &container.id))),
+            ("pod", text(container.and_then(|container| container.pod.as_ref()))),
+            ("namespace", text(container.and_then(|container| container.pod_namespace.as_ref()))),
+            ("pid", labels.pid.map(|pid| pid.to_string())),
+            ("tid", labels.tid.map(|tid| tid.to_string())),
+            ("process", text(labels.process_name.as_ref())),
+            ("thread", text(labels.comm.as_ref())),
+        ];
+        all.into_iter()
+            .filter_map(|(key, value)| {
+                Some(proto::Label { text: self.string(value?), key: self.string(key) })
+            })
+            .collect()
+    }
+
+    /// Processes share locations, so each file counts as mapped at 0 and an address is an offset.
+    fn location(&mut self, id: u64, site: &Site, functions: &'a Functions) -> proto::Location {
+        let (function, address) = (&functions[site.function], site.offset.unwrap_or_default().0);
+        let source = site.line.as_ref().map(Text::to_string).unwrap_or_default();
+        let (source_file, line) = source.rsplit_once(':').unwrap_or_default();
+        let (name, file_name) = (self.string(names::function(function)), self.string(source_file));
+        let next = proto::Function { id: self.functions.len() as u64 + 1, name, file_name };
+        let function_id = self.functions.entry((site.function, file_name)).or_insert(next).id;
+
+        let next = proto::Mapping {
+            id: self.mappings.len() as u64 + 1,
+            memory_limit: 0,
+            file_name: self.string(&function.module.path),
+            build_id: function.module.build_id.map_or(0, |id| self.string(id)),
+            // Otherwise pprof would look for names in the host's file of that path.
+            has_functions: true,
+        };
+        let mapping = self.mappings.entry(&function.module).or_insert(next);
+        mapping.memory_limit = mapping.memory_limit.max(address.saturating_add(1));
+        proto::Location {
+            id,
+            mapping_id: mapping.id,
+            address,
+            lines: vec![proto::Line { function_id, line: line.parse().unwrap_or(0) }],
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Samples added up by labels and stack. Its memory follows the distinct stacks, not the samples.
+
+use std::ops::AddAssign;
+
+use anyhow::{Result, anyhow};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+
+use super::labels::{Key, Labels};
+use super::progress;
+use crate::ids::FileOffset;
+use crate::replay::{Frame, FunctionId, Replay, Resolved, Summary};
+use crate::text::Text;
+
+/// These keep the order of insertion, so that an output is the same on every run.
+pub type Set<T> = IndexSet<T, FxBuildHasher>;
+pub type Map<K, V> = IndexMap<K, V, FxBuildHasher>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Weight {
+    /// Wide enough for the sum of any periods that a file can claim.
+    pub period: u128,
+    pub samples: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, more: Self) {
+        self.period += more.period;
+        self.samples += more.samples;
+    }
+}
+
+/// `part` as a percentage of `whole`, or 0 of nothing.
+pub fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
+    100.0 * part.into() as f64 / whole.into().max(1) as f64
+}
+
+/// A place in the code: a function, or a line or an offset in it if a [`Key`] asked for that.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub function: FunctionId,
+    pub offset: Option<FileOffset>,
+    pub line: Option<Text>,
+}
+
+/// All the samples that have the same labels and stack.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    /// An index into [`Profile::labels`].
+    pub labels: usize,
+    /// Indices into [`Profile::sites`]. Leaf first, and never empty.
+    pub stack: &'a [u32],
+    pub weight: Weight,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub labels: Set<Labels>,
+    pub sites: Set<Site>,
+    stacks: Set<Box<[u32]>>,
+    weights: Map<(u32, u32), Weight>,
+    /// Spares each frame a hash where sites are whole functions.
+    site_of_function: Vec<Option<u32>>,
+    pub user_stacks: u64,
+    pub complete_stacks: u64,
+    /// The first and the last sample's, in nanoseconds since 1970.
+    pub wall_times: Option<(i64, i64)>,
+    pub summary: Summary,
+}
+
+impl Profile {
+    /// Reads every sample, keeping its event, its cgroup, its functions and what `keys` name.
+    pub fn collect(replay: &mut Replay, keys: &[Key]) -> Result<Self> {
+        let (mut profile, mut stack) = (Self::default(), Vec::new());
+        profile.summary = progress::run(replay, &mut |sample, _| {
+            profile.add(sample, keys, &mut stack);
+            Ok(())
+        })?;
+        if profile.weights.is_empty() {
+            tracing::warn!(
+                "there are no samples: the recording has none, or none that match the filters"
+            );
+        }
+        Ok(profile)
+    }
+
+    fn add(&mut self, sample: &Resolved<'_>, keys: &[Key], stack: &mut Vec<u32>) {
+        let (wants_offset, wants_line) =
+            (keys.contains(&Key::Address), keys.contains(&Key::Srcline));
+        stack.clear();
+        stack.extend(sample.frames.iter().map(|frame| {
+            if !wants_offset && !wants_line {
+                return self.whole_function(frame);
+            }
+            let line = frame.line.clone().filter(|_| wants_line);
+            let offset = (wants_offset || line.is_none()).then_some(frame.offset);
+            self.sites.insert_full(Site { function: frame.function, offset, line }).0 as u32
+        }));
+        let known = self.stacks.get_index_of(&stack[..]);
+        let stack = known.unwrap_or_else(|| self.stacks.insert_full(stack[..].into()).0);
+        let labels = self.labels.insert_full(Labels::of(sample, keys)).0;
+        *self.weights.entry((labels as u32, stack as u32)).or_default() +=
+            Weight { period: sample.period.into(), samples: 1 };
+        self.user_stacks += u64::from(sample.is_complete.is_some());
+        self.complete_stacks += u64::from(sample.is_complete == Some(true));
+        if let Some(time) = sample.wall_time {
+            self.wall_times.get_or_insert((time, time)).1 = time;
+        }
+    }
+
+    fn whole_function(&mut self, &Frame { function, .. }: &Frame) -> u32 {
+        let index = function.0 as usize;
+        if index >= self.site_of_function.len() {
+            self.site_of_function.resize(index + 1, None);
+        }
+        let site = Site { function, offset: None, line: None };
+        *self.site_of_function[index].get_or_insert_with(|| self.sites.insert_full(site).0 as u32)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.weights.iter().map(|(&(labels, stack), &weight)| Entry {
+            labels: labels as usize,
+            stack: &self.stacks[stack as usize],
+            weight,
+        })
+    }
+
+    pub fn entries_of(&self, event: usize) -> impl Iterator<Item = Entry<'_>> {
+        self.entries().filter(move |entry| self.labels[entry.labels].event == event)
+    }
+
+    pub fn function(&self, site: u32) -> FunctionId {
+        self.sites[site as usize].function
+    }
+
+    /// For an output that can show only one event: the one called `name`, or else the first.
+    pub fn choose_event(&self, name: Option<&str>) -> Result<usize> {
+        let names: Vec<_> = self
+            .summary
+            .events
+            .iter()
+            .map(|event| Text::from(&*event.counter.name).to_string())
+            .collect();
+        let Some(name) = name else {
+            if let [first, _, ..] = &names[..] {
+                tracing::info!("showing {first}: choose among {} with --event", names.join(", "));
+            }
+            return Ok(0);
+        };
+        let with_modifiers =
+            || names.iter().position(|known| known.split(':').next() == Some(name));
+        let found = names.iter().position(|known| known == name).or_else(with_modifiers);
+        found.ok_or_else(|| {
+            anyhow!("the recording has no event {name}: give --event one of {}", names.join(", "))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_periods_add_up() {
+        let mut sum = Weight::default();
+        (0..4).for_each(|_| sum += Weight { period: u64::MAX.into(), samples: 1 });
+        assert_eq!(percent(u64::MAX, sum.period), 25.0);
+    }
+}

@@ -1,0 +1,25 @@
+//! Shows on a terminal that a long recording is being read.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{HumanCount, ProgressBar, ProgressFinish};
+
+use crate::replay::{Replay, Summary, Visitor};
+
+const SAMPLES_PER_UPDATE: u64 = 4096;
+const QUIET_TIME: Duration = Duration::from_millis(500);
+
+/// [`Replay::run`], with a count on standard error if that is a terminal.
+pub fn run(replay: &mut Replay, visit: &mut Visitor<'_>) -> Result<Summary> {
+    let (spinner, mut count) =
+        (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), 0);
+    replay.run(&mut |sample, functions| {
+        count += 1;
+        if count % SAMPLES_PER_UPDATE == 0 && spinner.elapsed() > QUIET_TIME {
+            spinner.set_message(format!("perfns: read {} samples", HumanCount(count)));
+            spinner.tick();
+        }
+        visit(sample, functions)
+    })
+}

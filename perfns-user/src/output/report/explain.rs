@@ -1,0 +1,184 @@
+//! `report --explain`: why samples have no name or a broken stack, and what to do about it.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::output::profile::{Map, Profile, percent};
+use crate::replay::{CodeKind, Functions, Module, Replay, Runtime};
+use crate::sampler::CallGraph;
+use crate::symbols::Reason;
+
+const FEW_COMPLETE_PERCENT: f64 = 50.0;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    samples: u64,
+    unnamed_samples: u64,
+    user_stacks: u64,
+    complete_stacks: u64,
+    files: Vec<UnnamedFile>,
+    advice: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct UnnamedFile {
+    file: String,
+    build_id: Option<String>,
+    causes: Vec<Cause>,
+}
+
+#[derive(Serialize)]
+struct Cause {
+    reason: &'static str,
+    explanation: &'static str,
+    fix: &'static str,
+    #[serde(flatten)]
+    count: Count,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Count {
+    samples: u64,
+    /// The other samples, in which only a caller is unnamed for this cause.
+    caller_samples: u64,
+    #[serde(skip)]
+    last_entry: Option<usize>,
+}
+
+impl Explanation {
+    pub fn new(profile: &Profile, replay: &Replay) -> Self {
+        let counts = count_unnamed(profile, replay.functions());
+        let unnamed_samples = counts.values().map(|count| count.samples).sum();
+        let mut files = Map::<&Module, Vec<Cause>>::default();
+        for ((module, reason), count) in counts {
+            let (key, explanation, fix) = reason.explanation();
+            let flag = module
+                .runtime
+                .filter(|_| matches!(reason, Reason::NoJitMap | Reason::NotInJitMap))
+                .map(Runtime::advice);
+            files.entry(module).or_default().push(Cause {
+                reason: key,
+                explanation,
+                fix: flag.unwrap_or(fix),
+                count,
+            });
+        }
+        let file = |(module, causes): (&Module, _)| UnnamedFile {
+            file: module.path.to_string(),
+            build_id: module.build_id.map(|id| id.to_string()),
+            causes,
+        };
+        Self {
+            samples: profile.summary.samples,
+            unnamed_samples,
+            user_stacks: profile.user_stacks,
+            complete_stacks: profile.complete_stacks,
+            files: files.into_iter().map(file).collect(),
+            advice: [stack_advice(profile, replay), python_advice(profile, replay.functions())]
+                .into_iter()
+                .flatten()
+                .collect(),
+        }
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            "{} of {} samples have no function name.",
+            self.unnamed_samples, self.samples
+        )?;
+        for UnnamedFile { file, build_id, causes } in &self.files {
+            writeln!(
+                out,
+                "\n{file}{}",
+                build_id.as_ref().map(|id| format!(" (build id {id})")).unwrap_or_default()
+            )?;
+            for Cause { explanation, fix, count, .. } in causes {
+                write!(out, "  {} unnamed samples", count.samples)?;
+                if count.caller_samples > 0 {
+                    write!(out, ", and {} with an unnamed caller", count.caller_samples)?;
+                }
+                writeln!(out, "\n  reason: {explanation}\n  fix:    {fix}")?;
+            }
+        }
+        match self.user_stacks {
+            0 => writeln!(out, "\nThere are no user stacks: record with -g to get them.")?,
+            stacks => {
+                // Rounding up would claim stacks that are not there.
+                let share = (percent(self.complete_stacks, stacks) * 10.0).floor() / 10.0;
+                writeln!(
+                    out,
+                    "\n{share:.1}% of stacks are complete ({} of {stacks}).",
+                    self.complete_stacks
+                )?;
+            }
+        }
+        self.advice.iter().try_for_each(|advice| writeln!(out, "\nNote: {advice}"))?;
+        out.flush()
+    }
+}
+
+/// The largest count first.
+fn count_unnamed<'a>(
+    profile: &Profile,
+    functions: &'a Functions,
+) -> Map<(&'a Module, Reason), Count> {
+    let mut counts = Map::<_, Count>::default();
+    let causes = profile.sites.iter().map(|site| {
+        let function = &functions[site.function];
+        Some(
+            counts
+                .insert_full((&*function.module, *function.name.as_ref().err()?), Count::default())
+                .0,
+        )
+    });
+    let cause_of_site: Vec<_> = causes.collect();
+    for (index, entry) in profile.entries().enumerate() {
+        for (depth, &site) in entry.stack.iter().enumerate() {
+            let Some(count) = cause_of_site[site as usize].map(|cause| &mut counts[cause]) else {
+                continue;
+            };
+            if count.last_entry.replace(index) != Some(index) {
+                *if depth == 0 { &mut count.samples } else { &mut count.caller_samples } +=
+                    entry.weight.samples;
+            }
+        }
+    }
+    counts.sort_by(|_, a, _, b| b.cmp(a));
+    counts
+}
+
+pub fn warn_of_broken_stacks(profile: &Profile, replay: &Replay) {
+    if let Some(advice) = stack_advice(profile, replay) {
+        tracing::warn!("{advice}");
+    }
+}
+
+fn stack_advice(profile: &Profile, replay: &Replay) -> Option<String> {
+    let (complete, all) = (profile.complete_stacks, profile.user_stacks);
+    let fix = match replay.start().map(|start| start.call_graph) {
+        Some(CallGraph::Dwarf { .. }) => {
+            "if they are deep, copy more of each with --call-graph dwarf,65528"
+        }
+        _ => "record with --call-graph dwarf, or build with -fno-omit-frame-pointer",
+    };
+    let are_few = all > 0 && percent(complete, all) < FEW_COMPLETE_PERCENT;
+    are_few.then(|| format!("only {complete} of {all} stacks reach their thread's first function, so callers are undercounted: {fix}"))
+}
+
+/// Python without a perf map has no unnamed samples to tell of it: they are all the interpreter's.
+fn python_advice(profile: &Profile, functions: &Functions) -> Option<String> {
+    let mut modules = profile.sites.iter().map(|site| &functions[site.function].module);
+    let has_map = modules
+        .clone()
+        .any(|module| module.kind == CodeKind::Jit && module.runtime == Some(Runtime::Python));
+    let interpreter = modules
+        .find(|module| Runtime::of_file(&module.path.file_name()) == Some(Runtime::Python))
+        .filter(|_| !has_map)?;
+    Some(format!(
+        "{} shows only the interpreter's functions: to see Python's, {}",
+        interpreter.path,
+        Runtime::Python.advice()
+    ))
+}

@@ -1,0 +1,172 @@
+//! Adds a profile up into one row for each value of the sort keys.
+
+use serde::Serialize;
+
+use super::Options;
+use super::call_graph::{self, Chain, Node, Order};
+use crate::output::labels::{Key, Labels};
+use crate::output::names;
+use crate::output::profile::{Map, Profile, Set, Site, Weight, percent};
+use crate::replay::{CodeKind, Functions};
+
+#[derive(Serialize)]
+pub struct Row {
+    /// One value for each sort key, in their order.
+    #[serde(flatten, serialize_with = "serialize_cells")]
+    pub cells: Vec<(Key, Option<String>)>,
+    #[serde(rename = "kind", serialize_with = "serialize_kind")]
+    pub kind: Option<CodeKind>,
+    pub self_percent: f64,
+    #[serde(flatten)]
+    pub own: Weight,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub children_percent: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub call_graph: Vec<Node>,
+}
+
+fn serialize_cells<S: serde::Serializer>(
+    cells: &[(Key, Option<String>)],
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    use clap::ValueEnum;
+    out.collect_map(
+        cells.iter().filter_map(|(key, value)| {
+            Some((key.to_possible_value()?.get_name().to_owned(), value))
+        }),
+    )
+}
+
+fn serialize_kind<S: serde::Serializer>(
+    kind: &Option<CodeKind>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    kind.map(names::kind).serialize(out)
+}
+
+/// The part of a row's values that labels give, or the part that a site gives.
+#[derive(PartialEq, Eq, Hash)]
+struct Part {
+    cells: Vec<Option<String>>,
+    /// These tell apart namespaces, and functions, that are shown alike.
+    mount_ns: Option<(u64, u32)>,
+    function: Option<(CodeKind, String, u64)>,
+}
+
+impl Part {
+    fn of_labels(labels: &Labels, keys: &[Key]) -> Self {
+        Self {
+            cells: keys.iter().map(|&key| labels.text(key)).collect(),
+            mount_ns: labels.mount_ns,
+            function: None,
+        }
+    }
+
+    fn of_site(site: &Site, functions: &Functions, keys: &[Key]) -> Self {
+        let function = &functions[site.function];
+        let file = names::file(&function.module);
+        let cell = |key: &Key| match (key, &site.line) {
+            (Key::Dso, _) => Some(file.clone()),
+            (Key::Symbol, _) => Some(names::function(function)),
+            (Key::Srcline, Some(line)) => Some(line.to_string()),
+            (Key::Srcline, None) => Some(format!("{file}[{:x}]", site.offset?.0)),
+            _ => None,
+        };
+        let cells = keys.iter().map(cell).collect();
+        Self {
+            cells,
+            mount_ns: None,
+            function: keys.contains(&Key::Symbol).then_some((
+                function.module.kind,
+                file,
+                function.entry.0,
+            )),
+        }
+    }
+}
+
+/// The distinct parts, and which of them each item is.
+fn group(items: impl Iterator<Item = Part>) -> (Set<Part>, Vec<u32>) {
+    let mut parts = Set::default();
+    let indices = items.map(|part| parts.insert_full(part).0 as u32).collect();
+    (parts, indices)
+}
+
+#[derive(Default)]
+struct Sum<'a> {
+    own: Weight,
+    with_children: Weight,
+    /// A recursive function counts once in a stack.
+    last_entry: Option<usize>,
+    chains: Vec<Chain<'a>>,
+}
+
+/// The heaviest first.
+pub fn build(
+    profile: &Profile,
+    functions: &Functions,
+    event: usize,
+    total: u128,
+    options: &Options,
+) -> Vec<Row> {
+    let (keys, graph) = (&options.keys, &options.call_graph);
+    let has_stacks = profile.summary.events[event].has_call_chains;
+    let has_children = has_stacks && options.children;
+    let default_order = if has_children { Order::Caller } else { Order::Callee };
+    let order = (has_stacks && graph.is_shown).then(|| graph.order.unwrap_or(default_order));
+    let (label_parts, part_of_labels) =
+        group(profile.labels.iter().map(|labels| Part::of_labels(labels, keys)));
+    let (site_parts, part_of_site) =
+        group(profile.sites.iter().map(|site| Part::of_site(site, functions, keys)));
+
+    let mut sums = Map::<(u32, u32), Sum<'_>>::default();
+    for (index, entry) in profile.entries_of(event).enumerate() {
+        let counted = if has_children { entry.stack.len() } else { 1 };
+        for (depth, &site) in entry.stack.iter().enumerate().take(counted) {
+            let sum = sums
+                .entry((part_of_labels[entry.labels], part_of_site[site as usize]))
+                .or_default();
+            if sum.last_entry.replace(index) == Some(index) {
+                continue;
+            }
+            sum.with_children += entry.weight;
+            if depth == 0 {
+                sum.own += entry.weight;
+            }
+            // As in perf, a row shows how its own samples were reached, and what it called.
+            let sites = match order {
+                Some(Order::Caller) if depth > 0 => &entry.stack[..=depth],
+                Some(_) => &entry.stack[depth..],
+                None => continue,
+            };
+            sum.chains.push(Chain { sites, period: entry.weight.period });
+        }
+    }
+    sums.retain(|_, sum| percent(sum.with_children.period, total) >= options.percent_limit);
+    // Of two functions that weigh the same, the caller has less of its own and comes first.
+    sums.sort_by(|_, a, _, b| {
+        (b.with_children.period, a.own.period).cmp(&(a.with_children.period, b.own.period))
+    });
+
+    let threshold =
+        graph.threshold.unwrap_or(call_graph::DEFAULT_THRESHOLD.max(options.percent_limit));
+    let row = |((labels, site), mut sum): ((u32, u32), Sum<'_>)| {
+        let (labels, site) = (&label_parts[labels as usize], &site_parts[site as usize]);
+        let values = labels
+            .cells
+            .iter()
+            .zip(&site.cells)
+            .map(|(label, site)| label.clone().or_else(|| site.clone()));
+        let tree =
+            order.map(|order| call_graph::Builder { profile, functions, order, total, threshold });
+        Row {
+            cells: keys.iter().copied().zip(values).collect(),
+            kind: site.function.as_ref().map(|(kind, ..)| *kind),
+            self_percent: percent(sum.own.period, total),
+            own: sum.own,
+            children_percent: has_children.then(|| percent(sum.with_children.period, total)),
+            call_graph: tree.map(|tree| tree.build(&mut sum.chains)).unwrap_or_default(),
+        }
+    };
+    sums.into_iter().map(row).collect()
+}
