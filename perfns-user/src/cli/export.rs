@@ -1,13 +1,17 @@
 //! `export`: writes a recording for another tool.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
-use super::input_flags::InputFlags;
-use crate::output::{perf_export, pprof};
+use super::input_flags::{InputFlags, ReadingFlags};
+use crate::output::folded::{self, Measure, Stacks};
+use crate::output::profile::Profile;
+use crate::output::{events, firefox, flamegraph, perf_export, pprof};
 use crate::output_file::OutputFile;
 
 /// Write a recording as a flame graph, or for pprof, the Firefox Profiler or stock perf
@@ -19,27 +23,56 @@ pub struct Export {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// The event to show in flamegraph, folded and firefox [default: the first]
+    #[arg(short, long)]
+    event: Option<String>,
+    /// What flamegraph and folded count
+    #[arg(long, default_value = "samples")]
+    weight: Measure,
     #[command(flatten)]
     input: InputFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
+    /// An interactive SVG (.svg)
+    Flamegraph,
+    /// One stack a line, for FlameGraph and speedscope (.folded, .collapsed, .txt)
+    Folded,
     /// For `go tool pprof` (.pprof, .pb.gz)
     Pprof,
+    /// For profiler.firefox.com (.json, .json.gz)
+    Firefox,
     /// For stock perf, with a folder FILE.files (.data)
     Perf,
 }
 
 impl Format {
     fn of_file(path: &Path) -> Option<Self> {
-        let endings = [(".pprof", Self::Pprof), (".pb.gz", Self::Pprof), (".data", Self::Perf)];
         let name = path.to_string_lossy().to_lowercase();
-        endings.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
+        match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
+            "svg" => Some(Self::Flamegraph),
+            "folded" | "collapsed" | "txt" => Some(Self::Folded),
+            "pprof" | "pb" => Some(Self::Pprof),
+            "json" => Some(Self::Firefox),
+            "data" => Some(Self::Perf),
+            _ => None,
+        }
     }
 }
 
 impl Export {
+    pub fn flamegraph(input: PathBuf, output: PathBuf) -> Self {
+        let input = InputFlags { input, reading: ReadingFlags::default() };
+        Self {
+            format: Some(Format::Flamegraph),
+            output,
+            event: None,
+            weight: Measure::Samples,
+            input,
+        }
+    }
+
     pub fn run(self) -> Result<()> {
         let Self { output, input, .. } = &self;
         let format = self.format.or_else(|| Format::of_file(output));
@@ -47,12 +80,45 @@ impl Export {
         ensure_distinct(&input.input, output)?;
         let mut replay = input.open(format == Format::Pprof)?;
         match format {
-            Format::Pprof => write_to(output, |out| pprof::write(&mut replay, out)),
             Format::Perf => {
                 ensure!(output != "-", "an export for perf has a folder beside it: give -o a file");
                 perf_export::write(&mut replay, output)
             }
+            Format::Pprof => {
+                ensure!(
+                    output != "-" || !io::stdout().is_terminal(),
+                    "pprof's format is binary: give -o a file, or redirect the output"
+                );
+                write_to(output, |out| pprof::write(&mut replay, out))
+            }
+            Format::Firefox => {
+                let event = events::choose(&replay.header().events, self.event.as_deref())?;
+                self.write_text(|out| firefox::write(&mut replay, event, out))
+            }
+            Format::Flamegraph | Format::Folded => {
+                let profile = Profile::collect(&mut replay, &folded::KEYS)?;
+                let event = events::choose(&profile.summary.events, self.event.as_deref())?;
+                let stacks = Stacks::by_process(&profile, replay.functions(), event, self.weight);
+                let event = events::name(&profile.summary.events, event);
+                self.write_text(|out| match format {
+                    Format::Folded => Ok(stacks.write(out)?),
+                    _ => flamegraph::write(&stacks, &event, self.weight, out),
+                })
+            }
         }
+    }
+
+    /// Compressed, if the file's name says so.
+    fn write_text(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        if self.output.extension().is_none_or(|extension| extension != "gz") {
+            return write_to(&self.output, write);
+        }
+        write_to(&self.output, |out| {
+            let mut out = BufWriter::new(GzEncoder::new(out, Compression::default()));
+            write(&mut out)?;
+            out.flush()?;
+            Ok(out.get_mut().try_finish()?)
+        })
     }
 }
 

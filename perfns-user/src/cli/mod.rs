@@ -5,6 +5,7 @@ mod agent_log;
 mod child;
 mod config_file;
 mod doctor;
+mod diff;
 mod export;
 mod input_flags;
 mod logging;
@@ -43,6 +44,7 @@ enum Command {
     Report(report::Report),
     Script(script::Script),
     Export(export::Export),
+    Diff(diff::Diff),
     Ps(ps::Ps),
     Watch(watch::Watch),
     Agent(agent::Agent),
@@ -79,6 +81,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Report(report) => report.run()?,
         Command::Script(script) => script.run()?,
         Command::Export(export) => export.run()?,
+        Command::Diff(diff) => diff.run()?,
         Command::Ps(ps) => ps.run()?,
         Command::Watch(watch) => return watch.run(),
         Command::Agent(agent) => agent.run()?,

@@ -1,6 +1,11 @@
 //! What people and other programs read.
 
 pub mod changes;
+pub mod diff;
+pub mod events;
+pub mod firefox;
+pub mod flamegraph;
+pub mod folded;
 pub mod labels;
 mod names;
 pub mod perf_export;

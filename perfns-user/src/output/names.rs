@@ -17,6 +17,11 @@ pub fn function(function: &Function) -> String {
     }
 }
 
+/// With perf's mark of kernel or user code.
+pub fn with_level(function: &str, kind: CodeKind) -> String {
+    format!("[{}] {function}", if kind == CodeKind::Kernel { 'k' } else { '.' })
+}
+
 pub fn file(module: &Module) -> String {
     module.path.file_name().to_string()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
@@ -132,28 +132,6 @@ impl Profile {
 
     pub fn function(&self, site: u32) -> FunctionId {
         self.sites[site as usize].function
-    }
-
-    /// For an output that can show only one event: the one called `name`, or else the first.
-    pub fn choose_event(&self, name: Option<&str>) -> Result<usize> {
-        let names: Vec<_> = self
-            .summary
-            .events
-            .iter()
-            .map(|event| Text::from(&*event.counter.name).to_string())
-            .collect();
-        let Some(name) = name else {
-            if let [first, _, ..] = &names[..] {
-                tracing::info!("showing {first}: choose among {} with --event", names.join(", "));
-            }
-            return Ok(0);
-        };
-        let with_modifiers =
-            || names.iter().position(|known| known.split(':').next() == Some(name));
-        let found = names.iter().position(|known| known == name).or_else(with_modifiers);
-        found.ok_or_else(|| {
-            anyhow!("the recording has no event {name}: give --event one of {}", names.join(", "))
-        })
     }
 }
 

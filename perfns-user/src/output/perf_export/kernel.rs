@@ -57,9 +57,8 @@ impl Kernel {
             line(address, &name.as_ref().map_or(UNNAMED.into(), Text::inert))
         });
         // perf finds the kernel by `_text`, which must not reach the first sampled symbol.
-        let text = self
-            .text
-            .map(|text| line(text.0, "_text") + &line(text.0.saturating_add(1), UNNAMED));
+        let text =
+            self.text.map(|text| line(text.0, "_text") + &line(text.0.saturating_add(1), UNNAMED));
         text.into_iter().chain(symbols).collect()
     }
 }

@@ -44,6 +44,10 @@ pub fn write(replay: &mut Replay, out: &mut dyn Write) -> Result<()> {
         out.write_all(&proto::Profile { samples, ..Default::default() }.encode_to_vec())?;
     }
     let (first, last) = profile.wall_times.unwrap_or_default();
+    // pprof takes the first mapping for the main program.
+    tables.mappings.sort_by_key(|module, _| {
+        (module.kind, module.build_id.is_none(), names::file(module).contains(".so"))
+    });
     let rest = proto::Profile {
         period_type: sample_types.get(1).cloned(),
         period: events.first().map_or(0, |counter| period(counter)),

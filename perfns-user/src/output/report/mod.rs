@@ -15,8 +15,8 @@ pub use self::header::HeaderInfo;
 use self::limits::Limit;
 use self::rows::Row;
 use super::labels::{Key, Labels};
-use super::names;
 use super::profile::{Map, Profile, Weight, percent};
+use super::{events, names};
 use crate::containers::Container;
 use crate::replay::Functions;
 use crate::text::Text;
@@ -114,7 +114,7 @@ impl Section {
             weight,
         };
         Self {
-            event: Text::from(&*profile.summary.events[event].counter.name).to_string(),
+            event: events::name(&profile.summary.events, event),
             weight,
             total_period,
             containers: by_container.into_iter().map(share).collect(),

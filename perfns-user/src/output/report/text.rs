@@ -8,9 +8,9 @@ use super::limits::Limit;
 use super::rows::Row;
 use super::{ContainerShare, Report, Section, call_graph};
 use crate::output::labels::Key;
+use crate::output::names;
 use crate::output::screen::Screen;
 use crate::output::table::Table;
-use crate::replay::CodeKind;
 
 /// A node can have had thousands, and the functions should still be on the first screen.
 const MAX_CONTAINERS: usize = 10;
@@ -52,8 +52,7 @@ impl Report {
                 .map(|share| format!("{share:.2}%"));
             let samples = self.options.shows_samples.then(|| row.own.samples.to_string());
             let values = row.cells.iter().map(|(key, value)| match (key, value, row.kind) {
-                (Key::Symbol, Some(name), Some(CodeKind::Kernel)) => format!("[k] {name}"),
-                (Key::Symbol, Some(name), _) => format!("[.] {name}"),
+                (Key::Symbol, Some(name), Some(kind)) => names::with_level(name, kind),
                 _ => value.as_deref().unwrap_or("-").into(),
             });
             shares.chain(samples).chain(values).collect()

@@ -1,0 +1,116 @@
+//! `diff`: compares two recordings, or two time ranges.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::export::{ensure_distinct, write_to};
+use super::input_flags::{ReadingFlags, parse_time};
+use super::report::parse_percent;
+use crate::output::diff::{Comparison, Side};
+use crate::output::profile::Profile;
+use crate::output::screen::{Screen, print_json};
+use crate::output::{events, flamegraph};
+use crate::replay::Replay;
+
+/// Compare each function's share in two recordings, or in two time ranges
+#[derive(Args)]
+pub struct Diff {
+    /// The baseline: a recording or an agent's folder [default: perf.data.old]
+    a: Option<PathBuf>,
+    /// What to compare with it [default: perf.data, or A if a time range is given]
+    b: Option<PathBuf>,
+    /// A's samples from this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    a_since: Option<i64>,
+    /// A's samples up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    a_until: Option<i64>,
+    /// B's samples from this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    b_since: Option<i64>,
+    /// B's samples up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    b_until: Option<i64>,
+    /// The event to compare [default: A's first]
+    #[arg(short, long)]
+    event: Option<String>,
+    /// Add what a function's callees cost to its own
+    #[arg(long)]
+    children: bool,
+    /// Leave out functions that changed by less than this
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = parse_percent)]
+    percent_limit: f64,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    /// Write a differential flame graph instead of the table
+    #[arg(short = 'o', long, value_name = "FILE", conflicts_with = "json")]
+    flamegraph: Option<PathBuf>,
+    /// Print text and use no pager
+    #[arg(long, visible_alias = "no-pager")]
+    stdio: bool,
+    #[command(flatten)]
+    reading: ReadingFlags,
+}
+
+impl Diff {
+    pub fn run(self) -> Result<()> {
+        let [path_a, path_b] = self.inputs();
+        if let Some(output) = &self.flamegraph {
+            [path_a, path_b].into_iter().try_for_each(|input| ensure_distinct(input, output))?;
+        }
+        let (replay_a, a) = self.read(path_a, self.a_since, self.a_until).context("A")?;
+        let (replay_b, b) = self.read(path_b, self.b_since, self.b_until).context("B")?;
+        let event_a = events::choose(&a.summary.events, self.event.as_deref()).context("A")?;
+        let event = events::name(&a.summary.events, event_a);
+        let event_b = events::choose(&b.summary.events, Some(&event)).context("B")?;
+        let sides = [
+            Side { profile: &a, functions: replay_a.functions(), event: event_a },
+            Side { profile: &b, functions: replay_b.functions(), event: event_b },
+        ];
+        ensure!(
+            sides.iter().all(|side| side.total().samples > 0),
+            "A or B has no samples of {event}: choose another with --event"
+        );
+        let comparison = Comparison::new(sides);
+        if let Some(output) = &self.flamegraph {
+            return write_to(output, |out| {
+                flamegraph::write_difference(&comparison.stacks(), &event, out)
+            });
+        }
+        let changes = comparison.changes(event, self.children, self.percent_limit);
+        Ok(if self.json {
+            print_json(&changes)
+        } else {
+            changes.write(&mut Screen::open(!self.stdio))
+        }?)
+    }
+
+    fn inputs(&self) -> [&Path; 2] {
+        let (earlier, latest) = (Path::new("perf.data.old"), Path::new("perf.data"));
+        let has_ranges =
+            [self.a_since, self.a_until, self.b_since, self.b_until].iter().any(Option::is_some);
+        let a = self.a.as_deref().unwrap_or(if has_ranges { latest } else { earlier });
+        [a, self.b.as_deref().unwrap_or(if has_ranges { a } else { latest })]
+    }
+
+    fn read(
+        &self,
+        input: &Path,
+        since: Option<i64>,
+        until: Option<i64>,
+    ) -> Result<(Replay, Profile)> {
+        let mut flags = self.reading.clone();
+        (flags.since, flags.until) = (since.or(flags.since), until.or(flags.until));
+        let mut replay = flags.open(input.into(), false)?;
+        let profile = Profile::collect(&mut replay, &[])?;
+        ensure!(
+            profile.summary.samples > 0,
+            "{} has no samples to compare: widen the time range or the filters",
+            input.display()
+        );
+        Ok((replay, profile))
+    }
+}
