@@ -62,15 +62,20 @@ impl Format {
 }
 
 impl Export {
-    pub fn flamegraph(input: PathBuf, output: PathBuf) -> Self {
-        let input = InputFlags { input, reading: ReadingFlags::default() };
-        Self {
+    /// For a recording that is yet to be made, so it fails now if the file cannot be written.
+    pub fn flamegraph(recording: &Path, output: &Path) -> Result<Self> {
+        ensure_distinct(recording, output)?;
+        if output != "-" {
+            OutputFile::create(output).context("--flamegraph")?;
+        }
+        let input = InputFlags { input: recording.into(), reading: ReadingFlags::default() };
+        Ok(Self {
             format: Some(Format::Flamegraph),
-            output,
+            output: output.into(),
             event: None,
             weight: Measure::Samples,
             input,
-        }
+        })
     }
 
     pub fn run(self) -> Result<()> {

@@ -11,6 +11,7 @@ use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::child::HeldChild;
+use super::export::Export;
 use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
@@ -36,6 +37,9 @@ pub struct Record {
     /// The file to write. An earlier one becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     output: PathBuf,
+    /// Draw the recording as a flame graph too
+    #[arg(long, value_name = "FILE.svg")]
+    flamegraph: Option<PathBuf>,
     /// Compress with zstd, at this level with --compression-level=N
     #[arg(short = 'z', long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "3", value_parser = clap::value_parser!(i32).range(1..=22))]
     compression_level: Option<i32>,
@@ -68,6 +72,11 @@ pub struct Record {
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ensure!(self.output.as_os_str() != "-", "a recording cannot go to a pipe: give -o a file");
+        let flamegraph = self
+            .flamegraph
+            .as_ref()
+            .map(|svg| Export::flamegraph(&self.output, svg))
+            .transpose()?;
         let selected = self.selection.selection(!self.per_thread)?;
         if selected.is_none() && self.command.is_empty() && self.sampling.cpus.is_none() {
             bail!(
@@ -97,7 +106,13 @@ impl Record {
             _ => Selection::Machine,
         });
         super::raise_descriptor_limit();
-        super::block_on(self.record(selection, plan, child))
+        let exit_code = super::block_on(self.record(selection, plan, child))?;
+        match flamegraph.map_or(Ok(()), Export::run) {
+            // A command that failed may have left nothing to draw, and its status says more.
+            Err(error) if exit_code != ExitCode::SUCCESS => tracing::error!("{error:#}"),
+            drawn => drawn?,
+        }
+        Ok(exit_code)
     }
 
     async fn record(

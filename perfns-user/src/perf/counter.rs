@@ -81,6 +81,10 @@ impl Counter {
         })
     }
 
+    pub fn is_clock(&self) -> bool {
+        self.kind == sys::PERF_TYPE_SOFTWARE && self.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+    }
+
     /// About how many samples a busy CPU takes in a second.
     pub fn samples_per_second(&self) -> u64 {
         match self.rate {
