@@ -9,6 +9,7 @@
 //! | `PERFNS_TIER` | `fexit` or `tracepoints`, for `--tier` | the binary's choice |
 //! | `PERFNS_FIXTURES` | where compiled workloads are kept | `perfns-fixtures` in the target folder |
 
+mod agent;
 mod bundle;
 mod cgroup;
 mod fixture;
@@ -18,8 +19,10 @@ mod recording;
 mod running;
 mod samples;
 mod scratch;
+mod variants;
 mod wait;
 
+pub use agent::{Agent, Metrics};
 pub use bundle::Bundle;
 pub use cgroup::Cgroup;
 pub use fixture::Fixture;
@@ -30,6 +33,7 @@ pub use running::{Finished, Run, Running};
 pub use rustix::process::Signal;
 pub use samples::{Frame, Sample, Samples, json_lines};
 pub use scratch::Scratch;
+pub use variants::Variants;
 pub use wait::{wait_for, wait_until};
 
 /// Asserts that a text contains another, and shows both if not.

@@ -1,0 +1,105 @@
+//! Benchmarks, which print Markdown tables. Each records only what it starts, or runs in a guest.
+
+mod against_perf;
+mod agent;
+mod churn;
+mod growth;
+mod jobs;
+mod names;
+mod profiler;
+mod soak;
+mod table;
+mod tax;
+mod usage;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::{packages, shell, test, vm};
+
+const PACKAGES: &[&str] =
+    &["curl", "e2fsprogs", "gcc", "libc6-dev", "linux-perf", "mount", "python3", "time"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to measure [default: all but the soak]
+    #[arg(value_name = "SECTION")]
+    sections: Vec<Section>,
+    /// How many runs each median is taken from, in perf and tax
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// How long the soak lasts
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    minutes: u16,
+    /// Measure this binary, instead of building one
+    #[arg(long, env = "PERFNS_BIN", value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Measure at once: this process is root, and these are the sources for gcc to build
+    #[arg(long, hide = true)]
+    prepared: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// Recording and reading, in turns with perf
+    Perf,
+    /// How much slower a recorded workload runs
+    Tax,
+    /// How much of a gcc build is named, once its container is gone
+    Names,
+    /// Ten times the samples, threads, containers and files
+    Growth,
+    /// The agent's CPU and memory, for one cgroup
+    Agent,
+    /// The same for a whole machine, under QEMU
+    AgentGuest,
+    /// The agent under a stream of short processes and containers. Fails if it leaks or misnames
+    Soak,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut sections = options.sections.clone();
+    if sections.is_empty() {
+        sections.extend(Section::value_variants().iter().filter(|&&one| one != Section::Soak));
+    }
+    if let Some(sources) = &options.prepared {
+        return sections.into_iter().try_for_each(|section| measure(section, sources, options));
+    }
+    packages::install(PACKAGES)?;
+    let binary = options.binary.clone().map_or_else(shell::build_release, Ok)?;
+    let words = [
+        format!("PERFNS_BIN={}", std::path::absolute(binary)?.display()),
+        format!("PERFNS_FIXTURES={}", test::fixtures()?.display()),
+        env::current_exe()?.display().to_string(),
+        "bench".into(),
+        format!("--prepared={}", jobs::find_sources()?.display()),
+        format!("--runs={}", options.runs),
+        format!("--minutes={}", options.minutes),
+    ];
+    for section in sections {
+        let value = section.to_possible_value().expect("no section is skipped");
+        let name = value.get_name();
+        if section == Section::AgentGuest {
+            vm::output(vm::Series::Linux6_12, &format!("env '{}' {name}", words.join("' '")))?;
+        } else {
+            // Other programs' new mount namespaces would copy our mounts, and keep them busy.
+            shell::run(shell::as_root("unshare").args(["--mount", "env"]).args(&words).arg(name))?;
+        }
+    }
+    Ok(())
+}
+
+fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
+    match section {
+        Section::Perf => against_perf::run(sources, options.runs.into()),
+        Section::Tax => tax::run(options.runs.into()),
+        Section::Names => names::run(sources),
+        Section::Growth => growth::run(),
+        Section::Agent => agent::run_on_cgroup(),
+        Section::AgentGuest => agent::run_on_whole_guest(),
+        Section::Soak => soak::run(options.minutes.into()),
+    }
+}
