@@ -1,0 +1,106 @@
+# Runs the agent on every node. Build the image from the Dockerfile beside this file, then:
+#   kubectl create namespace perfns
+#   kubectl label namespace perfns pod-security.kubernetes.io/enforce=privileged
+#   kubectl -n perfns create secret generic perfns-token --from-literal=token="$(openssl rand -hex 32)"
+#   kubectl apply -f daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: perfns
+  namespace: perfns
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: perfns
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: perfns
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: perfns # Replace this with the name that you pushed it under.
+          args:
+            - agent
+            - --listen=$(POD_IP):9464 # With IPv6, write [$(POD_IP)]:9464.
+            - --token-file=/etc/perfns/token
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+          ports:
+            - name: http
+              containerPort: 9464
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            initialDelaySeconds: 10
+          resources:
+            requests:
+              cpu: 10m
+              memory: 100Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            readOnlyRootFilesystem: true
+            # The runtimes' default profiles refuse to open other containers' files.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+            seccompProfile:
+              type: Unconfined
+            capabilities:
+              drop: [ALL]
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK, SYS_RESOURCE]
+          volumeMounts:
+            - { name: history, mountPath: /var/lib/perfns }
+            - { name: token, mountPath: /etc/perfns, readOnly: true }
+            - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
+            # The runtimes' names and image layers. Without HostToContainer, this pod would keep
+            # the mounts of finished containers busy.
+            - name: run-containerd
+              mountPath: /run/containerd
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: run-containers
+              mountPath: /run/containers
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: var-lib-containerd
+              mountPath: /var/lib/containerd
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: var-lib-containers
+              mountPath: /var/lib/containers
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: var-lib-docker
+              mountPath: /var/lib/docker
+              readOnly: true
+              mountPropagation: HostToContainer
+      volumes:
+        - name: history
+          hostPath: { path: /var/lib/perfns, type: DirectoryOrCreate }
+        - name: token
+          secret: { secretName: perfns-token, defaultMode: 0400 }
+        - name: cgroups
+          hostPath: { path: /sys/fs/cgroup, type: Directory }
+        - name: run-containerd
+          hostPath: { path: /run/containerd, type: DirectoryOrCreate }
+        - name: run-containers
+          hostPath: { path: /run/containers, type: DirectoryOrCreate }
+        - name: var-lib-containerd
+          hostPath: { path: /var/lib/containerd, type: DirectoryOrCreate }
+        - name: var-lib-containers
+          hostPath: { path: /var/lib/containers, type: DirectoryOrCreate }
+        - name: var-lib-docker
+          hostPath: { path: /var/lib/docker, type: DirectoryOrCreate }
