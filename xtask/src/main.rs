@@ -1,11 +1,15 @@
 //! The project's tasks: `cargo xtask --help`.
 
+mod bench;
+mod cross;
 mod demo;
+mod dist;
 mod ebpf;
 mod packages;
 mod shell;
 mod test;
 mod toolchain;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -14,28 +18,40 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
+    /// Measure perfns, and print Markdown tables
+    Bench(bench::Options),
     /// Build the eBPF object that perfns-user embeds, installing the tools that this needs
     BuildEbpf {
         /// Build nothing, and fail if the object is older than its sources
         #[arg(long)]
         check: bool,
     },
+    /// Build perfns-user for aarch64, to show that it compiles and links
+    Cross,
     /// Record a short-lived container and print the report
     Demo,
+    /// Build a .deb and a tarball in target/dist
+    Dist,
     /// Run all tests, installing the programs that they need
     Test {
         /// Passed to each test program, such as a part of a test's name
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run the tests on Debian's kernels under QEMU, with those that need a whole machine
+    Vm(vm::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::build(),
+        Task::Cross => cross::run(),
         Task::Demo => demo::run(),
+        Task::Dist => dist::run(),
         Task::Test { arguments } => test::run(&arguments),
+        Task::Vm(options) => vm::run(&options),
     };
     if let Err(error) = outcome {
         eprintln!("xtask: {error:#}");

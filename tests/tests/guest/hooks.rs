@@ -1,0 +1,41 @@
+//! The hooks on the calls that change a namespace or a root. These kernels allow both tiers.
+
+use perfns_tests::{Fixture, Run, json_lines};
+use serde_json::Value;
+
+use crate::machine::Machine;
+
+#[test]
+#[ignore = "needs a guest"]
+fn doctor_chooses_fexit() {
+    let machine = Machine::take();
+    let report: Value = serde_json::from_str(&machine.perfns("doctor --json").succeed()).unwrap();
+    assert_eq!(report["tier"], "fexit", "{report}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn watch_sees_each_call_with_its_result() {
+    let machine = Machine::take();
+    machine.install_image(&Fixture::burner("inner"));
+    let holder = machine.launch("unshare --uts image/app pause");
+    let script = format!(
+        "unshare --ipc stat -L --printf %i /proc/self/ns/ipc > ipc
+        nsenter --uts --target {} stat -L --printf %i /proc/self/ns/uts > uts
+        chroot image /app
+        ./contain image /app",
+        holder.pid()
+    );
+    let events = json_lines(&machine.perfns("watch --json -- sh -ec").arg(script).succeed());
+
+    let only = |event: &str, comm: &str| {
+        let mut found = events.iter().filter(|line| line["event"] == event && line["comm"] == comm);
+        let first = found.next().unwrap_or_else(|| panic!("no {event} by {comm} in {events:?}"));
+        assert_eq!(found.next(), None, "a second {event} by {comm}");
+        first
+    };
+    assert_eq!(only("unshare", "unshare")["ns"]["ipc"].to_string(), machine.sh("cat ipc"));
+    assert_eq!(only("setns", "nsenter")["ns"]["uts"].to_string(), machine.sh("cat uts"));
+    assert_eq!(only("chroot", "chroot")["root"], machine.path("image").to_str().unwrap());
+    assert_eq!(only("pivot_root", "contain")["ns_pid"], 1);
+}

@@ -1,0 +1,8 @@
+//! Tests that record or reconfigure the whole machine. They run only in a guest of `cargo xtask vm`.
+
+mod hooks;
+mod hotplug;
+mod kernel_symbols;
+mod machine;
+mod privileges;
+mod whole_machine;

@@ -1,0 +1,151 @@
+//! One boot of an emulated machine, which runs one shell script as root.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use super::initramfs;
+use super::kernel::{Kernel, Series};
+use crate::{packages, shell};
+
+const PACKAGES: &[&str] = &["busybox-static", "cpio", "e2fsprogs", "kmod", "qemu-system-x86"];
+const MEMORY: &str = "2G";
+/// The file is sparse.
+const DISK_BYTES: u64 = 8 << 30;
+/// The guest-only tests look for `perfns.guest`. Most of the rest makes emulation faster.
+const KERNEL_ARGUMENTS: &str = "perfns.guest=1 console=ttyS0 quiet panic=-1 oops=panic \
+    mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests";
+/// The status with which `timeout` says that it had to end its command.
+const TIMED_OUT: i32 = 124;
+const CONSOLE_LINES_SHOWN: usize = 60;
+
+#[derive(Clone, Copy)]
+pub enum Cgroups {
+    Unified,
+    /// Version 1 controllers, beside an empty version 2 hierarchy.
+    Hybrid,
+}
+
+pub struct Guest {
+    pub kernel: Kernel,
+    pub cgroups: Cgroups,
+    time_limit: Duration,
+    /// The host's folders that the guest has at the same paths, as `ro` or `rw`. Parents sort first.
+    shares: BTreeMap<PathBuf, &'static str>,
+}
+
+pub struct Outcome {
+    pub succeeded: bool,
+    /// Standard output and standard error together.
+    pub output: String,
+}
+
+impl Cgroups {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unified => "unified",
+            Self::Hybrid => "hybrid",
+        }
+    }
+}
+
+impl Guest {
+    /// A guest that can read the host's programs, the workspace and the target folder.
+    pub fn new(series: Series, time_limit: Duration) -> Result<Self> {
+        packages::install(PACKAGES)?;
+        let kernel = Kernel::fetch(series)?;
+        let folders = ["/etc".into(), "/usr".into(), shell::workspace().into()];
+        let folders = folders.into_iter().chain([shell::target_dir(), kernel.root.clone()]);
+        let shares = folders.map(|folder| (folder, "ro")).collect();
+        Ok(Self { kernel, cgroups: Cgroups::Unified, time_limit, shares })
+    }
+
+    pub fn share_writable(&mut self, folder: &Path) {
+        self.shares.insert(folder.into(), "rw");
+    }
+
+    /// Boots, runs `script` in the workspace while showing its output, and powers off.
+    pub fn run(&self, script: &str) -> Result<Outcome> {
+        let folder = TempDir::with_prefix("perfns-guest-")?;
+        let folder = folder.path();
+        self.prepare(folder, script)?;
+
+        let mut machine =
+            self.machine(folder).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let mut output = String::new();
+        for line in BufReader::new(machine.stdout.take().context("no pipe")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            println!("{line}");
+            output.extend([&line, "\n"]);
+        }
+        let ending = machine.wait()?;
+
+        if let Ok(status) = fs::read_to_string(folder.join("job/status")) {
+            return Ok(Outcome { succeeded: status.trim() == "0", output });
+        }
+        let console = console_tail(folder)?;
+        if ending.code() == Some(TIMED_OUT) {
+            bail!("the guest still ran after {:?}. Its console:\n{console}", self.time_limit);
+        }
+        bail!("the guest stopped early ({ending}). Its console:\n{console}")
+    }
+
+    fn prepare(&self, folder: &Path, script: &str) -> Result<()> {
+        initramfs::write(&self.kernel, &folder.join("initramfs"))?;
+        File::create(folder.join("console"))?;
+        File::create(folder.join("disk"))?.set_len(DISK_BYTES)?;
+        let mut mkfs = Command::new("/sbin/mkfs.ext4");
+        shell::output(mkfs.args(["-q", "-O", "^has_journal"]).arg(folder.join("disk")))?;
+
+        let job = folder.join("job");
+        fs::create_dir(&job)?;
+        let shares = self.shares.iter().map(|(path, mode)| format!("{mode} {}\n", path.display()));
+        fs::write(job.join("shares"), shares.collect::<String>())?;
+        let (cgroups, kernel) = (self.cgroups.name(), quote(&self.kernel.root));
+        fs::write(job.join("settings"), format!("CGROUPS={cgroups}\nKERNEL_ROOT={kernel}\n"))?;
+        Ok(fs::write(job.join("script"), format!("cd {}\n{script}\n", quote(shell::workspace())))?)
+    }
+
+    fn machine(&self, folder: &Path) -> Command {
+        let mut command = shell::as_root("unshare");
+        command.current_dir(folder).args(["--mount-proc", "--pid", "--kill-child"]);
+        command.args(["sh", "-c", include_str!("host.sh"), "host.sh"]).arg(folder);
+        command.args(["timeout", "--foreground", &self.time_limit.as_secs().to_string()]);
+        command.args(["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", MEMORY]);
+        command.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
+        command.arg("-kernel").arg(self.kernel.image());
+        command.args(["-initrd", "initramfs", "-append", KERNEL_ARGUMENTS]);
+        command.args(["-serial", "file:console"]);
+        command.args([
+            "-device",
+            "virtio-serial-pci",
+            "-chardev",
+            "file,id=output,path=/dev/stdout",
+        ]);
+        command.args(["-device", "virtserialport,chardev=output"]);
+        command.args(["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"]);
+        // virtiofsd works directly in the guest's memory.
+        command.args(["-object", &format!("memory-backend-memfd,id=ram,size={MEMORY},share=on")]);
+        command.args(["-machine", "memory-backend=ram", "-chardev", "socket,id=fs,path=socket"]);
+        command.args(["-device", "vhost-user-fs-pci,chardev=fs,tag=host"]);
+        command
+    }
+}
+
+/// `path` as one word of a shell script.
+pub fn quote(path: &Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}
+
+fn console_tail(folder: &Path) -> Result<String> {
+    let console = fs::read(folder.join("console"))?;
+    let console = String::from_utf8_lossy(&console);
+    let lines: Vec<_> = console.lines().collect();
+    Ok(lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..].join("\n"))
+}

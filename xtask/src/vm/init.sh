@@ -1,0 +1,71 @@
+#!/busybox sh
+# shellcheck shell=dash
+# The guest's first process. Its root is an empty ext4 disk with the host's folders mounted on it.
+# It runs /job/script, leaves the exit status in /job/status, and powers off. If anything else
+# fails, the kernel panics and there is no status.
+set -eu
+
+if [ $# -eq 0 ]; then
+    /busybox mkdir -p /bin /dev /proc /host /disk
+    /busybox mount -t proc proc /proc
+    /busybox --install -s /bin
+    mount -t devtmpfs dev /dev
+    for driver in /drivers/*; do insmod "$driver"; done
+    mount -t virtiofs host /host
+    mount -t ext4 -o nobarrier,noinit_itable /dev/vda /disk
+
+    cd /disk
+    mkdir -p dev proc sys run root job var/tmp tmp
+    chmod 1777 tmp var/tmp
+    for folder in bin sbin lib lib64; do ln -s "usr/$folder" "$folder"; done
+    while read -r _ folder; do
+        mkdir -p ".$folder"
+        mount -o bind "/host$folder" ".$folder"
+    done </host/job/shares
+    mount -o bind /host/job job
+    cp /busybox /init .
+    # pivot_root refuses to move the initramfs, so containers need a real root.
+    exec switch_root /disk /init on-disk
+fi
+
+# shellcheck source=/dev/null
+. /job/settings
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root TMPDIR=/tmp
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t devtmpfs dev /dev
+mkdir /dev/pts /dev/shm
+mount -t devpts -o ptmxmode=666 pts /dev/pts
+mount -t tmpfs shm /dev/shm
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+ip link set lo up
+
+if [ "$CGROUPS" = hybrid ]; then
+    mount -t tmpfs cgroups /sys/fs/cgroup
+    for controller in cpu cpuacct devices freezer pids; do
+        mkdir "/sys/fs/cgroup/$controller"
+        mount -t cgroup -o "$controller" cgroup "/sys/fs/cgroup/$controller"
+    done
+    mkdir /sys/fs/cgroup/unified
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup/unified
+else
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
+fi
+
+# The kernel loads the rest, such as xfs and btrfs, when they are first needed.
+printf '#!/bin/sh\nexec /sbin/modprobe --dirname "%s" "$@"\n' "$KERNEL_ROOT" >/modprobe
+chmod +x /modprobe
+echo /modprobe >/proc/sys/kernel/modprobe
+/modprobe --all loop overlay fuse
+
+# Emulated interrupts are so slow that the kernel would throttle sampling to a trickle.
+echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
+
+status=0
+/bin/sh /job/script </dev/null >/dev/vport0p1 2>&1 || status=$?
+echo "$status" >/job/status
+poweroff -f

@@ -1,0 +1,51 @@
+//! Runs the tests on other kernels, in emulated machines.
+
+mod guest;
+mod initramfs;
+mod kernel;
+mod plan;
+mod suite;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use self::guest::Guest;
+pub use self::kernel::Series;
+use self::plan::Tier;
+
+const COMMAND_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Boot only this kernel
+    #[arg(long)]
+    kernel: Option<Series>,
+    /// Test only this tier of hooks
+    #[arg(long)]
+    tier: Option<Tier>,
+    /// Run every test in every guest, instead of a selection
+    #[arg(long)]
+    all: bool,
+    /// Run a shell command as root on each kernel, instead of tests
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["tier", "all", "filters"])]
+    run: Option<String>,
+    /// Run only the tests, out of all, whose names contain one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let Some(command) = &options.run else { return suite::run(options) };
+    let kernels = options.kernel.map_or(vec![Series::Linux6_1, Series::Linux6_12], |one| vec![one]);
+    kernels.into_iter().try_for_each(|series| output(series, command).map(drop))
+}
+
+/// Runs a shell command as root in a new guest, in the workspace, which is read-only there.
+/// Shows and returns its standard output and standard error. The command must succeed.
+pub fn output(series: Series, command: &str) -> Result<String> {
+    let guest = Guest::new(series, COMMAND_TIME_LIMIT)?;
+    let outcome = guest.run(command)?;
+    ensure!(outcome.succeeded, "`{command}` failed on Linux {}", guest.kernel.release);
+    Ok(outcome.output)
+}

@@ -1,0 +1,102 @@
+//! Which guests are booted, and which tests each one runs by default.
+
+use super::Options;
+use super::guest::Cgroups;
+use super::kernel::Series;
+
+/// The end-to-end tests that depend most on the kernel, by the start of their names. Emulation is
+/// too slow to run all the others in CI too.
+const SELECTION: &[&str] = &[
+    "containers::",
+    "dwarf::stacks_are_whole",
+    "file_identity::",
+    "layouts::containers_that_lived",
+    "nested_recorder::",
+    "ps::",
+    "runtimes::a_runc",
+    "selectors::",
+    "short_lived::a_layer",
+    "threads::",
+    "watch::",
+    "watch_loss::",
+];
+/// The guest-only tests that the tier matters most to, which every guest runs.
+const EVERYWHERE: &str = "hooks::";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Tier {
+    Fexit,
+    Tracepoints,
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub series: Series,
+    pub tier: Tier,
+    pub cgroups: Cgroups,
+    /// Which of every two selected tests it runs.
+    half: usize,
+}
+
+/// Each half of the selection meets both kernels and both tiers.
+const SETUPS: [Setup; 4] = [
+    Setup { series: Series::Linux6_1, tier: Tier::Fexit, cgroups: Cgroups::Unified, half: 0 },
+    Setup { series: Series::Linux6_1, tier: Tier::Tracepoints, cgroups: Cgroups::Hybrid, half: 1 },
+    Setup { series: Series::Linux6_12, tier: Tier::Fexit, cgroups: Cgroups::Unified, half: 1 },
+    Setup {
+        series: Series::Linux6_12,
+        tier: Tier::Tracepoints,
+        cgroups: Cgroups::Unified,
+        half: 0,
+    },
+];
+
+impl Tier {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fexit => "fexit",
+            Self::Tracepoints => "tracepoints",
+        }
+    }
+}
+
+impl Setup {
+    pub fn chosen_by(options: &Options) -> impl Iterator<Item = Self> {
+        SETUPS.into_iter().filter(|setup| {
+            options.kernel.is_none_or(|series| series == setup.series)
+                && options.tier.is_none_or(|tier| tier == setup.tier)
+        })
+    }
+
+    pub fn part_of_guest_only(self, tests: &[String]) -> Vec<String> {
+        let (mut part, others): (Vec<_>, _) =
+            tests.iter().cloned().partition(|test| test.starts_with(EVERYWHERE));
+        part.extend(self.half_of(others));
+        part
+    }
+
+    pub fn part_of_end_to_end(self, tests: &[String]) -> Vec<String> {
+        let is_selected = |test: &&String| SELECTION.iter().any(|start| test.starts_with(start));
+        self.half_of(tests.iter().filter(is_selected).cloned().collect())
+    }
+
+    fn half_of(self, tests: Vec<String>) -> Vec<String> {
+        tests.into_iter().skip(self.half).step_by(2).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{SETUPS, Setup};
+
+    #[test]
+    fn every_selected_test_meets_both_kernels_and_both_tiers() {
+        let tests = ["containers::a", "containers::b", "threads::c"].map(String::from);
+        for test in &tests {
+            let runs_it = |setup: &Setup| setup.part_of_end_to_end(&tests).contains(test);
+            let setups: Vec<_> = SETUPS.into_iter().filter(runs_it).collect();
+            let [one, other] = setups[..] else { panic!("{test} does not run twice") };
+            assert!(one.series != other.series && one.tier != other.tier, "{test}");
+        }
+    }
+}
