@@ -32,6 +32,8 @@ const PACKAGES: &[&str] = &[
     "nodejs",
     "procps",
     "runc",
+    "strace",
+    "systemd",
     "util-linux",
     "xfsprogs",
     "xz-utils",

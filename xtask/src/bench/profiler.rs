@@ -38,7 +38,8 @@ impl Profiler {
         match (self, subcommand) {
             (Self::Perfns, _) => format!("'{}' {subcommand}", binary().display()),
             (Self::Perf, "record") => "perf record --no-bpf-event".into(),
-            (Self::Perf, _) => format!("perf {subcommand} --no-inline"),
+            // Without -i, perf reads its standard input if that is a pipe.
+            (Self::Perf, _) => format!("perf {subcommand} --no-inline -i perf.data"),
         }
     }
 

@@ -1,0 +1,110 @@
+//! SIGKILL, and a full disk.
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::Duration;
+
+use perfns_tests::{Mount, Run, Scratch, Signal};
+
+use super::{QUICK, Site};
+use crate::dice::Dice;
+
+/// The bytes of each finished segment, from when it was first seen.
+#[derive(Default)]
+struct Witness(BTreeMap<String, Vec<u8>>);
+
+impl Witness {
+    /// Known segments must not have changed. New ones must read, and may say only that they were
+    /// cut short, and only if `was_interrupted`.
+    #[track_caller]
+    fn assert_intact(&mut self, scratch: &Scratch, was_interrupted: impl Fn(&str) -> bool) {
+        for segment in scratch.finished_segments() {
+            self.0.entry(segment).or_insert_with_key(|segment| {
+                let read = scratch.recording_at(segment).reader("script").start().succeed();
+                let is_expected =
+                    |line: &str| was_interrupted(segment) && line.contains("did not finish");
+                assert!(read.stderr.lines().all(is_expected), "{segment}: {}", read.stderr);
+                scratch.read(segment)
+            });
+        }
+        for (segment, bytes) in &self.0 {
+            assert!(scratch.read(segment) == *bytes, "{segment} has changed");
+        }
+    }
+}
+
+fn is_same(open: &str, finished: &str) -> bool {
+    finished.starts_with(open.trim_end_matches("open.data"))
+}
+
+#[test]
+fn twenty_kills_leave_finished_segments_intact_and_open_ones_recovered() {
+    let site = Site::new();
+    let (scratch, mut dice) = (&site.scratch, Dice::new("kills"));
+    let _workload = site.keep_burning(&site.cgroup, "survivor");
+    let (mut witness, mut recovered) = (Witness::default(), 0);
+    let mut agent = site.agent(QUICK);
+    for kill in 0..20 {
+        // Some kills must hit a segment that has samples, however slow the machine is.
+        if kill % 10 == 0 {
+            agent.wait_until("samples in an open segment", || {
+                let open = scratch.segments().pop().unwrap();
+                !scratch.recording_at(&open).samples_so_far().tagged("survivor").is_empty()
+            });
+        } else {
+            sleep(Duration::from_millis(dice.below(1800) as u64));
+        }
+        agent.signal(Signal::KILL);
+        drop(agent);
+        witness.assert_intact(scratch, |_| false);
+        let mut left_open = scratch.segments();
+        left_open.retain(|segment| !witness.0.contains_key(segment));
+        let count = |segment: &String| scratch.recording_at(segment).samples_so_far().len();
+        let counts: Vec<_> = left_open.iter().map(count).collect();
+
+        agent = site.agent(QUICK);
+        for (open, samples) in left_open.iter().zip(counts).filter(|(_, samples)| *samples > 0) {
+            let segment = scratch.finished_segments().into_iter().find(|it| is_same(open, it));
+            assert_eq!(segment.as_ref().map(count), Some(samples), "{open} after kill {kill}");
+            recovered += 1;
+        }
+        witness
+            .assert_intact(scratch, |segment| left_open.iter().any(|open| is_same(open, segment)));
+    }
+    agent.stop();
+    witness.assert_intact(scratch, |_| false);
+    assert!(recovered > 0, "no kill left samples to recover");
+    assert_eq!(scratch.finished_segments(), scratch.segments());
+    scratch.history().samples().assert_chain("survivor", &["main"]);
+}
+
+#[test]
+fn a_full_disk_is_survived_and_counted_and_recording_resumes() {
+    let site = Site::new();
+    let scratch = &site.scratch;
+    let _disk = Mount::new(scratch, "-t tmpfs -o size=16m,mode=700 small", "history");
+    let (agent, mut witness) = (site.agent(QUICK), Witness::default());
+    site.burn("before");
+    site.wait_for_names(&agent, "before");
+    site.wait_for_rotation(&agent);
+    witness.assert_intact(scratch, |_| false);
+
+    // This program is first seen when there is no room for its copy.
+    scratch.sh("! cat /dev/zero > history/filler");
+    let _workload = site.keep_burning(&site.cgroup, "during");
+    agent.wait_until("dropped samples", || {
+        scratch.sh("! cat /dev/zero >> history/filler");
+        agent.metrics().value("perfns_lost_total{cause=\"disk\"}") > 0.0
+    });
+    assert_eq!(agent.request("", "/healthz").succeed(), "200");
+
+    scratch.sh("rm history/filler");
+    site.wait_for_names(&agent, "during");
+    site.burn("after");
+    agent.stop();
+    witness.assert_intact(scratch, |_| true);
+    let samples = scratch.history().samples();
+    samples.assert_named("before");
+    samples.assert_never_misnamed("during");
+    samples.assert_named("after");
+}
