@@ -1,15 +1,28 @@
 //! End-to-end tests that are safe on any machine: each records only what it starts.
 
+mod agent;
 mod bad_input;
+mod confinement;
 mod containers;
+mod damage;
 mod debug_files;
+mod dice;
+mod doctor;
 mod dwarf;
 mod ending;
+mod faults;
 mod file_identity;
+mod formats;
+mod host;
 mod jit;
+mod layouts;
 mod nested_recorder;
 mod obstacles;
+mod packaging;
+mod perfs_files;
+mod ps;
 mod report;
+mod runtimes;
 mod sampling;
 mod selectors;
 mod short_lived;
@@ -17,3 +30,7 @@ mod stock_perf;
 mod store;
 mod symbols;
 mod threads;
+mod truth;
+mod watch;
+mod watch_loss;
+mod watch_storm;
