@@ -18,7 +18,7 @@ pub fn refresh(task: KernelTask, cause: u32, time: u64) {
 }
 
 #[inline(never)]
-fn has_changed(task: KernelTask) -> bool {
+pub fn has_changed(task: KernelTask) -> bool {
     let Some(stored) = maps::thread(task.kernel_tid()) else { return true };
     let mut view = View::zeroed();
     task.read_view(&mut view);

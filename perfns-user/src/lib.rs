@@ -44,12 +44,16 @@ mod api;
 mod cli;
 
 // What the stages share.
+mod allocator;
 mod arch;
 mod clock;
 mod event;
 mod file_handle;
 mod ids;
 mod output_file;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod parsers;
 mod perf;
 mod procfs;
 mod segments;

@@ -33,10 +33,9 @@ extern "C" fn each_task(context: &Context) -> u32 {
     {
         return 0;
     }
-    if control.pass == pass::ALL {
-        threads::report(task, kind::EXISTING, kernel::now(), 0, Address::NULL);
-    } else {
-        threads::refresh(task, kind::NOTICED, kernel::now());
+    if control.pass == pass::ALL || threads::has_changed(task) {
+        let cause = if control.pass == pass::ALL { kind::EXISTING } else { kind::NOTICED };
+        threads::report(task, cause, kernel::now(), 0, Address::NULL);
     }
     0
 }

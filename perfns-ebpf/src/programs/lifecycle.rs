@@ -67,37 +67,38 @@ fn on_rename(context: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "cgroup_attach_task")]
 fn on_cgroup_move(context: BtfTracePointContext) -> u32 {
     let (task, whole_process): (_, u8) = (task_argument(&context, 2), context.arg(3));
-    if whole_process == 0 {
-        moved(task);
-    } else {
-        let head = task.0.follow(at!(task_signal)).plus(at!(signal_threads));
-        kernel::run(&mut Siblings { head, node: head }, MAX_THREADS_MOVED);
-    }
+    let head = task.0.follow(at!(task_signal)).plus(at!(signal_threads));
+    let first =
+        if whole_process == 0 { task.0.plus(at!(task_thread_node)) } else { head.follow(0) };
+    kernel::run(
+        &mut MovedThreads { head, node: first },
+        if whole_process == 0 { 1 } else { MAX_THREADS_MOVED },
+    );
     0
 }
 
-#[inline(always)]
-fn moved(task: KernelTask) {
-    if scope::includes(task) {
-        threads::refresh(task, kind::CGROUP_MOVE, kernel::now());
-    } else if maps::thread(task.kernel_tid()).is_some() {
-        threads::report(task, kind::LEFT, kernel::now(), 0, Address::NULL);
-    }
-}
-
-struct Siblings {
+/// Walks a process's list of threads.
+struct MovedThreads {
     head: Address,
     node: Address,
 }
 
-impl Walk for Siblings {
+impl Walk for MovedThreads {
     #[inline(always)]
     fn step(&mut self) -> bool {
-        self.node = self.node.follow(0);
         if self.node == self.head || self.node.is_null() {
             return false;
         }
-        moved(KernelTask(self.node.container(at!(task_thread_node))));
+        let task = KernelTask(self.node.container(at!(task_thread_node)));
+        self.node = self.node.follow(0);
+        let (cause, is_news) = if scope::includes(task) {
+            (kind::CGROUP_MOVE, threads::has_changed(task))
+        } else {
+            (kind::LEFT, maps::thread(task.kernel_tid()).is_some())
+        };
+        if is_news {
+            threads::report(task, cause, kernel::now(), 0, Address::NULL);
+        }
         true
     }
 }

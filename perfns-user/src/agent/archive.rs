@@ -18,6 +18,8 @@ const CLOSING_LIMIT: Duration = Duration::from_secs(5);
 const MIN_SEGMENTS: u64 = 16;
 /// What a file or cgroup goes unused for, at least, before it is forgotten.
 const TIDY_EVERY: Duration = Duration::from_secs(30);
+/// How often containers' throttling is read.
+const MEASURE_EVERY: Duration = Duration::from_secs(4);
 
 struct Open {
     segment: Segment,
@@ -39,6 +41,7 @@ pub struct Archive {
     closing: Vec<(Open, Instant)>,
     is_failing: bool,
     tidied_at: Instant,
+    measured_at: Instant,
     syncs: SyncSender<File>,
 }
 
@@ -55,6 +58,7 @@ impl Archive {
             closing: Vec::new(),
             is_failing: false,
             tidied_at: Instant::now(),
+            measured_at: Instant::now(),
             syncs,
         }
     }
@@ -71,6 +75,15 @@ impl Archive {
                 None => self.metrics.dropped(matches!(item, Item::Sample(_)).into()),
             }
         }
+    }
+
+    /// Whether a flush now would write every sample together with its names.
+    pub fn has_all_symbols(&mut self, pipeline: &mut Pipeline) -> bool {
+        self.current.as_mut().is_none_or(|open| open.scribe.gather_symbols(&mut pipeline.sources()))
+    }
+
+    pub fn rotates_at(&self) -> Option<Instant> {
+        self.current.as_ref()?.opened_at.checked_add(self.limits.rotate)
     }
 
     pub fn tick(&mut self, pipeline: &mut Pipeline) {
@@ -94,23 +107,28 @@ impl Archive {
             && self.tidied_at.elapsed() >= TIDY_EVERY
         {
             self.tidied_at = Instant::now();
-            pipeline.cgroups.measure_all();
             pipeline.tidy();
+        }
+        if self.measured_at.elapsed() >= MEASURE_EVERY {
+            self.measured_at = Instant::now();
+            pipeline.cgroups.measure_all();
         }
         self.prune(pipeline);
     }
 
     /// Finishes every segment, and returns true, unless one still waits for a file.
     pub fn try_finish(&mut self, pipeline: &mut Pipeline, is_late: bool) -> bool {
-        if (pipeline.has_items()
-            || self
-                .current
-                .as_ref()
-                .is_some_and(|open| !open.scribe.has_all_generated_code(pipeline.sources().jits)))
-            && !is_late
-        {
+        let awaits_code =
+            |open: &Open| !open.scribe.has_all_generated_code(pipeline.sources().jits);
+        let is_waiting = self.current.as_ref().is_some_and(awaits_code)
+            || pipeline.has_items()
+            || !pipeline.cgroups.is_settled();
+        if is_waiting && !is_late {
             return false;
         }
+        self.current
+            .iter_mut()
+            .for_each(|open| open.scribe.usage(&pipeline.cgroups.take_readings()));
         self.closing.extend(self.current.take().map(|open| (open, Instant::now())));
         self.close(pipeline, is_late);
         self.prune(pipeline);

@@ -24,8 +24,12 @@ use crate::capture::StoreConfig;
 use crate::pipeline::{Mode, Pipeline, SamplingPlan, Selection, Tracking};
 use crate::{sampler, segments};
 
-/// A record is read, written and synced within about this long, which bounds what a crash loses.
+/// How often records are read, written and synced.
 const TICK: Duration = Duration::from_millis(800);
+/// How long a tick waits for symbols, so that a crash leaves no samples without their names. With
+/// the tick, this bounds what a crash loses.
+const SYMBOL_WAIT: Duration = Duration::from_millis(600);
+const SYMBOL_POLL: Duration = Duration::from_millis(50);
 /// How long the last samples' files are waited for.
 const SETTLE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -64,8 +68,9 @@ pub async fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
     let listen = agent.server.as_ref().map(|server| tracing::field::display(server.address()));
     tracing::info!(dir = %agent.settings.dir.display(), listen, "started");
     notify(NotifyState::Ready);
-    let mut ticked_at = Instant::now();
+    let mut tick_at = agent.next_tick();
     let outcome = loop {
+        let pause = tick_at.checked_duration_since(Instant::now()).unwrap_or(SYMBOL_POLL);
         let step = tokio::select! {
             _ = terminate.recv() => break Ok(()),
             _ = interrupt.recv() => break Ok(()),
@@ -76,15 +81,18 @@ pub async fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
                 }
                 Ok(())
             }
-            () = agent.pipeline.wait(TICK.saturating_sub(ticked_at.elapsed())) => agent.pipeline.poll(),
+            () = agent.pipeline.wait(pause) => agent.pipeline.poll(),
         };
         if step.is_err() {
             break step;
         }
         agent.archive.take_from(&mut agent.pipeline);
-        if ticked_at.elapsed() >= TICK {
-            ticked_at = Instant::now();
+        let late_by = Instant::now().checked_duration_since(tick_at);
+        if late_by.is_some_and(|late_by| {
+            agent.archive.has_all_symbols(&mut agent.pipeline) || late_by >= SYMBOL_WAIT
+        }) {
             agent.tick();
+            tick_at = agent.next_tick();
         }
     };
     notify(NotifyState::Stopping);
@@ -106,6 +114,13 @@ impl Agent {
         let mut agent = Self { settings, pipeline, archive, metrics, server };
         agent.tick();
         Ok(agent)
+    }
+
+    fn next_tick(&self) -> Instant {
+        let now = Instant::now();
+        self.archive
+            .rotates_at()
+            .map_or(now + TICK, |rotation| rotation.clamp(now + SYMBOL_POLL, now + TICK))
     }
 
     fn tick(&mut self) {

@@ -262,6 +262,7 @@ impl Files {
                     .for_each(|copy| release_pages(&copy));
                 let _ = slot.set(parsed.map(Arc::new));
                 waker.wake();
+                crate::allocator::release_free_memory();
             });
             Parse { result, is_used: true }
         });

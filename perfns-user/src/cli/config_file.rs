@@ -27,7 +27,7 @@ pub fn read<Flags: Args>(path: &Path) -> Result<Flags> {
     parse(&bytes).with_context(|| path.display().to_string())
 }
 
-fn parse<Flags: Args>(bytes: &[u8]) -> Result<Flags> {
+pub fn parse<Flags: Args>(bytes: &[u8]) -> Result<Flags> {
     let line_at =
         |offset: usize| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
     anyhow::ensure!(

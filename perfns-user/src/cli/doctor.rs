@@ -199,10 +199,10 @@ fn try_event(name: &str) -> Result<String> {
 
 fn try_machine_wide() -> Result<String> {
     let level = procfs::sysctl("perf_event_paranoid").unwrap_or(2);
+    let held = capabilities(None)?.effective;
     let is_allowed = level <= 0
-        || capabilities(None)?
-            .effective
-            .intersects(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN);
+        || held.contains(CapabilitySet::SYS_ADMIN)
+        || (level <= 2 && held.contains(CapabilitySet::PERFMON));
     found(
         is_allowed,
         "-a, --cgroup and --container are allowed",

@@ -4,8 +4,8 @@ mod agent;
 mod agent_log;
 mod child;
 mod config_file;
-mod doctor;
 mod diff;
+mod doctor;
 mod export;
 mod input_flags;
 mod logging;
@@ -105,6 +105,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// Runs an event loop on this thread.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     const PARSING_THREADS: usize = 4;
+    crate::allocator::prefer_small_footprint();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(PARSING_THREADS)
@@ -126,5 +127,13 @@ fn raise_descriptor_limit() {
         if setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).is_ok() {
             return;
         }
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn check_config_syntax(bytes: &[u8]) {
+    // A host name in `listen` would be looked up.
+    if !bstr::ByteSlice::contains_str(bytes, "listen") {
+        let _ = config_file::parse::<agent::AgentFlags>(bytes);
     }
 }

@@ -25,7 +25,10 @@ const POD_NAMESPACE_KEYS: [&str; 2] =
 /// Adds what the files say. They may also show that a cgroup of no known layout is a container.
 pub fn complete(mut info: CgroupInfo) -> CgroupInfo {
     let user = owner_of(&info.path);
-    if info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD) {
+    // The path shows no container, so whatever we have is a guess.
+    if layout::container_of(info.path.as_bytes())
+        .is_none_or(|container| container.runtime == SYSTEMD)
+    {
         info.container = plain_container(&info.path, user).or(info.container);
     }
     if let Some(container) =
@@ -144,8 +147,8 @@ fn from_storage(
     let nearby = nearby.filter_map(|path| {
         Some(path.ancestors().find(|folder| folder.ends_with(id))?.parent()?.parent()?.into())
     });
-    let roots =
-        nearby.chain(chosen).chain(rootless).chain([PathBuf::from("/var/lib/containers/storage")]);
+    let usual = ["/var/lib/containers/storage", "/run/containers/storage"].map(PathBuf::from);
+    let roots = nearby.chain(chosen).chain(rootless).chain(usual);
     let lists = roots
         .flat_map(|root| STORAGE_DRIVERS.map(|driver| root.join(format!("{driver}-containers"))));
     let mut lists = lists.flat_map(|folder| {

@@ -90,7 +90,7 @@ impl Selector {
         if now > self.retried_at + RETRY_EVERY {
             self.retried_at = now;
             for (path, until) in std::mem::take(&mut self.undecided) {
-                if self.consider(&path, &mut changes).is_none() && now < until {
+                if self.consider(&path, true, &mut changes).is_none() && now < until {
                     self.undecided.insert(path, until);
                 }
             }
@@ -99,7 +99,7 @@ impl Selector {
     }
 
     fn scan(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<Change>) {
-        match self.consider(folder, changes) {
+        match self.consider(folder, is_new, changes) {
             Some(true) => return,
             None if is_new => drop(self.undecided.insert(folder.into(), clock::now() + RETRY_FOR)),
             _ => {}
@@ -123,16 +123,19 @@ impl Selector {
     }
 
     /// Selects the cgroup if it is wanted. `None` if that cannot be told yet.
-    fn consider(&mut self, folder: &Path, changes: &mut Vec<Change>) -> Option<bool> {
+    fn consider(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<Change>) -> Option<bool> {
         if folder.ancestors().any(|above| self.selected.contains_key(above)) {
             return Some(true);
         }
         let info = runtime_files::complete(CgroupInfo::from_path(relative_path(folder)));
         let is_bare = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
-        // runc and crun name the cgroup after the container, long before they write their state.
+        // runc and crun name the cgroup after the container. They write their state only later,
+        // and with --root somewhere that we cannot know.
         let is_wanted = self.names.iter().any(|name| {
             info.container.as_ref().is_some_and(|container| container.is_called(name))
-                || (is_bare && info.path.file_name().as_bytes() == name.as_bytes())
+                || (is_bare
+                    && info.path.file_name().as_bytes() == name.as_bytes()
+                    && (is_new || has_processes(folder)))
         });
         if !is_wanted {
             return info
@@ -152,4 +155,8 @@ impl AsFd for Selector {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.inotify.as_fd()
     }
+}
+
+fn has_processes(cgroup: &Path) -> bool {
+    fs::read(cgroup.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty())
 }

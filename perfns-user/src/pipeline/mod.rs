@@ -21,7 +21,6 @@ use self::intake::LiveThreads;
 pub use self::locate::Located;
 pub use self::sampling::{Sampling, SamplingPlan, Sources};
 pub use self::selection::Selection;
-use crate::clock;
 use crate::containers::{self, Cgroups, Selector};
 use crate::event::{Event, Fact, Stream};
 use crate::ids::{MILLISECOND, SECOND, Time};
@@ -30,6 +29,7 @@ use crate::model::Model;
 use crate::recording::Losses;
 use crate::tracker::{self, Purpose, Record, Tier, Tracker};
 use crate::wake::{Waker, Watch};
+use crate::{allocator, clock};
 
 /// A record is stamped a moment before it can be read, so the merge stays this far behind.
 const SLACK: Time = 10 * MILLISECOND;
@@ -138,6 +138,7 @@ impl Pipeline {
         };
         pipeline.take_in(records, Vec::new());
         pipeline.list_existing().await?;
+        allocator::release_free_memory();
         Ok(pipeline)
     }
 
@@ -255,6 +256,7 @@ impl Pipeline {
             cgroups.into_iter().for_each(|id| tracker.forget_cgroup(id));
             files.into_iter().flatten().for_each(|version| tracker.forget_file(version));
         }
+        allocator::release_free_memory();
     }
 
     /// Lists the mappings of the processes that exist already, so that their first samples have them.

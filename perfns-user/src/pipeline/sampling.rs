@@ -147,6 +147,11 @@ impl Sampling {
     }
 
     pub(super) fn sources<'a>(&'a mut self, cgroups: &'a mut Cgroups) -> Sources<'a> {
+        // The first container on a host loads the overlay module.
+        let modules = loaded_modules();
+        if std::mem::replace(&mut self.loaded_modules, modules) != self.loaded_modules {
+            self.files.forget_kernel();
+        }
         Sources { files: &mut self.files, jits: &self.jits, cgroups }
     }
 
@@ -296,10 +301,6 @@ impl Sampling {
     }
 
     pub(super) fn tidy(&mut self, model: &Model) -> Vec<FileVersion> {
-        let modules = loaded_modules();
-        if std::mem::replace(&mut self.loaded_modules, modules) != self.loaded_modules {
-            self.files.forget_kernel();
-        }
         self.unwinder = Unwinder::default();
         self.jits.tidy(&model.processes().filter_map(|process| process.jit).collect());
         let mappings = model.processes().flat_map(|process| process.space.mappings());

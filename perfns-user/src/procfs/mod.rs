@@ -162,3 +162,8 @@ pub fn own_usage(pid: Pid) -> Option<ProcessUsage> {
         descriptors: numbered_entries(open_task_dir(&format!("{pid}/fd")).ok()?).ok()?.len(),
     })
 }
+
+/// A path for one of our descriptors, for a library that takes only paths.
+pub fn path_of(file: &File) -> std::path::PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

@@ -95,11 +95,17 @@ impl Scribe {
         }
     }
 
-    /// Writes out what has gathered. Returns whether every file's symbols are in.
-    pub fn flush(&mut self, sources: Sources<'_>, losses: Losses) -> io::Result<bool> {
+    /// Adds the symbols that have become available. Returns whether every file's are in.
+    pub fn gather_symbols(&mut self, sources: &mut Sources<'_>) -> bool {
         let mut write = |note: &Note| self.writer.note(note);
-        let is_complete = self.embedder.write_files(sources.files, &mut write);
         self.embedder.write_generated(sources.jits, &mut write);
+        self.embedder.write_files(sources.files, &mut write)
+    }
+
+    /// Writes out what has gathered. Returns whether every file's symbols are in.
+    pub fn flush(&mut self, mut sources: Sources<'_>, losses: Losses) -> io::Result<bool> {
+        let is_complete = self.gather_symbols(&mut sources);
+        let mut write = |note: &Note| self.writer.note(note);
         for (&id, (noted, _)) in &mut self.cgroups {
             if let Some(newer) = sources.cgroups.get(id).filter(|info| !Arc::ptr_eq(info, noted)) {
                 *noted = newer.clone();

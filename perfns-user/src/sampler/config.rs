@@ -52,6 +52,8 @@ impl Config {
         }
         if self.call_graph != CallGraph::None {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_CALLCHAIN);
+            // Asking for the kernel's part takes privilege, even though it would be empty.
+            attr.set_exclude_callchain_kernel((!counter.counts_kernel).into());
         }
         if let CallGraph::Dwarf { stack_bytes } = self.call_graph {
             let registers =
@@ -116,7 +118,9 @@ pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
     result.map_err(|error| match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM => {
             let level = procfs::sysctl("perf_event_paranoid").unwrap_or(2);
-            anyhow!("no permission to sample '{name}' here (kernel.perf_event_paranoid is {level}): run this with sudo, or grant CAP_PERFMON and CAP_BPF")
+            // Debian and Ubuntu add levels at which only CAP_SYS_ADMIN will do.
+            let also = if level > 2 { " and set it to 2" } else { "" };
+            anyhow!("no permission to sample '{name}' here (kernel.perf_event_paranoid is {level}): run this with sudo, or grant CAP_PERFMON and CAP_BPF{also}")
         }
         libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV => {
             anyhow!("this machine cannot sample the event '{name}' (most virtual machines have no hardware counters): use -e cpu-clock")

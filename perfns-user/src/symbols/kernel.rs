@@ -21,14 +21,14 @@ struct Line<'a> {
 }
 
 fn parse_line(line: &[u8]) -> Option<Line<'_>> {
-    let (address, rest) = line.split_once_str(" ")?;
-    let (name, module) = rest.get(2..)?.split_once_str("\t").unwrap_or((rest.get(2..)?, b""));
-    Some(Line {
-        address: u64::from_str_radix(address.to_str().ok()?, 16).ok()?,
-        kind: *rest.first()?,
-        name,
-        module,
-    })
+    let (digits, rest) = line.split_at(line.find_byte(b' ')?);
+    let &[_, kind, _, ref rest @ ..] = rest else { return None };
+    let (name, module) =
+        rest.find_byte(b'\t').map_or((rest, &[][..]), |tab| (&rest[..tab], &rest[tab + 1..]));
+    let address = digits
+        .iter()
+        .try_fold(0, |sum, &digit| Some(sum << 4 | u64::from(char::from(digit).to_digit(16)?)))?;
+    Some(Line { address, kind, name, module })
 }
 
 /// The address of `_text`, if the kernel shows us addresses.
@@ -103,6 +103,8 @@ pub(super) fn parse(kallsyms: &[u8], modules: &str) -> Result<SymbolTable, Reaso
             for line in aliases.iter().filter(|line| !module.is_empty() || line.address < text_end)
             {
                 let strength = match line.kind {
+                    // The padding before each function, which doubles the count and never runs.
+                    _ if line.name.starts_with(b"__pfx_") => continue,
                     b'T' => Strength::Global,
                     b't' => Strength::Local,
                     b'W' | b'w' => Strength::Weak,

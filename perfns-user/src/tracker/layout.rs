@@ -1,12 +1,30 @@
 //! Looks up the kernel's structure layout in its BTF.
 
+use std::fs::File;
+use std::io::Write;
+
 use anyhow::{Result, anyhow};
-use btf_rs::{Btf, Struct, Type};
+use btf_rs::{Backend, Btf, Member, Struct, Type};
 use perfns_common::{ABSENT, Layout};
+use rustc_hash::FxHashMap;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+/// Indexes nothing ahead: the library's full index takes ten times as long as all our lookups.
+pub fn read_btf(path: &str) -> Result<Btf> {
+    let mapped = |path: &std::path::Path| Btf::from_file_with_backend(path, Backend::Mmap);
+    mapped(path.as_ref()).or_else(|_| {
+        // Before Linux 6.16 the kernel's own file cannot be mapped.
+        let bytes = std::fs::read(path)?;
+        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+        copy.write_all(&bytes)?;
+        Ok(mapped(&crate::procfs::path_of(&copy)).or_else(|_| Btf::from_bytes(&bytes))?)
+    })
+}
 
 pub fn resolve(btf: &Btf) -> Result<Layout> {
+    let mut types = Types { btf, known: FxHashMap::default() };
     Layout::resolve(|spellings| {
-        spellings.iter().find_map(|spelling| find(btf, spelling)).ok_or_else(|| {
+        spellings.iter().find_map(|spelling| types.find(spelling)).ok_or_else(|| {
             anyhow!(
                 "this kernel's BTF has no `{}`; the tracker needs Linux 6.1 or later",
                 spellings[0]
@@ -15,68 +33,87 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
     })
 }
 
-fn find(btf: &Btf, spelling: &str) -> Option<u32> {
-    if spelling == "absent" {
-        Some(ABSENT)
-    } else if let Some(name) = spelling.strip_prefix("sizeof ") {
-        structs(btf, name).next().map(|found| found.size() as u32)
-    } else if let Some((name, value)) = spelling.split_once("::") {
-        enum_value(btf, name, value)
-    } else if let Some(path) = spelling.strip_prefix("bit ") {
-        bit_offset(btf, path)
-    } else {
-        Some(bit_offset(btf, spelling)? / 8)
+struct Types<'a> {
+    btf: &'a Btf,
+    /// A search by name reads every type, so those that members lead to are remembered too.
+    known: FxHashMap<String, Vec<Type>>,
+}
+
+impl Types<'_> {
+    fn find(&mut self, spelling: &str) -> Option<u32> {
+        if spelling == "absent" {
+            Some(ABSENT)
+        } else if let Some(name) = spelling.strip_prefix("sizeof ") {
+            self.structs(name).first().map(|found| found.size() as u32)
+        } else if let Some((name, value)) = spelling.split_once("::") {
+            self.enum_value(name, value)
+        } else if let Some(path) = spelling.strip_prefix("bit ") {
+            self.bit_offset(path)
+        } else {
+            Some(self.bit_offset(spelling)? / 8)
+        }
     }
-}
 
-fn structs(btf: &Btf, name: &str) -> impl Iterator<Item = Struct> {
-    let types = btf.resolve_types_by_name(name).unwrap_or_default();
-    types
-        .into_iter()
-        .filter_map(|found| if let Type::Struct(found) = found { Some(found) } else { None })
-}
+    fn named(&mut self, name: &str) -> Vec<Type> {
+        self.known
+            .entry(name.into())
+            .or_insert_with(|| self.btf.resolve_types_by_name(name).unwrap_or_default())
+            .clone()
+    }
 
-fn enum_value(btf: &Btf, name: &str, value: &str) -> Option<u32> {
-    btf.resolve_types_by_name(name).ok()?.into_iter().find_map(|found| {
-        let Type::Enum(found) = found else { return None };
-        let is_it = |member: &&_| {
-            btf.resolve_name(*member as &btf_rs::EnumMember).is_ok_and(|name| name == value)
-        };
-        found.members.iter().find(is_it).map(|member| member.val())
-    })
-}
+    fn structs(&mut self, name: &str) -> Vec<Struct> {
+        self.named(name)
+            .into_iter()
+            .filter_map(|found| if let Type::Struct(found) = found { Some(found) } else { None })
+            .collect()
+    }
 
-fn bit_offset(btf: &Btf, path: &str) -> Option<u32> {
-    let (name, members) = path.split_once('.')?;
-    structs(btf, name).find_map(|outer| {
-        let step = |(base, outer): (u32, Option<Struct>), name| {
-            let (offset, inner) = member(btf, &outer?, name)?;
-            Some((base + offset, inner))
-        };
-        Some(members.split('.').try_fold((0, Some(outer)), step)?.0)
-    })
-}
+    fn enum_value(&mut self, name: &str, value: &str) -> Option<u32> {
+        self.named(name).into_iter().find_map(|found| {
+            let Type::Enum(found) = found else { return None };
+            let mut members = found.members.iter();
+            members
+                .find(|member| self.btf.resolve_name(*member).is_ok_and(|name| name == value))
+                .map(|member| member.val())
+        })
+    }
 
-/// The member's offset in bits, and its type if that has members too.
-fn member(btf: &Btf, outer: &Struct, name: &str) -> Option<(u32, Option<Struct>)> {
-    outer.members.iter().find_map(|candidate| {
-        let inner = || {
-            let is_alias = |found: &Type| {
-                matches!(found, Type::Typedef(_) | Type::Const(_) | Type::Volatile(_))
+    fn bit_offset(&mut self, path: &str) -> Option<u32> {
+        let (name, members) = path.split_once('.')?;
+        self.structs(name).into_iter().find_map(|outer| {
+            let step = |(base, outer): (u32, Option<Struct>), name| {
+                let (offset, inner) = self.member(&outer?, name)?;
+                Some((base + offset, inner))
             };
-            match btf.chained_type_iter(candidate).find(|found| !is_alias(found))? {
-                Type::Struct(inner) | Type::Union(inner) => Some(inner),
+            Some(members.split('.').try_fold((0, Some(outer)), step)?.0)
+        })
+    }
+
+    /// The member's offset in bits, and the structure that it is or points to.
+    fn member(&mut self, outer: &Struct, name: &str) -> Option<(u32, Option<Struct>)> {
+        outer.members.iter().find_map(|candidate| {
+            match self.btf.resolve_name(candidate).unwrap_or_default() {
+                own if own == name => Some((candidate.bit_offset(), self.struct_behind(candidate))),
+                // The members of an anonymous member count as its parent's.
+                own if own.is_empty() => {
+                    let inner = self.struct_behind(candidate)?;
+                    let (offset, found) = self.member(&inner, name)?;
+                    Some((candidate.bit_offset() + offset, found))
+                }
                 _ => None,
             }
+        })
+    }
+
+    fn struct_behind(&mut self, member: &Member) -> Option<Struct> {
+        let (Type::Struct(inner) | Type::Union(inner)) =
+            self.btf.chained_type_iter(member).last()?
+        else {
+            return None;
         };
-        match btf.resolve_name(candidate).unwrap_or_default() {
-            own if own == name => Some((candidate.bit_offset(), inner())),
-            // The members of an anonymous member count as its parent's.
-            own if own.is_empty() => {
-                let (offset, found) = member(btf, &inner()?, name)?;
-                Some((candidate.bit_offset() + offset, found))
-            }
-            _ => None,
+        if let Ok(name) = self.btf.resolve_name(&inner) {
+            self.known.entry(name).or_insert_with(|| vec![Type::Struct(inner.clone())]);
         }
-    })
+        Some(inner)
+    }
 }

@@ -96,10 +96,7 @@ impl Tracker {
     pub fn start(options: &Options, emit: &mut dyn FnMut(Time, Record)) -> Result<Self> {
         let mut loader = Loader::new(options)?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
-        loader.load_iterator()?;
-        if options.purpose == Purpose::Sampling {
-            loader.load_sample_hook()?;
-        }
+        loader.load(options.purpose)?;
         // The first pass finds the recorder's pid namespace. The hooks need that.
         programs::visit_tasks(&mut loader.ebpf)?;
         let mut tier = Tier::Tracepoints;

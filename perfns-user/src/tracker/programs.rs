@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io;
 
-use anyhow::{Context, Result, bail};
-use aya::programs::{BtfTracePoint, FExit, Iter, PerfEvent, Program, ProgramError};
+use anyhow::{Context, Result, anyhow, bail};
+use aya::programs::{BtfTracePoint, FExit, Iter, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 use perfns_common::{Settings, scope};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -52,8 +52,7 @@ impl Loader {
                 "cannot read the kernel's BTF at {BTF_PATH}: use a kernel built with CONFIG_DEBUG_INFO_BTF"
             )
         };
-        let layout = layout::resolve(&btf_rs::Btf::from_file(BTF_PATH).with_context(unreadable)?)?;
-        let btf = Btf::parse_file(BTF_PATH, Endianness::default()).with_context(unreadable)?;
+        let layout = layout::resolve(&layout::read_btf(BTF_PATH).with_context(unreadable)?)?;
         let settings = Settings {
             since: clock::since_boot(),
             scope: match options.scope {
@@ -77,21 +76,42 @@ impl Loader {
             .map_max_entries("RECORDS", options.ring_bytes)
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: run this as root outside any user namespace, with no seccomp or lockdown rule against bpf")?;
+        // Only now, because the loader has had a copy of its own, and each takes 20 MB.
+        let btf = Btf::parse_file(BTF_PATH, Endianness::default()).with_context(unreadable)?;
         Ok(Self { ebpf, btf })
     }
 
-    pub fn load_iterator(&mut self) -> Result<()> {
-        let iterator: &mut Iter = program(&mut self.ebpf, "each_task")?;
-        iterator.load("task", &self.btf).context("the kernel refused the eBPF task iterator")
-    }
-
-    pub fn load_sample_hook(&mut self) -> Result<()> {
-        let hook: &mut PerfEvent = program(&mut self.ebpf, "on_sample")?;
-        hook.load().context("the kernel refused the eBPF sample program")
+    /// Has the kernel verify the programs that `purpose` needs, side by side: it is slow.
+    pub fn load(&mut self, purpose: Purpose) -> Result<()> {
+        let btf = &self.btf;
+        let load = |name: &str, program: &mut Program| {
+            let tracepoint =
+                LIFECYCLE.iter().find(|(hook, _)| *hook == name && purpose != Purpose::Listing);
+            match (program, tracepoint) {
+                (Program::Iter(iterator), _) => iterator.load("task", btf),
+                (Program::PerfEvent(hook), _) if purpose == Purpose::Sampling => hook.load(),
+                (Program::BtfTracePoint(hook), Some((_, tracepoint))) => hook.load(tracepoint, btf),
+                _ => Ok(()),
+            }
+            .with_context(|| format!("the kernel refused the eBPF program {name}"))
+        };
+        std::thread::scope(|scope| {
+            let start = |(name, program)| {
+                std::thread::Builder::new().spawn_scoped(scope, move || load(name, program))
+            };
+            let loads: Vec<_> = self.ebpf.programs_mut().map(start).collect();
+            loads.into_iter().try_for_each(|load| {
+                load?.join().map_err(|_| anyhow!("loading an eBPF program failed"))?
+            })
+        })
     }
 
     pub fn attach_lifecycle(&mut self) -> Result<()> {
-        LIFECYCLE.iter().try_for_each(|(name, tracepoint)| self.attach_tracepoint(name, tracepoint))
+        for (name, tracepoint) in LIFECYCLE {
+            let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+            hook.attach().with_context(|| format!("the kernel refused to hook {tracepoint}"))?;
+        }
+        Ok(())
     }
 
     /// Hooks the calls that change namespaces and roots, in the best tier that is allowed.
@@ -107,7 +127,10 @@ impl Loader {
         }
         // A recording finds changes at each sample, and spares the machine a hook on every syscall.
         if options.purpose == Purpose::Watching {
-            self.attach_tracepoint("after_any_syscall", "sys_exit")?;
+            let hook: &mut BtfTracePoint = program(&mut self.ebpf, "after_any_syscall")?;
+            hook.load("sys_exit", &self.btf)
+                .and_then(|()| hook.attach())
+                .context("the kernel refused to hook sys_exit")?;
         }
         Ok(Tier::Tracepoints)
     }
@@ -119,14 +142,6 @@ impl Loader {
             hook.attach()?;
         }
         Ok(())
-    }
-
-    fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-        let attached = hook.load(tracepoint, &self.btf).and_then(|()| hook.attach());
-        attached
-            .map(drop)
-            .with_context(|| format!("the kernel refused the eBPF program on {tracepoint}"))
     }
 }
 

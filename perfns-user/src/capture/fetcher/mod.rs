@@ -21,6 +21,8 @@ use dashmap::DashMap;
 
 use self::copy::Copier;
 use self::follow::Control;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::jit_files::{JitDump, PerfMap};
 use super::protocol::{self, Greeting, Reply, Request};
 use super::{Store, Stored};
 use crate::clock;
