@@ -151,7 +151,8 @@ static void fork_for_each_line(const char *path)
 	FILE *file = fopen(path, "re");
 	MUST(file != NULL);
 	while (fgets(line, sizeof line, file)) {
-		for (int i = 0; (words[i] = strtok(i ? NULL : line, " \n")); i++)
+		char *rest = NULL;
+		for (int i = 0; (words[i] = strtok_r(i ? NULL : line, " \n", &rest)); i++)
 			MUST(i + 1 < MAX_WORDS);
 		run_in_child(fork(), words);
 	}

@@ -111,7 +111,7 @@ impl Planner<'_> {
                 0..8 => self.add_counted(&format!("unshare {kinds}"), 1),
                 8..13 => self.add_counted("unshare uts setns uts", 2),
                 13..17 => self.add_counted(&format!("unshare {kinds} pidfd {kinds}"), 2),
-                17..24 => self.add_counted("chroot jail0 chroot jail1", 1),
+                17..24 => self.add_counted("chroot jail0 chroot jail1", 2),
                 // The working directory stays outside the jail, and so leads back to the true root.
                 24..27 => self.add(&format!("chroot {}", "../".repeat(16))),
                 27..29 => {
