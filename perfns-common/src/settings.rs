@@ -41,6 +41,8 @@ pub mod pass {
     pub const NOTHING: u32 = 0;
     pub const CHANGED: u32 = 1;
     pub const ALL: u32 = 2;
+    /// The threads whose root another task has moved.
+    pub const MOVED: u32 = 3;
 }
 
 /// State that changes during a run.

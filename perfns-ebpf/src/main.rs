@@ -4,6 +4,7 @@
 //! workspace's lints cover it.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "copies overflow the 512-byte stack")]
 
 mod cgroups;
 mod files;

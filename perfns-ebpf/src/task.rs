@@ -87,6 +87,18 @@ impl KernelTask {
         true
     }
 
+    /// A digest of the pointers that the view is read through, at a fifth of the view's cost.
+    #[inline(always)]
+    pub fn view_digest(self) -> u64 {
+        let namespaces: [u64; 8] = self.0.follow(at!(task_nsproxy)).read(at!(proxy_uts));
+        let root: [u64; 2] = self.0.follow(at!(task_fs)).read(at!(fs_root_mount));
+        let user_ns = self.0.follow(at!(task_cred)).read(at!(cred_user_ns));
+        let mix =
+            |digest: u64, pointer: &u64| (digest ^ pointer).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let digest = mix(mix(1, &user_ns), &self.0.read(at!(task_cgroups)));
+        root.iter().fold(namespaces.iter().fold(digest, mix), mix)
+    }
+
     /// Fills in all of `task` but its view.
     #[inline(never)]
     pub fn read_identity(self, task: &mut Task) {

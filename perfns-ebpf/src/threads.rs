@@ -6,7 +6,7 @@ use perfns_common::{ThreadRecord, View, kind};
 use crate::kernel::{Address, at};
 use crate::maps::{self, THREADS};
 use crate::ring::{self, Urgency};
-use crate::task::KernelTask;
+use crate::task::{KernelTask, mount_id};
 use crate::{cgroups, paths};
 
 /// Reports the thread if it differs from its entry in the map, or has none.
@@ -28,6 +28,18 @@ pub fn has_changed(task: KernelTask) -> bool {
     difference != 0
         || stored.reported == 0
         || stored.start_time != task.0.read::<u64>(at!(task_start))
+}
+
+/// Whether the thread's root has changed within its mount namespace. Any other change is the
+/// thread's own doing, and is left to its own hook, which knows the cause and sees it finished.
+#[inline(always)]
+pub fn was_moved(task: KernelTask) -> bool {
+    let Some(stored) = maps::thread(task.kernel_tid()) else { return false };
+    let (dentry, mount) = task.root();
+    let root = (mount_id(mount), dentry.follow(at!(dentry_inode)).read(at!(inode_number)));
+    let namespace = mount.follow(at!(mount_namespace));
+    root != (stored.view.root_mount, stored.view.root_inode)
+        && namespace.read::<u64>(at!(mnt_ns_id)) == stored.view.mnt_ns_id
 }
 
 /// Stores and sends the thread's state. `time` must be taken first: if another CPU changes the

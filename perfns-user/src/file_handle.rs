@@ -1,4 +1,4 @@
-//! Opens a file by its inode's numbers instead of by a path. This needs CAP_DAC_READ_SEARCH.
+//! A file by its inode's numbers instead of by a path. Opening one so needs CAP_DAC_READ_SEARCH.
 
 #![expect(unsafe_code, reason = "rustix has no open_by_handle_at")]
 
@@ -34,6 +34,6 @@ pub fn open(point: &Path, kind: u32, words: &[u32]) -> io::Result<OwnedFd> {
 pub fn generation(file: &std::fs::File) -> Option<u32> {
     let mut generation: libc::c_long = 0;
     // SAFETY: the kernel writes at most one long.
-    (unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) } == 0)
-        .then_some(generation as u32)
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
+    (result == 0).then_some(generation as u32)
 }

@@ -33,7 +33,12 @@ extern "C" fn each_task(context: &Context) -> u32 {
     {
         return 0;
     }
-    if control.pass == pass::ALL || threads::has_changed(task) {
+    let is_wanted = match control.pass {
+        pass::ALL => true,
+        pass::MOVED => threads::was_moved(task),
+        _ => threads::has_changed(task),
+    };
+    if is_wanted {
         let cause = if control.pass == pass::ALL { kind::EXISTING } else { kind::NOTICED };
         threads::report(task, cause, kernel::now(), 0, Address::NULL);
     }

@@ -11,6 +11,8 @@ use crate::task::KernelTask;
 use crate::{mappings, maps, ring, threads};
 
 const KEEP_SAMPLE: u32 = 1;
+/// The kernel reuses addresses, so equal pointers mean an equal state only for a moment.
+const TRUST_DIGEST_NS: u64 = 1_000_000;
 const PERF_SAMPLE_TIME: u64 = 1 << 2;
 
 #[unsafe(no_mangle)]
@@ -19,14 +21,27 @@ extern "C" fn on_sample(context: *mut c_void) -> u32 {
     let task = KernelTask(kernel::current_task());
     let time = sample_time(Address::untyped(context as u64));
     let kernel_tid = task.kernel_tid();
+    let stored = maps::thread(kernel_tid);
     // The sampling event has the same scope as the tracker, so a sampled task is a selected one.
-    if maps::thread(kernel_tid).is_none() && task.tid() == 0 {
+    if stored.is_none() && task.tid() == 0 {
         explain_pid_zero(if kernel_tid == 0 { kind::IDLE } else { kind::OUTSIDER }, time);
-    } else if !task.is_exiting() {
-        threads::refresh(task, kind::NOTICED, time);
-        if let Some(thread) = maps::thread(kernel_tid) {
-            mappings::refresh(task, thread, time);
+        return KEEP_SAMPLE;
+    }
+    let digest = task.view_digest();
+    let is_fresh = stored.is_some_and(|thread| {
+        thread.checked_digest == digest && time.wrapping_sub(thread.checked_at) < TRUST_DIGEST_NS
+    });
+    if !is_fresh {
+        if task.is_exiting() {
+            return KEEP_SAMPLE;
         }
+        threads::refresh(task, kind::NOTICED, time);
+    }
+    if let Some(thread) = maps::thread(kernel_tid) {
+        if !is_fresh && thread.reported != 0 {
+            (thread.checked_at, thread.checked_digest) = (time, digest);
+        }
+        mappings::refresh(task, thread, time);
     }
     KEEP_SAMPLE
 }

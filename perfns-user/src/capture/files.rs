@@ -134,8 +134,8 @@ impl Files {
         let known = match (mapping.backing(), mapping.claim) {
             // A 32-bit process has another vDSO than ours.
             (Backing::Vdso, _) if mapping.start.0 > u32::MAX.into() => {
-                if !self.entries.contains_key(&Self::VDSO) {
-                    self.entries.insert(Self::VDSO, Entry::new(None));
+                if self.entries.entry(Self::VDSO).or_insert_with(|| Entry::new(None)).attempts == 0
+                {
                     self.send(fetcher, Self::VDSO);
                 }
                 return Some(Self::VDSO);

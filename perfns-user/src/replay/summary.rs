@@ -9,6 +9,8 @@ use crate::ids::{CgroupId, Time};
 use crate::recording::{EventDescription, Losses};
 use crate::text::Text;
 
+type Readings = (Arc<CgroupInfo>, [(Time, Usage); 2]);
+
 #[derive(Default)]
 pub struct Summary {
     pub events: Vec<EventDescription>,
@@ -21,7 +23,7 @@ pub struct Summary {
     /// Some file could be read only in part.
     pub is_partial: bool,
     /// The first and the last reading, by boot and cgroup.
-    pub(super) usage: FxHashMap<(Option<Text>, CgroupId), (Arc<CgroupInfo>, [(Time, Usage); 2])>,
+    pub(super) usage: FxHashMap<(Option<Text>, CgroupId), Readings>,
 }
 
 /// How a cgroup fared between its first and its last reading.
@@ -35,25 +37,20 @@ pub struct CpuLimit {
 impl Summary {
     /// The cgroups that had a quota or waited for a CPU, the most throttled first.
     pub fn cpu_limits(&self) -> Vec<CpuLimit> {
-        let limit =
-            |(cgroup, [(start, first), (end, last)]): &(Arc<CgroupInfo>, [(Time, Usage); 2])| {
-                CpuLimit {
-                    cgroup: cgroup.clone(),
-                    elapsed: end.saturating_sub(*start),
-                    usage: Usage {
-                        quota: last.quota,
-                        periods: last.periods.saturating_sub(first.periods),
-                        throttled_periods: last
-                            .throttled_periods
-                            .saturating_sub(first.throttled_periods),
-                        throttled_us: last.throttled_us.saturating_sub(first.throttled_us),
-                        pressure_us: last
-                            .pressure_us
-                            .zip(first.pressure_us)
-                            .map(|(last, first)| last.saturating_sub(first)),
-                    },
-                }
-            };
+        let limit = |(cgroup, [(start, first), (end, last)]): &Readings| CpuLimit {
+            cgroup: cgroup.clone(),
+            elapsed: end.saturating_sub(*start),
+            usage: Usage {
+                quota: last.quota,
+                periods: last.periods.saturating_sub(first.periods),
+                throttled_periods: last.throttled_periods.saturating_sub(first.throttled_periods),
+                throttled_us: last.throttled_us.saturating_sub(first.throttled_us),
+                pressure_us: last
+                    .pressure_us
+                    .zip(first.pressure_us)
+                    .map(|(last, first)| last.saturating_sub(first)),
+            },
+        };
         let mut limits: Vec<_> = self.usage.values().map(limit).collect();
         limits.sort_by(|a, b| {
             (b.usage.throttled_us, &a.cgroup.path).cmp(&(a.usage.throttled_us, &b.cgroup.path))

@@ -181,9 +181,9 @@ impl Tracker {
         let _ = self.selected.remove(&id.0);
     }
 
-    /// Reports the threads that something other than their own calls has changed.
+    /// Reports the threads whose root another task has moved.
     pub fn refresh(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
-        self.visit(pass::CHANGED, emit)
+        self.visit(pass::MOVED, emit)
     }
 
     /// Reports every tracked thread.
