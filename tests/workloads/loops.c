@@ -44,6 +44,7 @@ FRAME void fork_and_exec(long count)
 FRAME void take_faults(long count)
 {
 	const long page = sysconf(_SC_PAGESIZE), size = PAGES_AT_ONCE * page;
+	/* cppcheck-suppress invalidFunctionArg ; an anonymous mapping has no descriptor */
 	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	MUST(memory != MAP_FAILED);
 	madvise(memory, size, MADV_NOHUGEPAGE);

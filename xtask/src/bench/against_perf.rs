@@ -30,7 +30,7 @@ pub fn run(sources: &Path, runs: usize) -> Result<()> {
     start(&scratch, Profiler::Perfns).and(start(&scratch, Profiler::Perf))?;
     compare("Start to finish", runs * STARTS_A_RUN, |profiler| start(&scratch, profiler))?;
     for (title, long, short) in [
-        ("A Python job", jobs::python(2700), jobs::python(550)),
+        ("A Python job", jobs::python(1500), jobs::python(450)),
         ("A gcc build", jobs::gcc(jobs::LONG_BUILD), jobs::gcc(jobs::SHORT_BUILD)),
     ] {
         compare(&format!("{title}: `-g` at 20 kHz, cold store"), runs, |profiler| {

@@ -13,7 +13,7 @@ pub const LONG_BUILD: &str =
     "decompress/*.c compress/zstd_compress*.c compress/huf*.c dictBuilder/*.c common/*.c";
 pub const SHORT_BUILD: &str = "dictBuilder/*.c common/*.c";
 
-/// Each round takes about two milliseconds.
+/// Each round takes two or three milliseconds.
 pub fn python(rounds: usize) -> String {
     let round = r"sorted(re.findall(r'\w+', json.dumps({k: [k, i] for k in range(2000)})))";
     let job = format!("python3 -c \"import json, re; all({round} for i in range({rounds}))\"");

@@ -10,7 +10,7 @@ use super::table::{self, Unit, median};
 const LOOPS: [(&str, &str, Option<f64>); 3] = [
     ("CPU-bound", "compute 1000000000", Some(0.01)),
     ("syscall loop", "syscalls 5000000", None),
-    ("fork and exec loop", "execs 2000", Some(0.03)),
+    ("fork and exec loop", "execs 1000", Some(0.03)),
 ];
 
 pub fn run(runs: usize) -> Result<()> {
