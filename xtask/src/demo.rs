@@ -1,4 +1,4 @@
-//! Records a short-lived container, deletes its image, and prints the report.
+//! Records a short-lived container, deletes its image, prints the report and draws it.
 
 use std::fs;
 use std::path::Path;
@@ -26,7 +26,14 @@ pub fn run() -> Result<()> {
 
     eprintln!("xtask: the container has exited; removing its image");
     fs::remove_dir_all(&bundle)?;
-    shell::run(Command::new(&perfns).args(["report", "--stdio", "-i"]).arg(&recording))
+    shell::run(Command::new(&perfns).args(["report", "--stdio", "-i"]).arg(&recording))?;
+
+    let flame_graph = shell::target_dir().join("demo.svg");
+    shell::run(
+        Command::new(&perfns).args(["export", "-i"]).arg(&recording).arg("-o").arg(&flame_graph),
+    )?;
+    eprintln!("xtask: open {} in a browser", flame_graph.display());
+    Ok(())
 }
 
 fn make_bundle(bundle: &Path) -> Result<()> {

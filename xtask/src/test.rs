@@ -14,6 +14,7 @@ const PACKAGES: &[&str] = &[
     "binutils",
     "bsdutils",
     "btrfs-progs",
+    "chromium",
     "crun",
     "curl",
     "debuginfod",
