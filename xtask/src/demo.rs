@@ -20,17 +20,23 @@ pub fn run() -> Result<()> {
     make_bundle(&bundle)?;
 
     let mut record = shell::as_root(&perfns);
-    record.args(["record", "-g", "-o"]).arg(&recording);
+    // libc has no frame pointers.
+    record.args(["record", "--call-graph", "dwarf", "-o"]).arg(&recording);
     record.args(["--", "runc", "run", "--bundle"]).arg(&bundle);
     shell::run(record.arg(format!("perfns-demo-{}", process::id())))?;
 
     eprintln!("xtask: the container has exited; removing its image");
     fs::remove_dir_all(&bundle)?;
-    shell::run(Command::new(&perfns).args(["report", "--stdio", "-i"]).arg(&recording))?;
+    let report = ["report", "--stdio", "--no-children", "--percent-limit", "2", "-i"];
+    shell::run(Command::new(&perfns).args(report).arg(&recording))?;
 
     let flame_graph = shell::target_dir().join("demo.svg");
     shell::run(
-        Command::new(&perfns).args(["export", "-i"]).arg(&recording).arg("-o").arg(&flame_graph),
+        Command::new(&perfns)
+            .args(["export", "--percent-limit", "1", "-i"])
+            .arg(&recording)
+            .arg("-o")
+            .arg(&flame_graph),
     )?;
     eprintln!("xtask: open {} in a browser", flame_graph.display());
     Ok(())

@@ -64,7 +64,7 @@ impl Diff {
         let (replay_a, a) = self.read(path_a, self.a_since, self.a_until).context("A")?;
         let (replay_b, b) = self.read(path_b, self.b_since, self.b_until).context("B")?;
         let event_a = events::choose(&a.summary.events, self.event.as_deref()).context("A")?;
-        let event = events::name(&a.summary.events, event_a);
+        let event = self.event.clone().unwrap_or_else(|| events::name(&a.summary.events, event_a));
         let event_b = events::choose(&b.summary.events, Some(&event)).context("B")?;
         let sides = [
             Side { profile: &a, functions: replay_a.functions(), event: event_a },

@@ -9,6 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::input_flags::{InputFlags, ReadingFlags};
+use super::report::parse_percent;
 use crate::output::folded::{self, Measure, Stacks};
 use crate::output::profile::Profile;
 use crate::output::{events, firefox, flamegraph, perf_export, pprof};
@@ -29,6 +30,9 @@ pub struct Export {
     /// What flamegraph and folded count
     #[arg(long, default_value = "samples")]
     weight: Measure,
+    /// Leave frames below this percentage out of a flame graph
+    #[arg(long, value_name = "PERCENT", default_value_t = flamegraph::DEFAULT_LEAST_PERCENT, value_parser = parse_percent)]
+    percent_limit: f64,
     #[command(flatten)]
     input: InputFlags,
 }
@@ -74,6 +78,7 @@ impl Export {
             output: output.into(),
             event: None,
             weight: Measure::Samples,
+            percent_limit: flamegraph::DEFAULT_LEAST_PERCENT,
             input,
         })
     }
@@ -107,7 +112,7 @@ impl Export {
                 let event = events::name(&profile.summary.events, event);
                 self.write_text(|out| match format {
                     Format::Folded => Ok(stacks.write(out)?),
-                    _ => flamegraph::write(&stacks, &event, self.weight, out),
+                    _ => flamegraph::write(&stacks, &event, self.weight, self.percent_limit, out),
                 })
             }
         }

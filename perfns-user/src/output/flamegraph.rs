@@ -14,13 +14,19 @@ use crate::replay::CodeKind;
 /// inferno adds counts up in 64 bits, and its script in floating point.
 const MAX_TOTAL: u128 = 1 << 53;
 
+/// Narrower frames cannot be seen, and only make the file large.
+pub const DEFAULT_LEAST_PERCENT: f64 = 0.01;
+
 pub fn write(
     stacks: &Stacks<u128>,
     event: &str,
     measure: Measure,
+    least_percent: f64,
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut palette = PaletteMap::default();
+    // The frame for all samples.
+    palette.insert("", Color::new(200, 200, 200));
     for frame in &stacks.frames {
         palette.insert(frame_text(frame), colour(frame));
     }
@@ -30,6 +36,7 @@ pub fn write(
         "blue: container and process · red: user code · green: JIT code · orange: kernel".into(),
     );
     options.count_name = if measure == Measure::Samples { "samples" } else { "events" }.into();
+    options.min_width = least_percent;
     options.palette_map = Some(&mut palette);
     let divisor = stacks.counts.values().sum::<u128>().div_ceil(MAX_TOTAL).max(1);
     draw(
@@ -97,7 +104,7 @@ mod tests {
             *stacks.count([frame].into_iter()) = periods * u128::from(u64::MAX);
         }
         let mut svg = Vec::new();
-        write(&stacks, "cycles", Measure::Period, &mut svg).unwrap();
+        write(&stacks, "cycles", Measure::Period, 0.0, &mut svg).unwrap();
         assert!(String::from_utf8(svg).unwrap().contains(" events, 75.00%)"));
     }
 }

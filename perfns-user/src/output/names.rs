@@ -23,7 +23,12 @@ pub fn with_level(function: &str, kind: CodeKind) -> String {
 }
 
 pub fn file(module: &Module) -> String {
-    module.path.file_name().to_string()
+    // A file that is a mount of its own, as runc makes of itself, has the path `/`.
+    Some(module.path.file_name())
+        .filter(|name| !name.as_bytes().is_empty())
+        .as_ref()
+        .unwrap_or(&module.path)
+        .to_string()
 }
 
 pub fn kind(kind: CodeKind) -> &'static str {

@@ -140,8 +140,11 @@ impl<'a> Comparison<'a> {
         for (index, side) in self.sides.iter().enumerate() {
             let total = side.total().period;
             for entry in side.profile.entries_of(side.event) {
-                let stack = entry
-                    .stack
+                // What lies beyond the outermost name is mostly stray words, which differ by build.
+                let is_named =
+                    |&site: &u32| side.functions[side.profile.function(site)].name.is_ok();
+                let root = entry.stack.iter().rposition(is_named).unwrap_or(0);
+                let stack = entry.stack[..=root]
                     .iter()
                     .rev()
                     .map(|&site| frames[self.function_of_site[index][site as usize]]);

@@ -1,5 +1,7 @@
 //! Adds a profile up into one row for each value of the sort keys.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
 use super::Options;
@@ -143,10 +145,9 @@ pub fn build(
         }
     }
     sums.retain(|_, sum| percent(sum.with_children.period, total) >= options.percent_limit);
-    // Of two functions that weigh the same, the caller has less of its own and comes first.
-    sums.sort_by(|_, a, _, b| {
-        (b.with_children.period, a.own.period).cmp(&(a.with_children.period, b.own.period))
-    });
+    // Of two functions that weigh the same, the caller has less of its own, or was added later.
+    sums.reverse();
+    sums.sort_by_key(|_, sum| (Reverse(sum.with_children.period), sum.own.period));
 
     let threshold =
         graph.threshold.unwrap_or(call_graph::DEFAULT_THRESHOLD.max(options.percent_limit));
