@@ -64,9 +64,10 @@ fn a_name_follows_a_podman_container_that_starts_later_and_restarts() {
 fn report_says_which_container_was_throttled() {
     let scratch = Scratch::new();
     let host = Host::new(&scratch);
-    let (slow, _free) = (bundle(&host, "inner", "250"), bundle(&host, "other", "250"));
+    let (slow, _free) = (bundle(&host, "inner", "60"), bundle(&host, "other", "60"));
+    // So small that it binds even where the CPUs are shared with much else.
     slow.configure(|config| {
-        config["linux"]["resources"]["cpu"] = json!({ "quota": 2_000, "period": 20_000 });
+        config["linux"]["resources"]["cpu"] = json!({ "quota": 2_000, "period": 100_000 });
     });
     let script = [run_plain("runc", "inner", "slow"), run_plain("runc", "other", "free")];
     let report = host.record("", &script.join("\n")).read("report --stdio");
