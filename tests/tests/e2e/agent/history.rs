@@ -45,7 +45,8 @@ fn no_sample_is_lost_or_doubled_at_a_rotation() {
     scratch.install("loops", &Fixture::c("loops.c").flags("-static"));
     let script = format!("until [ -e enough ]; do ./loops faults {FAULTS}; sleep 0.01; done");
     let workload = scratch.shell(&format!("{}; {script}", site.cgroup.enter())).start();
-    agent.wait_for_segments(3);
+    workload.wait_until("a first run", || !workload.stdout().is_empty());
+    agent.wait_for_segments(scratch.finished_segments().len() + 3);
     scratch.write("enough", "");
     let runs = workload.succeed().stdout.lines().count();
     agent.stop();
