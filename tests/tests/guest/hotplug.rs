@@ -1,6 +1,6 @@
 //! CPUs that are offline for a part of the recording.
 
-use perfns_tests::Running;
+use perfns_tests::{Run, Running};
 
 use crate::machine::{GENTLY, Machine, SECOND_CPU_ONLINE};
 
@@ -47,7 +47,7 @@ fn check_second_cpu_returns(machine: &Machine, recorder: Running, cpu_before: &s
     machine.set(SECOND_CPU_ONLINE, 1);
     let mut workload = machine.launch("taskset -c 1 ./after warm 600");
     recorder.wait_until("a sample from the CPU that came online", || {
-        machine.recording().samples_so_far().iter().any(|sample| sample.comm == "warming")
+        machine.recording().reader("script -F comm").finish().stdout.contains("warming")
     });
     workload.resume();
     workload.succeed();

@@ -1,5 +1,7 @@
 //! `record -a` and `-C`.
 
+use std::fs;
+
 use perfns_tests::{Fixture, Run, Running, Sample, Samples, assert_contains};
 
 use crate::machine::{GENTLY, HOLD, Machine};
@@ -39,7 +41,7 @@ fn tasks_older_and_younger_than_the_recording_are_named() {
 fn idle_is_pid_zero_and_called_swapper() {
     let machine = Machine::take();
     let recorder = machine.start("-a -g");
-    wait_for_idle(&machine, &recorder);
+    wait_for_idle(&recorder);
     let recording = machine.stop(recorder);
     assert_idle_is_only_idle(&recording.samples());
     assert_contains(&recording.read("script"), "swapper");
@@ -70,7 +72,7 @@ fn a_recorder_in_a_pid_namespace_tells_outsiders_from_idle_and_from_its_own() {
     let recorder = record.arg(format!("{HOLD}; exec ./inner 600")).start().paused();
     // Its pid in a namespace of its own is 1, as the recorder's is.
     machine.sh("unshare -pf ./decoy 600");
-    wait_for_idle(&machine, &recorder);
+    wait_for_idle(&recorder);
     let samples = machine.stop(recorder).samples();
 
     let outsiders = samples.matching(|sample| sample.comm == "[outside]");
@@ -83,12 +85,15 @@ fn a_recorder_in_a_pid_namespace_tells_outsiders_from_idle_and_from_its_own() {
     assert!((2..20).contains(&local_pid), "{local_pid} is no pid of the new namespace");
 }
 
+/// Asks the kernel, because reading the recording over and over would keep the CPUs busy.
 #[track_caller]
-fn wait_for_idle(machine: &Machine, recorder: &Running) {
-    recorder.wait_until("samples of idle", || {
-        let samples = machine.recording().samples_so_far();
-        samples.matching(|sample| sample.comm == "swapper").len() >= 30
-    });
+fn wait_for_idle(recorder: &Running) {
+    let idle_ticks = || -> u64 {
+        let times = fs::read_to_string("/proc/stat").unwrap();
+        times.split_whitespace().nth(4).unwrap().parse().unwrap()
+    };
+    let enough = idle_ticks() + 150;
+    recorder.wait_until("idle time", || idle_ticks() >= enough);
 }
 
 #[track_caller]
