@@ -74,7 +74,7 @@ mod tests {
     }
 
     /// Feeds one item a tick, each `delay` ticks old, and pops what is older than `slack`.
-    fn run(input: &[(Time, u8)], slack: Time) -> (Vec<(Time, Item)>, Vec<(Time, Item)>) {
+    fn run(input: &[(Time, u8)], slack: Time) -> [Vec<(Time, Item)>; 2] {
         let (mut merge, mut fed, mut out) = (Merge::default(), Vec::new(), Vec::new());
         for (arrival, &(delay, rank)) in input.iter().enumerate() {
             let now = 1000 + arrival as Time;
@@ -83,7 +83,7 @@ mod tests {
             out.extend(std::iter::from_fn(|| merge.pop(now - slack)));
         }
         out.extend(std::iter::from_fn(|| merge.pop(Time::MAX)));
-        (fed, out)
+        [fed, out]
     }
 
     proptest! {
@@ -91,14 +91,14 @@ mod tests {
 
         #[test]
         fn reordering_within_the_slack_is_undone(input in vec((0..20u64, 0..3u8), 0..300)) {
-            let (mut fed, out) = run(&input, 20);
+            let [mut fed, out] = run(&input, 20);
             fed.sort();
             prop_assert_eq!(out, fed);
         }
 
         #[test]
         fn late_items_are_kept_and_time_never_runs_back(input in vec((0..90u64, 0..3u8), 0..300)) {
-            let (fed, out) = run(&input, 5);
+            let [fed, out] = run(&input, 5);
             prop_assert!(out.is_sorted_by_key(|(time, _)| *time));
             prop_assert!(out.iter().all(|(time, item)| *time >= fed[item.arrival].0));
             let mut arrivals: Vec<_> = out.iter().map(|(_, item)| item.arrival).collect();

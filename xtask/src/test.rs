@@ -49,7 +49,14 @@ pub fn run(arguments: &[String]) -> Result<()> {
 
     let mut unit = shell::cargo();
     unit.args(["test", "--locked", "--workspace"]);
-    unit.args(["--exclude", "perfns-ebpf", "--exclude", "perfns-tests"]);
+    unit.args([
+        "--exclude",
+        "perfns-ebpf",
+        "--exclude",
+        "perfns-fuzz",
+        "--exclude",
+        "perfns-tests",
+    ]);
     shell::run(unit.arg("--").args(arguments))?;
 
     let mut root = shell::as_root("env");

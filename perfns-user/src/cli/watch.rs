@@ -62,6 +62,7 @@ impl Watch {
 
     async fn watch(&self, selection: Selection, child: Option<HeldChild>) -> Result<ExitCode> {
         let mut stop = Stop::new(&selection)?;
+        let ends_with_its_threads = matches!(selection, Selection::Threads(_));
         let (mut output, file) = self
             .output
             .as_deref()
@@ -90,6 +91,9 @@ impl Watch {
                     () = pipeline.wait(if pipeline.has_records() { POLL_WHILE_BUSY } else { REFRESH_EVERY }) => pipeline.poll()?,
                 }
                 printer.print(&mut pipeline)?;
+                if ends_with_its_threads && pipeline.model().threads().all(|thread| thread.exited_at.is_some()) && !pipeline.has_records() {
+                    break;
+                }
                 if refreshed_at.elapsed() >= REFRESH_EVERY {
                     pipeline.refresh()?;
                     refreshed_at = Instant::now();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
 
 use anyhow::{Result, anyhow};
 use linux_perf_data::linux_perf_event_reader::SamplingPolicy;
@@ -70,6 +71,28 @@ impl Reader {
         &self,
         each: &mut dyn FnMut(Time, Event) -> Result<()>,
     ) -> Result<Option<String>> {
+        const BATCH: usize = 512;
+        // Parsing takes about as long as what is done with the events, so it gets a core of its own.
+        let (sender, batches) = mpsc::sync_channel(4);
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().spawn_scoped(scope, move || {
+                let mut batch = Vec::with_capacity(BATCH);
+                let damage = self.parse(&mut |time, event| {
+                    batch.push((time, event));
+                    if batch.len() == BATCH {
+                        sender.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH)))?;
+                    }
+                    Ok(())
+                })?;
+                sender.send(batch)?;
+                Ok(damage)
+            })?;
+            batches.into_iter().flatten().try_for_each(|(time, event)| each(time, event))?;
+            parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn parse(&self, each: &mut dyn FnMut(Time, Event) -> Result<()>) -> Result<Option<String>> {
         let PerfFileReader { mut perf_file, mut record_iter } = self.parser()?;
         // The parser knows no time for a note, and so hands it over before its turn.
         let mut facts = VecDeque::new();

@@ -87,6 +87,8 @@ pub struct Tracker {
     cpus: PerCpuArray<MapData, Plain<CpuState>>,
     /// How often the map had been full as of the last resynchronisation.
     repaired_map_full: u64,
+    /// Records of the first listing that did not fit the ring, and were sent again.
+    resent_at_start: u64,
     repaired_at: Time,
     gap_is_open: bool,
 }
@@ -119,6 +121,7 @@ impl Tracker {
             cpus: take(&mut ebpf, "CPUS")?,
             ebpf,
             repaired_map_full: 0,
+            resent_at_start: 0,
             repaired_at: 0,
             gap_is_open: false,
         };
@@ -133,6 +136,7 @@ impl Tracker {
                 keys().for_each(|key| drop(tracker.selected.remove(&key)));
             }
         }
+        tracker.resent_at_start = tracker.losses().ring_full;
         Ok(tracker)
     }
 
@@ -221,7 +225,10 @@ impl Tracker {
     pub fn losses(&self) -> Losses {
         let Ok(cpus) = self.cpus.get(&0, 0) else { return Losses::default() };
         let sum = |count: fn(&CpuState) -> u64| cpus.iter().map(|cpu| count(&cpu.0)).sum();
-        Losses { ring_full: sum(|cpu| cpu.ring_full), map_full: sum(|cpu| cpu.map_full) }
+        Losses {
+            ring_full: sum(|cpu| cpu.ring_full) - self.resent_at_start,
+            map_full: sum(|cpu| cpu.map_full),
+        }
     }
 
     /// The number of entries in the thread map.

@@ -62,7 +62,7 @@ fn frame_pointers(scratch: &Scratch, profiler: Profiler, job: &str) -> Result<Ve
     let recorded = profiler.record(scratch, "-g -F 20000", job)?;
     let report = profiler.time(scratch, "report", "--stdio")?;
     let script = profiler.time(scratch, "script", "")?;
-    let has_loss = u8::from(recorded.has_loss()).into();
+    let has_loss = u8::from(recorded.has_loss).into();
     Ok(vec![
         Figure("samples", Unit::Count, recorded.samples()?, Target::None),
         Figure("runs with loss", Unit::Tally, has_loss, Target::Value(0.0)),
@@ -82,7 +82,7 @@ fn dwarf(scratch: &Scratch, profiler: Profiler, job: &str) -> Result<Vec<Figure>
     let compressed = profiler.record(scratch, &format!("-z {flags}"), job)?;
     Ok(vec![
         Figure("samples", Unit::Count, plain.samples()?, Target::None),
-        Figure("runs with loss", Unit::Tally, u8::from(plain.has_loss()).into(), Target::None),
+        Figure("runs with loss", Unit::Tally, u8::from(plain.has_loss).into(), Target::None),
         Figure("recorder CPU plus `report`", Unit::Seconds, total, Target::Ratio(0.5)),
         Figure("recorder's peak memory", Unit::Bytes, plain.peak_bytes, Target::Value(50e6)),
         Figure("file size", Unit::Bytes, plain.file_bytes, Target::Ratio(0.05)),

@@ -59,7 +59,7 @@ fn measure(
     let figures =
         [samples, recorded.cpu_seconds, recorded.peak_bytes, report.seconds, report.peak_bytes];
     let cells: Vec<_> = UNITS.iter().zip(figures).map(|(unit, value)| unit.show(value)).collect();
-    let loss = if recorded.has_loss() { "**some lost**" } else { "nothing lost" };
+    let loss = if recorded.has_loss { "**some lost**" } else { "nothing lost" };
     table::row(&[&format!("{count} {name}"), &cells.join(" | "), loss]);
     Ok(figures)
 }

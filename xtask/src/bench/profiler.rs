@@ -24,6 +24,7 @@ pub struct Recorded {
     /// The sum of the peaks of the recorder's processes.
     pub peak_bytes: f64,
     pub file_bytes: f64,
+    pub has_loss: bool,
     messages: String,
 }
 
@@ -61,7 +62,13 @@ impl Profiler {
             sleep(Duration::from_millis(1));
         }
         let messages = recorder.succeed().stderr;
+        let has_loss = match self {
+            Self::Perfns => !messages.contains("nothing lost"),
+            // perf mentions a loss only if it is over 5%.
+            Self::Perf => scratch.sh("perf report --stats -i perf.data").contains("LOST"),
+        };
         Ok(Recorded {
+            has_loss,
             cpu_seconds: usage.cpu_seconds()? + ebpf_seconds,
             ebpf_seconds,
             peak_bytes: peaks.values().sum(),
@@ -88,9 +95,5 @@ impl Recorded {
         let before = self.messages.lines().rev().find_map(|line| line.split_once(" samples"));
         let count = before.and_then(|(before, _)| before.rsplit([' ', '(']).next()?.parse().ok());
         count.with_context(|| format!("no count of samples in: {}", self.messages))
-    }
-
-    pub fn has_loss(&self) -> bool {
-        self.messages.replace("nothing lost", "").contains("lost")
     }
 }
