@@ -22,12 +22,11 @@ pub fn open(point: &Path, kind: u32, words: &[u32]) -> io::Result<OwnedFd> {
     let fd = unsafe {
         libc::syscall(libc::SYS_open_by_handle_at, mount.as_raw_fd(), handle.as_ptr(), flags)
     };
-    // SAFETY: the descriptor is new, so nothing else owns it.
     if fd < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+        return Err(io::Error::last_os_error());
     }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
 /// The number that tells a file from earlier ones with its inode, where its file system has one.

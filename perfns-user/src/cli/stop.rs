@@ -16,7 +16,8 @@ use crate::pipeline::Selection;
 use crate::wake::pollable;
 
 pub struct Stop {
-    signals: [Signal; 3],
+    signals: [Signal; 2],
+    hang_up: Option<Signal>,
     deadline: Option<Instant>,
     child: Option<RunningChild>,
     processes: Vec<AsyncFd<OwnedFd>>,
@@ -40,12 +41,12 @@ impl Stop {
         } else {
             Vec::new()
         };
-        let signals = [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ];
-        Ok(Self { signals, deadline: None, child: None, processes, timed_out: false })
+        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+        // Under nohup, a terminal that closes must not end the run.
+        let hang_up = (!crate::procfs::ignores_signal(libc::SIGHUP))
+            .then(|| signal(SignalKind::hangup()))
+            .transpose()?;
+        Ok(Self { signals, hang_up, deadline: None, child: None, processes, timed_out: false })
     }
 
     /// Starts the command and the clock.
@@ -56,7 +57,7 @@ impl Stop {
     }
 
     pub async fn reached(&mut self) {
-        let [interrupt, terminate, hang_up] = &mut self.signals;
+        let [interrupt, terminate] = &mut self.signals;
         let processes = async {
             if self.processes.is_empty() {
                 pending::<()>().await;
@@ -68,11 +69,11 @@ impl Stop {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
-            () = async { if let Some(child) = &self.child { child.exited().await } else { pending().await } } => {}
+            _ = or_never(self.hang_up.as_mut().map(Signal::recv)) => {}
+            () = or_never(self.child.as_ref().map(RunningChild::exited)) => {}
             // The command was only a timer, and its status says nothing.
             () = processes => self.timed_out = true,
-            () = async { if let Some(deadline) = self.deadline { tokio::time::sleep_until(deadline).await } else { pending().await } } => self.timed_out = true,
+            () = or_never(self.deadline.map(tokio::time::sleep_until)) => self.timed_out = true,
         }
     }
 
@@ -87,5 +88,12 @@ impl Stop {
         let Some(child) = self.child else { return Ok(ExitCode::SUCCESS) };
         let status = child.status().await?;
         Ok(if self.timed_out { ExitCode::SUCCESS } else { status })
+    }
+}
+
+async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
     }
 }

@@ -77,6 +77,15 @@ pub fn sysctl(name: &str) -> Option<i64> {
     read_text(&format!("sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// Whether this process was started with the signal ignored.
+pub fn ignores_signal(number: i32) -> bool {
+    let status = read_text("self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
+}
+
 pub fn boot_id() -> String {
     read_text("sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
