@@ -83,11 +83,14 @@ impl Scratch {
     fn command_line(&self, wrapper: &[&str], binary: &Path, words: &str) -> Command {
         let mut line = wrapper.iter().map(Path::new).chain([binary]);
         let mut command = self.command(line.next().unwrap());
+        // A tier makes missing eBPF an error, which would defeat the tests of doing without it.
+        let lacks_ebpf = words.contains("--no-ebpf")
+            || wrapper.iter().any(|word| word.contains("setpriv") || word.contains("btf"));
         let mut words = words.split_whitespace();
         let subcommand = words.next();
         command.args(line).args(subcommand);
         let tier = env::var("PERFNS_TIER").unwrap_or_default();
-        if !tier.is_empty() && matches!(subcommand, Some("record" | "watch")) {
+        if !tier.is_empty() && !lacks_ebpf && matches!(subcommand, Some("record" | "watch")) {
             command.args(["--tier", &tier]);
         }
         command.args(words);

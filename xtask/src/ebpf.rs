@@ -19,7 +19,8 @@ pub fn build() -> Result<()> {
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
     // The programs read no registers, so the architecture named here makes no difference.
-    let mut flags = ["--cfg", "bpf_target_arch=\"x86_64\"", "-Clink-arg=--btf"].map(String::from).to_vec();
+    let mut flags =
+        ["--cfg", "bpf_target_arch=\"x86_64\"", "-Clink-arg=--btf"].map(String::from).to_vec();
     flags.push(format!("-Clinker={}", linker.display()));
     // Keeps the builder's folders out of the object.
     flags.push(format!("--remap-path-prefix={}=perfns", workspace().display()));
