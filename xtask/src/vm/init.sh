@@ -15,7 +15,7 @@ if [ $# -eq 0 ]; then
     mount -t ext4 -o nobarrier,noinit_itable /dev/vda /disk
 
     cd /disk
-    mkdir -p dev proc sys run root job var/tmp tmp
+    mkdir -p dev proc sys run root job var/lib var/tmp tmp
     chmod 1777 tmp var/tmp
     for folder in bin sbin lib lib64; do ln -s "usr/$folder" "$folder"; done
     while read -r _ folder; do

@@ -8,12 +8,13 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use super::Options;
-use super::guest::{Guest, quote};
+use super::guest::{Cgroups, Guest, quote};
 use super::plan::Setup;
 use crate::{packages, shell, test};
 
 const SELECTION_TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 const FULL_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
+const NEEDS_V2_ALONE: &str = "runtimes::a_crun_container_has_its_name";
 
 struct Suite {
     binary: PathBuf,
@@ -74,7 +75,16 @@ impl Suite {
         if *runs_selection {
             (own, common) = (setup.part_of_guest_only(&own), setup.part_of_end_to_end(&common));
         }
-        let expected = own.len() + common.len();
+        // A host with hybrid cgroups has to skip this one, so every guest that can runs it.
+        let on_v2 = Vec::from_iter(
+            end_to_end
+                .tests
+                .iter()
+                .find(|test| *test == NEEDS_V2_ALONE && matches!(setup.cgroups, Cgroups::Unified))
+                .cloned(),
+        );
+        common.retain(|test| test != NEEDS_V2_ALONE);
+        let expected = own.len() + common.len() + on_v2.len();
         ensure!(expected > 0, "no test matches");
 
         // What a guest has had to compile, slowly, stays for the next one.
@@ -84,6 +94,7 @@ impl Suite {
             format!("export PERFNS_TIER={} failed=0", setup.tier.name()),
             guest_only.command("--ignored --test-threads=1", &own),
             end_to_end.command("", &common),
+            end_to_end.command("--ignored", &on_v2),
             "exit $failed".into(),
         ];
         let outcome = guest.run(&script.join("\n"))?;
