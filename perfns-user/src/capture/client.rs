@@ -23,6 +23,7 @@ pub struct Fetcher {
     child: Child,
     socket: UnixStream,
     unsent: VecDeque<u8>,
+    was_asked: bool,
     replies: Receiver<Reply>,
 }
 
@@ -50,15 +51,26 @@ impl Fetcher {
                 waker.wake();
             }
         })?;
-        let mut fetcher =
-            Self { child, socket, unsent: protocol::encode(&greeting).into(), replies };
+        let mut fetcher = Self {
+            child,
+            socket,
+            unsent: protocol::encode(&greeting).into(),
+            was_asked: false,
+            replies,
+        };
         fetcher.write();
         Ok(fetcher)
     }
 
     pub fn send(&mut self, request: &Request) {
         self.unsent.extend(protocol::encode(request));
+        self.was_asked = true;
         self.write();
+    }
+
+    /// Whether anything has been sent since the last call.
+    pub fn take_was_asked(&mut self) -> bool {
+        std::mem::take(&mut self.was_asked)
     }
 
     /// The next reply that has arrived.

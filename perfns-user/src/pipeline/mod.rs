@@ -34,6 +34,10 @@ use crate::{allocator, clock};
 /// A record is stamped a moment before it can be read, so the merge stays this far behind.
 const SLACK: Time = 10 * MILLISECOND;
 const ADVANCE_EVERY: Time = 10 * MILLISECOND;
+/// In a storm of execs of known programs, waking us for each mapping costs the workload more than
+/// all else. After this many reads that asked for nothing new, reads are spaced by the pause.
+const STORM_READS: u32 = 256;
+const STORM_PAUSE: Time = MILLISECOND;
 
 pub enum Item {
     Sample(Located),
@@ -74,6 +78,9 @@ pub struct Pipeline {
     ready: VecDeque<(Time, Item)>,
     /// The time up to which the merge has let events through.
     passed: Time,
+    read_at: Time,
+    /// Reads since the fetcher was last asked for anything.
+    fruitless_reads: u32,
     advanced_at: Time,
     maintained_at: Time,
 }
@@ -133,6 +140,8 @@ impl Pipeline {
             sampling,
             ready,
             passed: clock::now(),
+            read_at: 0,
+            fruitless_reads: 0,
             advanced_at: 0,
             maintained_at: clock::now(),
         };
@@ -157,6 +166,12 @@ impl Pipeline {
 
     /// Waits until there is something to do, for at most `limit`.
     pub async fn wait(&self, limit: Duration) {
+        if self.fruitless_reads > STORM_READS {
+            // A thread that waits in the event loop would be woken all the same.
+            std::thread::sleep(Duration::from_nanos(
+                (self.read_at + STORM_PAUSE).saturating_sub(clock::now()),
+            ));
+        }
         let _ = tokio::time::timeout(limit, self.waker.woken()).await;
     }
 
@@ -299,6 +314,10 @@ impl Pipeline {
             }
         }
         self.take_in(records, side_band);
+        let is_fruitless =
+            self.sampling.as_mut().is_some_and(|sampling| !sampling.fetcher.take_was_asked());
+        (self.read_at, self.fruitless_reads) =
+            (now, if is_fruitless { self.fruitless_reads.saturating_add(1) } else { 0 });
         self.drain()?;
         if maintain {
             self.maintained_at = now;

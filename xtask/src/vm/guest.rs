@@ -23,6 +23,10 @@ const KERNEL_ARGUMENTS: &str = "perfns.guest=1 console=ttyS0 quiet panic=-1 oops
     mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests";
 /// The status with which `timeout` says that it had to end its command.
 const TIMED_OUT: i32 = 124;
+/// While the kernel patches its own code, it puts a breakpoint there for a moment. With two
+/// emulated CPUs, QEMU now and then runs a stale translation of that, and the kernel dies of it.
+const EMULATOR_FAULT: &str = " int3: 0000 [#1]";
+const MAX_BOOTS: usize = 3;
 const CONSOLE_LINES_SHOWN: usize = 60;
 
 #[derive(Clone, Copy)]
@@ -72,6 +76,20 @@ impl Guest {
 
     /// Boots, runs `script` in the workspace while showing its output, and powers off.
     pub fn run(&self, script: &str) -> Result<Outcome> {
+        for _ in 1..MAX_BOOTS {
+            match self.boot(script) {
+                Err(error) if error.to_string().contains(EMULATOR_FAULT) => {
+                    eprintln!(
+                        "xtask: {error}\nxtask: that is a fault of the emulator, so booting again"
+                    );
+                }
+                outcome => return outcome,
+            }
+        }
+        self.boot(script)
+    }
+
+    fn boot(&self, script: &str) -> Result<Outcome> {
         let folder = TempDir::with_prefix("perfns-guest-")?;
         let folder = folder.path();
         self.prepare(folder, script)?;

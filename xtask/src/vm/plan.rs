@@ -10,7 +10,7 @@ const SELECTION: &[&str] = &[
     "containers::",
     "dwarf::stacks_are_whole",
     "file_identity::",
-    "layouts::containers_that_lived",
+    "layouts::the_innermost",
     "nested_recorder::",
     "ps::",
     "runtimes::a_runc",
