@@ -106,8 +106,10 @@ impl Level {
     /// Prints its row, and returns whether it levelled off.
     fn judge(&self, values: &[f64]) -> bool {
         let third = values.len() / 3;
+        // The agent forgets a file after a minute unused, so in a short run its tables still fill.
+        let allowance = if third < 2 * ROUNDS_A_MINUTE { 3.0 } else { 1.0 };
         let peak = |start: usize| values[start..][..third].iter().copied().fold(0.0, f64::max);
-        let (last, limit) = (peak(2 * third), peak(third) + self.noise);
+        let (last, limit) = (peak(2 * third), peak(third) + allowance * self.noise);
         let peaks = [0, third, 2 * third].map(|start| self.unit.show(peak(start))).join(", ");
         let measure = format!("{}: peak in each third", self.name);
         table::row(&[&measure, &peaks, &table::verdict("levels off", last <= limit)]);
