@@ -14,7 +14,7 @@ use crate::text::Text;
 /// In a storm of containers, some keep just their id rather than make the queue grow.
 const MAX_QUEUED: usize = 1024;
 /// A runtime may write its files only after the container has begun to run.
-const MAX_LOOKUPS: u8 = 4;
+const MAX_LOOKUPS: u8 = 8;
 /// What the process that becomes a container's first is called, until it execs.
 const RUNTIME_INITS: [(&[u8], &str); 3] =
     [(b"runc:[2:INIT]", "runc"), (b"crun", "crun"), (b"youki:[2:INIT]", "youki")];
@@ -127,8 +127,20 @@ impl Cgroups {
         }
     }
 
+    /// Also looks again for the sampled containers whose runtime had not written its files.
     pub fn measure_all(&mut self) {
-        self.measured.clone().into_iter().for_each(|(id, pair)| self.measure(id, pair));
+        for (id, pair) in self.measured.clone() {
+            self.measure(id, pair);
+            let is_in_doubt = |info: &Arc<CgroupInfo>| {
+                let container = info.container.as_ref().filter(|found| found.runtime != SYSTEMD);
+                container.is_some_and(|found| {
+                    found.name.as_ref().is_none_or(|name| *name == info.path.file_name())
+                })
+            };
+            if self.get(id).is_some_and(is_in_doubt) {
+                self.look_up(id);
+            }
+        }
     }
 
     /// Takes in what the reading thread has finished.

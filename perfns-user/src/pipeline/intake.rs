@@ -84,7 +84,8 @@ impl Pipeline {
         ended: &mut Vec<Pid>,
         listed: &mut FxHashSet<Pid>,
     ) {
-        let (ids, cgroup) = (change.ids, change.nsinfo.cgroup);
+        let ids = change.ids;
+        let cgroups = |state: &ThreadChange| (state.nsinfo.cgroup, state.nsinfo.legacy_cgroup);
         let before = match change.cause {
             Cause::Exec => change.other_tid.and_then(|tid| self.live.0.remove(&tid)),
             Cause::Fork => None,
@@ -92,7 +93,7 @@ impl Pipeline {
         };
         let origin = before.as_ref().or_else(|| self.live.0.get(&change.other_tid?));
         let was_moved = origin.map_or(change.cause != Cause::Existing, |origin| {
-            origin.was_moved || origin.state.nsinfo.cgroup != cgroup
+            origin.was_moved || cgroups(&origin.state) != cgroups(change)
         });
         match (change.cause, &before, &mut self.sampling) {
             (Cause::Exit | Cause::Left, ..) => ended.push(ids.tid),

@@ -133,7 +133,8 @@ fn bundle<'a>(host: &Host<'a>, tag: &str, milliseconds: &str) -> Bundle<'a> {
 }
 
 fn run_plain(runtime: &str, folder: &str, name: &str) -> String {
-    format!("{runtime} --root run/{runtime} run --bundle {folder} {name}")
+    // crun takes a relative root to be inside the bundle.
+    format!("{runtime} --root $PWD/run/{runtime} run --bundle {folder} {name}")
 }
 
 /// Podman with a store of its own, which has one image.

@@ -75,13 +75,10 @@ impl Suite {
         if *runs_selection {
             (own, common) = (setup.part_of_guest_only(&own), setup.part_of_end_to_end(&common));
         }
-        // A host with hybrid cgroups has to skip this one, so every guest that can runs it.
+        // It is marked as ignored, because a host with hybrid cgroups cannot run it.
+        let has_v2_alone = matches!(setup.cgroups, Cgroups::Unified);
         let on_v2 = Vec::from_iter(
-            end_to_end
-                .tests
-                .iter()
-                .find(|test| *test == NEEDS_V2_ALONE && matches!(setup.cgroups, Cgroups::Unified))
-                .cloned(),
+            common.iter().find(|test| has_v2_alone && *test == NEEDS_V2_ALONE).cloned(),
         );
         common.retain(|test| test != NEEDS_V2_ALONE);
         let expected = own.len() + common.len() + on_v2.len();
