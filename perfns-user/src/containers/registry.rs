@@ -103,11 +103,8 @@ impl Cgroups {
                 entry.info = Arc::new(CgroupInfo { path: entry.info.path.clone(), container });
                 entry.lookups = entry.lookups.min(MAX_LOOKUPS - 1);
                 self.look_up(id);
-            } else if entry
-                .info
-                .container
-                .as_ref()
-                .is_some_and(|container| container.name.is_none())
+            } else if runtime.is_some()
+                || entry.info.container.as_ref().is_some_and(|container| container.name.is_none())
             {
                 self.look_up(id);
             }

@@ -95,6 +95,11 @@ impl Pipeline {
         let was_moved = origin.map_or(change.cause != Cause::Existing, |origin| {
             origin.was_moved || cgroups(&origin.state) != cgroups(change)
         });
+        // runc runs itself again through /proc/self/exe, before or after it has been moved.
+        let is_runc_again = before
+            .as_ref()
+            .is_some_and(|before| matches!(before.state.comm.as_bytes(), b"runc" | b"exe"));
+        let starts_new_program = change.cause == Cause::Exec && !is_runc_again;
         match (change.cause, &before, &mut self.sampling) {
             (Cause::Exit | Cause::Left, ..) => ended.push(ids.tid),
             (Cause::Exec, Some(before), _) => {
@@ -114,10 +119,7 @@ impl Pipeline {
         }
         self.live.0.insert(
             ids.tid,
-            LiveThread {
-                state: change.clone(),
-                was_moved: was_moved && change.cause != Cause::Exec,
-            },
+            LiveThread { state: change.clone(), was_moved: was_moved && !starts_new_program },
         );
     }
 

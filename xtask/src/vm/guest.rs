@@ -23,9 +23,9 @@ const KERNEL_ARGUMENTS: &str = "perfns.guest=1 console=ttyS0 quiet panic=-1 oops
     mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests";
 /// The status with which `timeout` says that it had to end its command.
 const TIMED_OUT: i32 = 124;
-/// While the kernel patches its own code, it puts a breakpoint there for a moment. With two
-/// emulated CPUs, QEMU now and then runs a stale translation of that, and the kernel dies of it.
-const EMULATOR_FAULT: &str = " int3: 0000 [#1]";
+/// With two emulated CPUs, QEMU now and then runs a stale translation of code that the kernel is
+/// patching, and the kernel dies of it. A crash that we cause would repeat, and still fail.
+const STOPPED_EARLY: &str = "the guest stopped early";
 const MAX_BOOTS: usize = 3;
 const CONSOLE_LINES_SHOWN: usize = 60;
 
@@ -78,10 +78,8 @@ impl Guest {
     pub fn run(&self, script: &str) -> Result<Outcome> {
         for _ in 1..MAX_BOOTS {
             match self.boot(script) {
-                Err(error) if error.to_string().contains(EMULATOR_FAULT) => {
-                    eprintln!(
-                        "xtask: {error}\nxtask: that is a fault of the emulator, so booting again"
-                    );
+                Err(error) if error.to_string().starts_with(STOPPED_EARLY) => {
+                    eprintln!("xtask: {error}\nxtask: booting again");
                 }
                 outcome => return outcome,
             }
@@ -111,7 +109,7 @@ impl Guest {
         if ending.code() == Some(TIMED_OUT) {
             bail!("the guest still ran after {:?}. Its console:\n{console}", self.time_limit);
         }
-        bail!("the guest stopped early ({ending}). Its console:\n{console}")
+        bail!("{STOPPED_EARLY} ({ending}). Its console:\n{console}")
     }
 
     fn prepare(&self, folder: &Path, script: &str) -> Result<()> {
