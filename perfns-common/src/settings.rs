@@ -58,7 +58,7 @@ pub struct Control {
     pub first_loss: u64,
 }
 
-/// Counters of one CPU.
+/// What each CPU keeps for itself.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CpuState {
@@ -66,6 +66,9 @@ pub struct CpuState {
     pub map_full: u64,
     /// What pid 0 was last reported to mean on this CPU: 0 for nothing yet, else a record kind.
     pub pid_zero: u64,
+    /// The last sample that left nothing to report: its time, and a digest of its task.
+    pub checked_at: u64,
+    pub checked_digest: u64,
 }
 
 /// The last scan of a process's mappings. The recorder deletes it to ask for another.

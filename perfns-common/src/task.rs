@@ -27,9 +27,6 @@ pub struct Task {
     pub reported: u32,
     pub comm: [u8; 16],
     pub view: View,
-    /// The last sample that found `view` current: its time, and a digest of the pointers behind it.
-    pub checked_at: u64,
-    pub checked_digest: u64,
 }
 
 /// The part of a thread's state that can change without a fork or an exec.

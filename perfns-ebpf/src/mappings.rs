@@ -38,8 +38,9 @@ pub struct Cursor {
 }
 
 /// Scans the mappings of `task`, whose entry in the map is `thread`, if they may have changed.
+/// Returns false if some are still to be reported.
 #[inline(never)]
-pub fn refresh(task: KernelTask, thread: &Task, time: u64) {
+pub fn refresh(task: KernelTask, thread: &Task, time: u64) -> bool {
     let mm = task.0.follow(at!(task_mm));
     let mut scan = Scan {
         start_time: task.leader().0.read(at!(task_start)),
@@ -53,9 +54,9 @@ pub fn refresh(task: KernelTask, thread: &Task, time: u64) {
             && (last.exec_pages == scan.exec_pages || time < last.not_before)
     });
     if is_current || mm.is_null() || task.is_kernel_thread() {
-        return;
+        return true;
     }
-    let Some(cursor) = maps::cursor() else { return };
+    let Some(cursor) = maps::cursor() else { return false };
     cursor.mm = mm;
     cursor.mnt_ns_id = thread.view.mnt_ns_id;
     cursor.node = 0;
@@ -74,6 +75,7 @@ pub fn refresh(task: KernelTask, thread: &Task, time: u64) {
         scan.not_before = time + count * PAUSE_NS_PER_MAPPING;
     }
     let _ = SCANS.insert(thread.kernel_pid, &scan, 0);
+    scan.exec_pages != u64::MAX
 }
 
 #[inline(always)]

@@ -87,16 +87,23 @@ impl KernelTask {
         true
     }
 
-    /// A digest of the pointers that the view is read through, at a fifth of the view's cost.
+    /// A digest of the pointers that the view is read through, and of the size of the mapped code.
+    /// It costs a fraction of what a look at them does.
     #[inline(always)]
-    pub fn view_digest(self) -> u64 {
+    pub fn digest(self) -> u64 {
         let namespaces: [u64; 8] = self.0.follow(at!(task_nsproxy)).read(at!(proxy_uts));
         let root: [u64; 2] = self.0.follow(at!(task_fs)).read(at!(fs_root_mount));
-        let user_ns = self.0.follow(at!(task_cred)).read(at!(cred_user_ns));
-        let mix =
-            |digest: u64, pointer: &u64| (digest ^ pointer).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let digest = mix(mix(1, &user_ns), &self.0.read(at!(task_cgroups)));
-        root.iter().fold(namespaces.iter().fold(digest, mix), mix)
+        let mm = self.0.follow(at!(task_mm));
+        let others = [
+            mm.0,
+            mm.read(at!(mm_exec_pages)),
+            self.0.read(at!(task_cred)),
+            self.0.read(at!(task_cgroups)),
+        ];
+        let mix = |digest: u64, word: &u64| {
+            (digest.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        others.iter().fold(root.iter().fold(namespaces.iter().fold(self.0.0, mix), mix), mix)
     }
 
     /// Fills in all of `task` but its view.

@@ -1,7 +1,7 @@
-//! Tracepoints for the events in a thread's life. Every kernel with BTF has them.
+//! Tracepoints for the events in a thread's life.
 
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use perfns_common::kind;
 
@@ -13,12 +13,12 @@ use crate::{scope, threads};
 const MAX_THREADS_MOVED: u32 = 65_536;
 
 #[inline(always)]
-fn task_argument(context: &BtfTracePointContext, index: usize) -> KernelTask {
-    KernelTask(Address::untyped(context.arg(index)))
+fn task_argument(context: &RawTracePointContext, index: usize) -> KernelTask {
+    KernelTask(Address(context.arg(index)))
 }
 
-#[btf_tracepoint(function = "sched_process_fork")]
-fn on_fork(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn on_fork(context: RawTracePointContext) -> u32 {
     let (parent, child) = (task_argument(&context, 0), task_argument(&context, 1));
     if scope::includes_child(parent, child) {
         let parent_tid = maps::thread(parent.kernel_tid()).map_or(0, |parent| parent.tid);
@@ -27,8 +27,8 @@ fn on_fork(context: BtfTracePointContext) -> u32 {
     0
 }
 
-#[btf_tracepoint(function = "sched_process_exec")]
-fn on_exec(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn on_exec(context: RawTracePointContext) -> u32 {
     let (task, old_kernel_tid): (_, u32) = (task_argument(&context, 0), context.arg(1));
     let old_tid = maps::thread(old_kernel_tid).map_or(0, |before| before.tid);
     if old_tid == 0 && !scope::includes(task) {
@@ -45,8 +45,8 @@ fn on_exec(context: BtfTracePointContext) -> u32 {
     0
 }
 
-#[btf_tracepoint(function = "sched_process_exit")]
-fn on_exit(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn on_exit(context: RawTracePointContext) -> u32 {
     let task = task_argument(&context, 0);
     if scope::includes(task) {
         threads::report(task, kind::EXIT, kernel::now(), 0, Address::NULL);
@@ -54,18 +54,18 @@ fn on_exit(context: BtfTracePointContext) -> u32 {
     0
 }
 
-#[btf_tracepoint(function = "task_rename")]
-fn on_rename(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "task_rename")]
+fn on_rename(context: RawTracePointContext) -> u32 {
     let task = task_argument(&context, 0);
     // An exec renames the thread too. That is reported as the exec.
     if maps::thread(task.kernel_tid()).is_some() && !task.is_in_exec() {
-        threads::report(task, kind::RENAME, kernel::now(), 0, Address::untyped(context.arg(1)));
+        threads::report(task, kind::RENAME, kernel::now(), 0, Address(context.arg(1)));
     }
     0
 }
 
-#[btf_tracepoint(function = "cgroup_attach_task")]
-fn on_cgroup_move(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "cgroup_attach_task")]
+fn on_cgroup_move(context: RawTracePointContext) -> u32 {
     let (task, whole_process): (_, u8) = (task_argument(&context, 2), context.arg(3));
     let head = task.0.follow(at!(task_signal)).plus(at!(signal_threads));
     let first =

@@ -19,42 +19,42 @@ const PERF_SAMPLE_TIME: u64 = 1 << 2;
 #[unsafe(link_section = "perf_event")]
 extern "C" fn on_sample(context: *mut c_void) -> u32 {
     let task = KernelTask(kernel::current_task());
-    let time = sample_time(Address::untyped(context as u64));
-    let kernel_tid = task.kernel_tid();
-    let stored = maps::thread(kernel_tid);
-    // The sampling event has the same scope as the tracker, so a sampled task is a selected one.
-    if stored.is_none() && task.tid() == 0 {
-        explain_pid_zero(if kernel_tid == 0 { kind::IDLE } else { kind::OUTSIDER }, time);
-        return KEEP_SAMPLE;
-    }
-    let digest = task.view_digest();
-    let is_fresh = stored.is_some_and(|thread| {
-        thread.checked_digest == digest && time.wrapping_sub(thread.checked_at) < TRUST_DIGEST_NS
-    });
-    if !is_fresh {
-        if task.is_exiting() {
-            return KEEP_SAMPLE;
-        }
-        threads::refresh(task, kind::NOTICED, time);
-    }
-    if let Some(thread) = maps::thread(kernel_tid) {
-        if !is_fresh && thread.reported != 0 {
-            (thread.checked_at, thread.checked_digest) = (time, digest);
-        }
-        mappings::refresh(task, thread, time);
+    let Some(cpu) = maps::cpu_state() else { return KEEP_SAMPLE };
+    let (digest, now) = (task.digest(), kernel::now());
+    let is_fresh =
+        cpu.checked_digest == digest && now.wrapping_sub(cpu.checked_at) < TRUST_DIGEST_NS;
+    if !is_fresh && report_news(task, sample_time(Address::untyped(context as u64), now)) {
+        (cpu.checked_at, cpu.checked_digest) = (now, digest);
     }
     KEEP_SAMPLE
+}
+
+/// Returns whether the recorder now has all that a sample of this task needs.
+#[inline(always)]
+fn report_news(task: KernelTask, time: u64) -> bool {
+    let kernel_tid = task.kernel_tid();
+    // The sampling event has the same scope as the tracker, so a sampled task is a selected one.
+    if maps::thread(kernel_tid).is_none() && task.tid() == 0 {
+        explain_pid_zero(if kernel_tid == 0 { kind::IDLE } else { kind::OUTSIDER }, time);
+        return false;
+    }
+    if task.is_exiting() {
+        return false;
+    }
+    threads::refresh(task, kind::NOTICED, time);
+    let Some(thread) = maps::thread(kernel_tid) else { return false };
+    mappings::refresh(task, thread, time) && thread.reported != 0
 }
 
 /// A time that is not after the sample's, so that what we send is applied first. Newer kernels
 /// stamp the sample before this program runs, older ones after it.
 #[inline(always)]
-fn sample_time(overflow: Address) -> u64 {
+fn sample_time(overflow: Address, now: u64) -> u64 {
     let sample = overflow.follow(at!(overflow_sample));
     if sample.read::<u64>(at!(sample_flags)) & PERF_SAMPLE_TIME != 0 {
         sample.read(at!(sample_time))
     } else {
-        kernel::now()
+        now
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Neither needs the call's result: a call that failed has changed nothing.
 
-use aya_ebpf::macros::{btf_tracepoint, fexit};
-use aya_ebpf::programs::{BtfTracePointContext, FExitContext};
+use aya_ebpf::macros::{fexit, raw_tracepoint};
+use aya_ebpf::programs::{FExitContext, RawTracePointContext};
 use perfns_common::kind;
 
 use crate::kernel::{self, Address, at, setting};
@@ -40,12 +40,12 @@ fn after_pivot_root(_: FExitContext) -> u32 {
 }
 
 /// The tier for kernels that refuse fexit. It runs after every syscall on the machine.
-#[btf_tracepoint(function = "sys_exit")]
-fn after_any_syscall(context: BtfTracePointContext) -> u32 {
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn after_any_syscall(context: RawTracePointContext) -> u32 {
     if context.arg::<i64>(1) != 0 {
         return 0;
     }
-    let number: u32 = Address::untyped(context.arg(0)).read(at!(regs_syscall));
+    let number: u32 = Address(context.arg(0)).read(at!(regs_syscall));
     let is = |index: usize| {
         number == setting!(syscalls[index]) || number == setting!(syscalls[index + 4])
     };

@@ -77,9 +77,10 @@ impl Archive {
         }
     }
 
-    /// Whether a flush now would write every sample together with its names.
-    pub fn has_all_symbols(&mut self, pipeline: &mut Pipeline) -> bool {
-        self.current.as_mut().is_none_or(|open| open.scribe.gather_symbols(&mut pipeline.sources()))
+    pub fn may_flush(&mut self, pipeline: &mut Pipeline, late_by: Duration) -> bool {
+        self.current
+            .as_mut()
+            .is_none_or(|open| open.scribe.may_flush(&mut pipeline.sources(), late_by))
     }
 
     pub fn rotates_at(&self) -> Option<Instant> {

@@ -24,11 +24,9 @@ use crate::capture::StoreConfig;
 use crate::pipeline::{Mode, Pipeline, SamplingPlan, Selection, Tracking};
 use crate::{sampler, segments};
 
-/// How often records are read, written and synced.
+/// How often records are read, written and synced. With the wait for symbols, this bounds what a
+/// crash loses.
 const TICK: Duration = Duration::from_millis(800);
-/// How long a tick waits for symbols, so that a crash leaves no samples without their names. With
-/// the tick, this bounds what a crash loses.
-const SYMBOL_WAIT: Duration = Duration::from_millis(600);
 const SYMBOL_POLL: Duration = Duration::from_millis(50);
 /// How long the last samples' files are waited for.
 const SETTLE_LIMIT: Duration = Duration::from_secs(5);
@@ -88,9 +86,7 @@ pub async fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
         }
         agent.archive.take_from(&mut agent.pipeline);
         let late_by = Instant::now().checked_duration_since(tick_at);
-        if late_by.is_some_and(|late_by| {
-            agent.archive.has_all_symbols(&mut agent.pipeline) || late_by >= SYMBOL_WAIT
-        }) {
+        if late_by.is_some_and(|late_by| agent.archive.may_flush(&mut agent.pipeline, late_by)) {
             agent.tick();
             tick_at = agent.next_tick();
         }

@@ -12,8 +12,9 @@ use crate::{clock, procfs};
 pub const MAX_SECONDS: u64 = 300;
 const MAX_BYTES: usize = 64 << 20;
 /// By then the last samples are in the folder.
-const WRITE_DELAY: Duration =
-    super::TICK.saturating_add(super::SYMBOL_WAIT).saturating_add(Duration::from_millis(100));
+const WRITE_DELAY: Duration = super::TICK
+    .saturating_add(crate::recording::SYMBOL_WAIT)
+    .saturating_add(Duration::from_millis(100));
 const EXPORT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]

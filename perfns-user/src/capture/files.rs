@@ -1,30 +1,24 @@
 //! Keeps track of every mapped file: asked for, stored, parsed, or given up on.
 
-use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use memmap2::Mmap;
 use perfns_common::FileVersion;
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
 
+use super::parses::{Origin, Parses};
 use super::protocol::{RealFile, Wanted};
 use super::{Fetcher, Request, Store, Stored};
 use crate::clock;
 use crate::ids::{BuildId, ContentHash, FileId, SECOND, Time};
 use crate::model::{Backing, Claim, Mapping};
 use crate::procfs::Subject;
-use crate::symbols::{Object, Reason, release_pages};
+use crate::symbols::{Object, Reason};
 use crate::tracker::SeenMapping;
 use crate::wake::Waker;
 
 /// After this, a file counts as timed out until it arrives after all.
 const PATIENCE: Time = 3 * SECOND;
 const RETRY_PAUSE: Time = SECOND;
-/// How long, and how many, new copies are kept safe from eviction until they are parsed.
-const HOLD_FOR: Time = 3 * SECOND;
-const MAX_HELD: usize = 1024;
 /// Retries that need not wait, because another process has the file.
 const QUICK_RETRIES: u32 = 16;
 
@@ -34,13 +28,6 @@ pub struct Witness {
     pub subject: Option<Subject>,
     pub shares_our_root: bool,
     pub root_inode: Option<u64>,
-}
-
-/// What an object was parsed from. Recordings hold this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Origin {
-    Kernel,
-    Stored(Stored),
 }
 
 pub enum Status {
@@ -61,21 +48,12 @@ struct Entry {
     is_used: bool,
 }
 
-struct Parse {
-    result: Arc<OnceLock<Result<Arc<Object>, Reason>>>,
-    is_used: bool,
-}
-
 pub struct Files {
-    store: Arc<Store>,
-    waker: Waker,
-    for_unwinding: bool,
     entries: FxHashMap<FileId, Entry>,
     by_version: FxHashMap<FileVersion, FileId>,
     by_build_id: FxHashMap<BuildId, FileId>,
     debug_files: FxHashMap<ContentHash, ContentHash>,
-    parses: FxHashMap<Origin, Parse>,
-    held: VecDeque<(Time, ContentHash, Arc<Mmap>)>,
+    parses: Parses,
     /// Evicted before they were parsed.
     to_fetch_again: Vec<FileId>,
     next_id: u32,
@@ -85,17 +63,13 @@ impl Files {
     pub const KERNEL: FileId = FileId(0);
     const VDSO: FileId = FileId(1);
 
-    pub fn new(store: Arc<Store>, for_unwinding: bool, waker: &Waker) -> Self {
+    pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
         Self {
-            store,
-            waker: waker.clone(),
-            for_unwinding,
             entries: FxHashMap::default(),
             by_version: FxHashMap::default(),
             by_build_id: FxHashMap::default(),
             debug_files: FxHashMap::default(),
-            parses: FxHashMap::default(),
-            held: VecDeque::new(),
+            parses: Parses::new(store, for_unwinding, waker),
             to_fetch_again: Vec::new(),
             next_id: 2,
         }
@@ -193,22 +167,13 @@ impl Files {
         if let Ok(Stored { content, debug_file: Some(debug_file) }) = outcome {
             self.debug_files.entry(content).or_insert(debug_file);
         }
-        for hash in
-            outcome.iter().flat_map(|stored| [Some(stored.content), stored.debug_file]).flatten()
-        {
-            self.held
-                .extend(self.store.read(hash).map(|copy| (clock::now(), hash, Arc::new(copy))));
-        }
+        outcome.into_iter().for_each(|stored| self.parses.hold(stored));
         self.entries.entry(file).and_modify(|entry| entry.outcome = Some(outcome));
     }
 
     /// Lets go of old copies, and asks again for those that were evicted too early.
     pub fn maintain(&mut self, fetcher: &mut Fetcher) {
-        while self.held.len() > MAX_HELD
-            || self.held.front().is_some_and(|(since, ..)| since + HOLD_FOR < clock::now())
-        {
-            self.held.pop_front();
-        }
+        self.parses.release_old_copies();
         std::mem::take(&mut self.to_fetch_again)
             .into_iter()
             .for_each(|file| self.send(fetcher, file));
@@ -225,53 +190,11 @@ impl Files {
             Some(Err(reason)) => return Status::Failed(reason),
             None => return Status::Pending,
         };
-        let parse = self.parses.entry(origin).or_insert_with(|| {
-            let copy = |hash| {
-                let held = self
-                    .held
-                    .iter()
-                    .find(|(_, held, _)| *held == hash)
-                    .map(|(.., copy)| copy.clone());
-                held.or_else(|| self.store.read(hash).map(Arc::new))
-            };
-            let copies = match origin {
-                Origin::Kernel => None,
-                Origin::Stored(stored) => {
-                    Some((copy(stored.content), stored.debug_file.and_then(copy)))
-                }
-            };
-            let result = Arc::new(OnceLock::new());
-            let (slot, waker, for_unwinding) =
-                (result.clone(), self.waker.clone(), self.for_unwinding);
-            tokio::task::spawn_blocking(move || {
-                let parse = || match &copies {
-                    None => Object::running_kernel(),
-                    Some((None, _)) => Err(Reason::StoreFailed),
-                    Some((Some(program), debug_file)) => Object::parse(
-                        program,
-                        debug_file.as_ref().map(|file| &file[..]),
-                        for_unwinding,
-                    ),
-                };
-                let parsed = catch_unwind(AssertUnwindSafe(parse)).unwrap_or(Err(Reason::NotElf));
-                // Parsing has paged them in, and they may be held for a while yet.
-                copies
-                    .into_iter()
-                    .flat_map(|(program, debug_file)| [program, debug_file])
-                    .flatten()
-                    .for_each(|copy| release_pages(&copy));
-                let _ = slot.set(parsed.map(Arc::new));
-                waker.wake();
-                crate::allocator::release_free_memory();
-            });
-            Parse { result, is_used: true }
-        });
-        parse.is_used = true;
-        match parse.result.get().cloned() {
+        match self.parses.get(origin) {
             None => Status::Pending,
             Some(Ok(object)) => Status::Ready(origin, object),
             Some(Err(Reason::StoreFailed)) => {
-                self.parses.remove(&origin);
+                self.parses.forget(origin);
                 self.was_evicted(origin);
                 self.outcome(file).map_or(Status::Pending, |_| Status::Failed(Reason::StoreFailed))
             }
@@ -282,7 +205,7 @@ impl Files {
     /// Forgets what has not been used since the last call and is not `mapped`. Returns the
     /// versions that the tracker must introduce again.
     pub fn tidy(&mut self, mapped: &FxHashSet<FileId>) -> Vec<FileVersion> {
-        self.parses.retain(|_, parse| std::mem::take(&mut parse.is_used));
+        self.parses.tidy();
         self.entries.retain(|file, entry| {
             std::mem::take(&mut entry.is_used) || entry.outcome.is_none() || mapped.contains(file)
         });
@@ -296,9 +219,12 @@ impl Files {
             .collect()
     }
 
-    /// Has the kernel's symbols read again when they are next needed.
-    pub fn forget_kernel(&mut self) {
-        self.parses.remove(&Origin::Kernel);
+    pub fn check_kernel_modules(&mut self) {
+        self.parses.check_kernel_modules();
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.parses.store
     }
 
     fn was_evicted(&mut self, origin: Origin) {

@@ -7,11 +7,13 @@ mod client;
 pub mod fetcher;
 mod files;
 mod jits;
+mod parses;
 mod protocol;
 mod store;
 
 pub use self::client::Fetcher;
-pub use self::files::{Files, Origin, Status, Witness};
+pub use self::files::{Files, Status, Witness};
 pub use self::jits::Jits;
+pub use self::parses::Origin;
 pub use self::protocol::{Reply, Request, Stored};
 pub use self::store::{Store, StoreConfig, cache_home};

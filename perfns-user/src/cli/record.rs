@@ -24,7 +24,7 @@ use crate::sampler::CallGraph;
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The longest that a record waits in a ring that wakes nobody.
 const POLL_EVERY: Duration = Duration::from_millis(50);
-/// What a killed recorder loses.
+/// What a killed recorder loses, unless a flush waits for symbols.
 const FLUSH_EVERY: Duration = Duration::from_millis(200);
 const FLUSH_AT_BYTES: usize = 1 << 20;
 /// The longest that the end waits for files to be parsed. Fetching has a shorter limit of its own.
@@ -181,7 +181,10 @@ impl Record {
                 () = pipeline.wait(POLL_EVERY) => pipeline.poll()?,
             }
             pass_on(pipeline, scribe);
-            let is_due = flushed_at.elapsed() >= FLUSH_EVERY;
+            let is_due = flushed_at
+                .elapsed()
+                .checked_sub(FLUSH_EVERY)
+                .is_some_and(|late_by| scribe.may_flush(&mut pipeline.sources(), late_by));
             if is_due || scribe.writer().unflushed_bytes() > FLUSH_AT_BYTES {
                 self.flush(pipeline, scribe)?;
             }

@@ -39,6 +39,8 @@ pub struct Cgroups {
     entries: FxHashMap<CgroupId, Entry>,
     /// The v2 and v1 cgroups of sampled containers, by the one that they are reported as.
     measured: FxHashMap<CgroupId, (CgroupId, CgroupId)>,
+    /// Spares most samples a look at `measured`.
+    last_sampled: Option<(CgroupId, CgroupId)>,
     readings: Vec<(CgroupId, Time, Usage)>,
     jobs: SyncSender<Job>,
     done: Receiver<Done>,
@@ -54,6 +56,7 @@ impl Cgroups {
         Ok(Self {
             entries: FxHashMap::default(),
             measured: FxHashMap::default(),
+            last_sampled: None,
             readings: Vec::new(),
             jobs,
             done,
@@ -114,6 +117,9 @@ impl Cgroups {
     /// Notes a sample of a thread with this nsinfo. Its cgroup's usage is read from now on.
     pub fn sampled(&mut self, nsinfo: &NsInfo) {
         let pair = (nsinfo.cgroup, nsinfo.legacy_cgroup);
+        if self.last_sampled.replace(pair) == Some(pair) {
+            return;
+        }
         let shown = self
             .of(nsinfo)
             .zip(self.get(pair.1))
@@ -126,6 +132,7 @@ impl Cgroups {
 
     /// Also looks again for the sampled containers whose runtime had not written its files.
     pub fn measure_all(&mut self) {
+        self.last_sampled = None;
         for (id, pair) in self.measured.clone() {
             self.measure(id, pair);
             let is_in_doubt = |info: &Arc<CgroupInfo>| {
@@ -167,6 +174,7 @@ impl Cgroups {
     /// Forgets, and returns, the cgroups that were not `live` at this call or the last.
     pub fn tidy(&mut self, live: &FxHashSet<CgroupId>) -> Vec<CgroupId> {
         self.measured.clear();
+        self.last_sampled = None;
         let is_stale = |id: &CgroupId, entry: &mut Entry| {
             !std::mem::replace(&mut entry.is_used, live.contains(id)) && !entry.is_used
         };

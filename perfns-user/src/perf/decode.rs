@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use byteorder::LittleEndian;
 use linux_perf_data::linux_perf_event_reader::{
     CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleFormat, SampleRecord,
 };
@@ -16,10 +17,16 @@ use crate::text::Text;
 
 /// `None` for a record that is malformed, or of no use to a CPU profile.
 pub fn decode(raw: &RawEventRecord<'_>) -> Option<(Time, Event)> {
-    let (time, body) = (raw.timestamp().unwrap_or(0), raw.data.as_slice());
+    let body = raw.data.as_slice();
     if would_panic(raw, &body) {
         return None;
     }
+    if raw.record_type == RecordType::SAMPLE {
+        let record =
+            SampleRecord::parse::<LittleEndian>(raw.data, raw.misc, &raw.parse_info).ok()?;
+        return Some((record.timestamp.unwrap_or(0), Event::Sample(sample(&record, raw, &body))));
+    }
+    let time = raw.timestamp().unwrap_or(0);
     let map = |ids, start: u64, len, offset, path: &[u8], claim| {
         let (end, offset) = (Address(start.checked_add(len)?), FileOffset(offset));
         let mapping = Mapping {
@@ -34,7 +41,6 @@ pub fn decode(raw: &RawEventRecord<'_>) -> Option<(Time, Event)> {
         Some(Event::Map { ids, mapping: Arc::new(mapping) })
     };
     let event = match raw.parse().ok()? {
-        EventRecord::Sample(record) => Event::Sample(sample(&record, raw, &body)),
         EventRecord::Comm(comm) => {
             let name = Text::from(&*comm.name.as_slice());
             Event::Comm { ids: Ids::new(comm.pid, comm.tid), name, exec: comm.is_execve }
@@ -80,22 +86,27 @@ fn would_panic(raw: &RawEventRecord<'_>, body: &[u8]) -> bool {
             body.get(BUILD_ID_LENGTH_AT).is_some_and(|&len| len > 20)
         }
         RecordType::SAMPLE if format.contains(SampleFormat::CALLCHAIN) => {
-            // Each of these fields is one word. The parser misreads samples that have READ.
-            let before_chain = SampleFormat::IDENTIFIER
-                | SampleFormat::IP
-                | SampleFormat::TID
-                | SampleFormat::TIME
-                | SampleFormat::ADDR
-                | SampleFormat::ID
-                | SampleFormat::STREAM_ID
-                | SampleFormat::CPU
-                | SampleFormat::PERIOD;
-            let frames = word(body, (format & before_chain).bits().count_ones() as usize);
-            format.contains(SampleFormat::READ)
-                || frames.is_some_and(|frames| frames > body.len() as u64)
+            // The parser also misreads samples that have READ.
+            format.contains(SampleFormat::READ) || call_chain(format, body).is_none()
         }
         _ => false,
     }
+}
+
+/// The parser gives a call chain only a word at a time, which is slow.
+fn call_chain(format: SampleFormat, body: &[u8]) -> Option<&[[u8; 8]]> {
+    let words_before = SampleFormat::IDENTIFIER
+        | SampleFormat::IP
+        | SampleFormat::TID
+        | SampleFormat::TIME
+        | SampleFormat::ADDR
+        | SampleFormat::ID
+        | SampleFormat::STREAM_ID
+        | SampleFormat::CPU
+        | SampleFormat::PERIOD;
+    let at = (format & words_before).bits().count_ones() as usize;
+    let (len, rest) = body.as_chunks().0.get(at..)?.split_first()?;
+    rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)
 }
 
 fn word(body: &[u8], index: usize) -> Option<u64> {
@@ -151,7 +162,9 @@ fn sample(record: &SampleRecord<'_>, raw: &RawEventRecord<'_>, body: &[u8]) -> S
         user_stack: user_stack(record),
         ..Sample::default()
     };
-    read_chain(record, &mut sample);
+    if format.contains(SampleFormat::CALLCHAIN) {
+        read_chain(call_chain(format, body).unwrap_or_default(), &mut sample);
+    }
     let has_leaf =
         if sample.in_kernel { sample.kernel_frames > 0 } else { !sample.frames.is_empty() };
     if !has_leaf {
@@ -163,12 +176,11 @@ fn sample(record: &SampleRecord<'_>, raw: &RawEventRecord<'_>, body: &[u8]) -> S
     sample
 }
 
-fn read_chain(record: &SampleRecord<'_>, sample: &mut Sample) {
-    let Some(chain) = &record.callchain else { return };
+fn read_chain(chain: &[[u8; 8]], sample: &mut Sample) {
     let mut context =
         if sample.in_kernel { sys::PERF_CONTEXT_KERNEL } else { sys::PERF_CONTEXT_USER };
     sample.frames.reserve_exact(chain.len());
-    for entry in (0..chain.len()).filter_map(|index| chain.get(index)) {
+    for entry in chain.iter().copied().map(u64::from_le_bytes) {
         if entry >= sys::PERF_CONTEXT_MAX {
             context = entry;
         } else if context == sys::PERF_CONTEXT_USER {

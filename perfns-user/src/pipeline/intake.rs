@@ -112,7 +112,7 @@ impl Pipeline {
                 if let Some(identity) =
                     change.identity.filter(|_| !is_known && listed.insert(ids.pid))
                 {
-                    sampling.ask_for_listing(Subject { ids, proof: identity.into() });
+                    sampling.listings.ask_for_mappings(Subject { ids, proof: identity.into() });
                 }
             }
             _ => {}

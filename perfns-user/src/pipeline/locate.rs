@@ -72,34 +72,38 @@ impl Sampling {
             sample.frames.truncate(sample.kernel_frames);
             sample.user_stack = None;
         }
-        let (identity, nsinfo) = (thread.identity, thread.nsinfo.clone());
+        let (identity, nsinfo, comm) =
+            (thread.identity, thread.nsinfo.clone(), thread.comm.clone());
         let witness = |sampling: &Self| sampling.witness(ids, identity, nsinfo.as_deref(), time);
-        let mut located = Located {
-            comm: thread.comm.clone(),
-            identity,
-            nsinfo: nsinfo.clone().filter(|_| !threads_are_stale),
-            ..Located::default()
-        };
         if !self.has_tracker
             && !process.in_exec
             && thread.attachments().get::<WasDescribed>().is_none()
         {
             thread.attachments().get_or_insert_with(|| WasDescribed);
-            witness(self).subject.into_iter().for_each(|subject| self.ask_for_description(subject));
+            witness(self)
+                .subject
+                .into_iter()
+                .for_each(|subject| self.listings.ask_for_description(subject));
         }
+        let (mut space, mut jit) = (None, None);
         if !maps_are_stale && (sample.user_stack.is_some() || !sample.user_frames().is_empty()) {
             if !process.is_fully_known
                 && !std::mem::replace(&mut process.listing_was_asked_for, true)
             {
-                witness(self).subject.into_iter().for_each(|subject| self.ask_for_listing(subject));
+                witness(self)
+                    .subject
+                    .into_iter()
+                    .for_each(|subject| self.listings.ask_for_mappings(subject));
             }
-            if process.has_new_mappings {
+            let process = if process.has_new_mappings {
                 self.capture_new_mappings(model, upcoming, time, ids, witness(self));
-            }
-            let process = model.entry(ids).1;
-            (located.space, located.jit) = (process.space.clone(), process.jit);
+                model.entry(ids).1
+            } else {
+                process
+            };
+            (space, jit) = (Some(process.space.clone()), process.jit);
             let leaf =
-                sample.frames.get(sample.kernel_frames).and_then(|&leaf| located.space.find(leaf));
+                sample.frames.get(sample.kernel_frames).and_then(|&leaf| process.space.find(leaf));
             if let Some((leaf, file)) = leaf
                 .and_then(|leaf| Some((leaf, leaf.file?)))
                 .filter(|(_, file)| self.files.has_failed(*file))
@@ -107,9 +111,10 @@ impl Sampling {
                 let witness = witness(self);
                 self.files.needed(&mut self.fetcher, file, leaf, witness);
             }
-            located.jit.into_iter().for_each(|jit| self.jits.sampled(jit));
+            jit.into_iter().for_each(|jit| self.jits.sampled(jit));
         }
-        located.sample = sample;
+        let (nsinfo, space) = (nsinfo.filter(|_| !threads_are_stale), space.unwrap_or_default());
+        let mut located = Located { sample, comm, identity, nsinfo, space, jit, is_outside: None };
         if !self.unwind(&mut located) {
             self.held_stack_bytes += stack_size(&located);
         }

@@ -1,14 +1,13 @@
 //! The half of the pipeline that `watch` does without: the sampler, and the capture of files.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use anyhow::Result;
 use perfns_common::FileVersion;
-use rustix::thread::{CapabilitySet, capabilities};
 
 use super::Item;
-use crate::capture::{Fetcher, Files, Jits, Reply, Request, Store, StoreConfig, Witness};
+use super::listings::Listings;
+use crate::capture::{Fetcher, Files, Jits, Reply, Store, StoreConfig, Witness};
 use crate::containers::{self, Cgroups};
 use crate::event::Event;
 use crate::ids::{FileId, Ids, JitId, Pid, Time};
@@ -22,8 +21,6 @@ use crate::unwind::Unwinder;
 use crate::wake::Waker;
 use crate::{arch, clock};
 
-/// More at once would only have the fetcher start more threads.
-const MAX_LISTINGS_UNDER_WAY: usize = 8;
 /// The kernel gives its first pid namespace this inode.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -33,6 +30,18 @@ pub struct SamplingPlan {
     pub store: StoreConfig,
     /// Capture files as they are mapped, rather than when their process is first sampled.
     pub capture_early: bool,
+}
+
+impl SamplingPlan {
+    /// Also starts reading the kernel's symbols, which takes as long as loading the tracker.
+    pub(super) fn open_files(&self, waker: &Waker) -> Result<Files> {
+        let for_unwinding = matches!(self.sampler.call_graph, CallGraph::Dwarf { .. });
+        let mut files = Files::new(Store::open(&self.store)?, for_unwinding, waker);
+        if self.sampler.counters.iter().any(|counter| counter.counts_kernel) {
+            files.status(Files::KERNEL);
+        }
+        Ok(files)
+    }
 }
 
 /// Where a recording gets its symbols and container names from.
@@ -53,17 +62,14 @@ pub struct Sampling {
     pub(super) unwinder: Unwinder,
     /// The stack copies of samples that wait for a file.
     pub(super) held_stack_bytes: usize,
-    store: Arc<Store>,
-    queued_listings: VecDeque<Request>,
-    listings_under_way: usize,
-    /// The command's mappings go at its exec, before it is sampled.
-    skips_listings: bool,
-    loaded_modules: String,
+
+    pub(super) listings: Listings,
 }
 
 impl Sampling {
     pub(super) fn start(
         mut plan: SamplingPlan,
+        files: Files,
         target: Target,
         mut tracker: Option<&mut Tracker>,
         waker: &Waker,
@@ -72,12 +78,11 @@ impl Sampling {
         // Without the tracker, a file can be had only while its process lives.
         plan.capture_early |= !has_tracker;
         plan.sampler.prompt_side_band = plan.capture_early;
-        let existing = if has_tracker { Vec::new() } else { existing_threads(&target) };
-        let skips_listings = matches!(target, Target::Command { .. });
+        let listings = Listings::new(&target, has_tracker);
         let hook = tracker.as_mut().map(|tracker| tracker.sample_hook()).transpose()?;
         let sampler = Sampler::open(plan.sampler.clone(), target, hook, waker)?;
-        let store = Arc::new(Store::open(&plan.store)?);
-        let mut sampling = Self {
+
+        Ok(Self {
             has_tracker,
             own_mount_ns: procfs::own_namespace("mnt")?.1 as u32,
             sampler,
@@ -86,32 +91,14 @@ impl Sampling {
                 tracker.map(|tracker| tracker.liveness_fd()).transpose()?,
                 waker,
             )?,
-            files: Files::new(
-                store.clone(),
-                matches!(plan.sampler.call_graph, CallGraph::Dwarf { .. }),
-                waker,
-            ),
+            files,
             jits: Jits::default(),
             unwinder: Unwinder::default(),
             held_stack_bytes: 0,
-            store,
-            queued_listings: VecDeque::new(),
-            listings_under_way: 0,
-            skips_listings,
-            loaded_modules: loaded_modules(),
+            listings,
+
             plan,
-        };
-        let proof = Proof::AliveAt(clock::since_boot());
-        for process in existing.chunk_by(|a, b| a.pid == b.pid) {
-            // The last thread, because a leader that has exited lists no mappings.
-            sampling
-                .queued_listings
-                .extend(process.last().map(|&ids| Request::Listing(Subject { ids, proof })));
-            sampling
-                .queued_listings
-                .extend(process.iter().map(|&ids| Request::Describe(Subject { ids, proof })));
-        }
-        Ok(sampling)
+        })
     }
 
     /// The first note of a recording that begins now.
@@ -138,8 +125,8 @@ impl Sampling {
         self.sampler.threads_have_exited()
     }
 
-    pub fn store(&self) -> &Arc<Store> {
-        &self.store
+    pub fn store(&self) -> &Store {
+        self.files.store()
     }
 
     pub fn fetcher_pid(&self) -> Pid {
@@ -147,11 +134,7 @@ impl Sampling {
     }
 
     pub(super) fn sources<'a>(&'a mut self, cgroups: &'a mut Cgroups) -> Sources<'a> {
-        // The first container on a host loads the overlay module.
-        let modules = loaded_modules();
-        if std::mem::replace(&mut self.loaded_modules, modules) != self.loaded_modules {
-            self.files.forget_kernel();
-        }
+        self.files.check_kernel_modules();
         Sources { files: &mut self.files, jits: &self.jits, cgroups }
     }
 
@@ -160,7 +143,7 @@ impl Sampling {
     }
 
     pub(super) fn begin(&mut self) {
-        self.skips_listings = false;
+        self.listings.begin();
         self.sampler.set_sampling(true);
     }
 
@@ -264,36 +247,17 @@ impl Sampling {
         self.jits.unfollow_all(&mut self.fetcher);
     }
 
-    pub(super) fn ask_for_listing(&mut self, subject: Subject) {
-        if !self.skips_listings {
-            self.queued_listings.push_back(Request::Listing(subject));
-        }
-    }
-
-    pub(super) fn ask_for_description(&mut self, subject: Subject) {
-        self.queued_listings.push_back(Request::Describe(subject));
-    }
-
-    pub(super) fn is_listing(&self) -> bool {
-        self.listings_under_way > 0 || !self.queued_listings.is_empty()
-    }
-
     /// The next reply that is for the model. Those about files and generated code are kept here.
     pub(super) fn next_reply(&mut self) -> Result<Option<Reply>> {
         self.files.maintain(&mut self.fetcher);
         loop {
-            while self.listings_under_way < MAX_LISTINGS_UNDER_WAY
-                && let Some(request) = self.queued_listings.pop_front()
-            {
-                self.listings_under_way += 1;
-                self.fetcher.send(&request);
-            }
+            self.listings.send_some(&mut self.fetcher);
             match self.fetcher.receive()? {
                 Some(Reply::File(file, outcome)) => self.files.arrived(file, outcome),
                 Some(Reply::JitEntries(jit, entries)) => self.jits.arrived(jit, entries),
                 Some(Reply::JitEnded(jit)) => self.jits.ended(jit),
                 reply => {
-                    self.listings_under_way -= usize::from(reply.is_some());
+                    reply.iter().for_each(|_| self.listings.answered());
                     return Ok(reply);
                 }
             }
@@ -305,47 +269,5 @@ impl Sampling {
         self.jits.tidy(&model.processes().filter_map(|process| process.jit).collect());
         let mappings = model.processes().flat_map(|process| process.space.mappings());
         self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect())
-    }
-}
-
-/// Their names and addresses, without the counts that change all the time.
-fn loaded_modules() -> String {
-    let modules = procfs::read_text("modules").unwrap_or_default();
-    modules.lines().flat_map(|line| line.split(' ').step_by(5)).collect()
-}
-
-fn existing_threads(target: &Target) -> Vec<Ids> {
-    let threads = |pid| {
-        procfs::threads_of(pid).unwrap_or_default().into_iter().map(move |tid| Ids { pid, tid })
-    };
-    match target {
-        Target::Processes(pids) => pids.iter().copied().flat_map(threads).collect(),
-        Target::Threads(ids) => ids.clone(),
-        Target::Machine => {
-            procfs::processes().unwrap_or_default().into_iter().flat_map(threads).collect()
-        }
-        // Each is looked up at its first sample.
-        Target::Command { .. } | Target::Cgroups(_) => Vec::new(),
-    }
-}
-
-/// Says what this run will miss for want of eBPF or of privilege.
-pub(super) fn warn_of_limits(
-    has_tracker: bool,
-    failure: Option<&anyhow::Error>,
-    is_sampling: bool,
-) {
-    let to_files =
-        CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_READ_SEARCH | CapabilitySet::SYS_PTRACE;
-    if !has_tracker {
-        let cause = failure.map(|error| format!(" ({error:#})")).unwrap_or_default();
-        tracing::warn!(
-            "recording without eBPF{cause}. Short-lived processes may have no names, and their first samples no namespaces"
-        );
-    } else if is_sampling && !capabilities(None).is_ok_and(|held| held.effective.contains(to_files))
-    {
-        tracing::warn!(
-            "recording without root: deleted files, and those of other users' containers, will have no names"
-        );
     }
 }

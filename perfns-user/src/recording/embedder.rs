@@ -14,9 +14,18 @@ struct FileNeeds {
     /// Each offset that is in a stack, and how many samples have it as their leaf.
     offsets: FxHashMap<FileOffset, u64>,
     unhandled: Vec<FileOffset>,
-    named: FxHashSet<FileOffset>,
+    /// The start and end of each named function that was needed.
+    named: BTreeMap<FileOffset, FileOffset>,
     noted: Option<Result<u32, Reason>>,
     build_id: Option<BuildId>,
+}
+
+impl FileNeeds {
+    fn named_leaves(&self) -> u64 {
+        let is_named =
+            |offset| self.named.range(..=offset).next_back().is_some_and(|(_, &end)| offset < end);
+        self.offsets.iter().filter(|&(&offset, _)| is_named(offset)).map(|(_, leaves)| leaves).sum()
+    }
 }
 
 #[derive(Default)]
@@ -87,9 +96,16 @@ impl Embedder {
                 needs.unhandled = needs.offsets.keys().copied().collect();
                 needs.build_id = object.description.build_id;
             }
+            // In order, one lookup serves all the offsets in a function.
+            needs.unhandled.sort_unstable();
+            let mut handled_until = FileOffset(0);
             for offset in needs.unhandled.drain(..) {
-                let Some(symbol) = object.find(offset) else { continue };
-                needs.named.extend(symbol.name.as_ref().map(|_| offset));
+                let Some(symbol) = (offset >= handled_until).then(|| object.find(offset)).flatten()
+                else {
+                    continue;
+                };
+                handled_until = symbol.end;
+                needs.named.extend(symbol.name.as_ref().map(|_| (symbol.start, symbol.end)));
                 if self.written.insert((index, symbol.start)) {
                     write(&Note::Symbol(index, symbol));
                 }
@@ -141,10 +157,7 @@ impl Embedder {
 
     /// The samples whose leaf has a name so far.
     pub fn named_samples(&self) -> u64 {
-        let in_files = self
-            .files
-            .values()
-            .flat_map(|needs| needs.named.iter().map(|offset| needs.offsets[offset]));
+        let in_files = self.files.values().map(FileNeeds::named_leaves);
         let generated = self
             .jits
             .values()

@@ -28,7 +28,7 @@ pub struct FileWriter {
     /// The kernel's kind of records, which are the ones that perf compresses.
     records: Vec<u8>,
     notes: Packer,
-    /// What the next flush writes.
+    /// Records that go before those, and that are compressed already if at all.
     ready: Vec<u8>,
     data_offset: u64,
     data_size: u64,
@@ -119,18 +119,21 @@ impl FileWriter {
             return Ok(());
         }
         self.uncompressed_size += self.unflushed_bytes() as u64;
-        match &mut self.compressor {
-            Some((compressor, _)) => compress(compressor, &self.records, &mut self.ready)?,
-            None => self.ready.extend_from_slice(&self.records),
+        if let Some((compressor, _)) = &mut self.compressor {
+            compress(compressor, &self.records, &mut self.ready)?;
+            self.records.clear();
         }
-        self.records.clear();
-        Record::new(&mut self.ready, RECORD_FINISHED_ROUND, 0);
-        if let Err(error) = self.file.write_all_at(&self.ready, self.size()) {
+        Record::new(&mut self.records, RECORD_FINISHED_ROUND, 0);
+        let written = self.file.write_all_at(&self.ready, self.size()).and_then(|()| {
+            self.file.write_all_at(&self.records, self.size() + self.ready.len() as u64)
+        });
+        if let Err(error) = written {
             let _ = self.file.set_len(self.size());
             return Err(error);
         }
-        self.data_size += self.ready.len() as u64;
+        self.data_size += self.unflushed_bytes() as u64;
         self.ready.clear();
+        self.records.clear();
         self.file.write_all_at(&self.data_size.to_le_bytes(), DATA_SECTION_AT + 8)
     }
 

@@ -14,7 +14,7 @@ pub use self::features::KERNEL_NAME;
 pub use self::file_writer::FileWriter;
 pub use self::notes::{FORMAT_VERSION, Losses, Start};
 pub use self::reader::{EventDescription, Header, Reader};
-pub use self::scribe::{Scribe, Tally, Verbosity, kernel_map};
+pub use self::scribe::{SYMBOL_WAIT, Scribe, Tally, Verbosity, kernel_map};
 pub use self::survey::seal;
 
 /// No file shorter than this holds a sample.

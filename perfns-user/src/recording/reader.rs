@@ -69,25 +69,34 @@ impl Reader {
     /// Passes on every event. Returns what ended it early.
     pub fn events(
         &self,
-        each: &mut dyn FnMut(Time, Event) -> Result<()>,
+        each: &mut dyn FnMut(Time, &mut Event) -> Result<()>,
     ) -> Result<Option<String>> {
         const BATCH: usize = 512;
         // Parsing takes about as long as what is done with the events, so it gets a core of its own.
         let (sender, batches) = mpsc::sync_channel(4);
+        // Used batches go back, because freeing another thread's memory contends for its lock.
+        let (give_back, used) = mpsc::channel::<Vec<(Time, Event)>>();
         std::thread::scope(|scope| {
             let parser = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let mut batch = Vec::with_capacity(BATCH);
                 let damage = self.parse(&mut |time, event| {
                     batch.push((time, event));
                     if batch.len() == BATCH {
-                        sender.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH)))?;
+                        sender.send(std::mem::replace(
+                            &mut batch,
+                            used.try_recv().unwrap_or_default(),
+                        ))?;
+                        batch.clear();
                     }
                     Ok(())
                 })?;
                 sender.send(batch)?;
                 Ok(damage)
             })?;
-            batches.into_iter().flatten().try_for_each(|(time, event)| each(time, event))?;
+            for mut batch in batches {
+                batch.iter_mut().try_for_each(|(time, event)| each(*time, event))?;
+                let _ = give_back.send(batch);
+            }
             parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }

@@ -1,13 +1,14 @@
 //! Names the offsets in one mapped file.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::SymbolOptions;
 use super::finder::{Finder, Need, Sources};
-use super::functions::{CodeKind, Frame, Functions, Module};
+use super::functions::{CodeKind, Frame, Module};
+use super::resolver::Naming;
 use crate::capture::Origin;
 use crate::ids::{Address, FileOffset};
 use crate::recording::CatalogObject;
@@ -24,7 +25,8 @@ pub struct FileView<'a> {
     /// What to add to an offset to look it up in `found`.
     shift: u64,
     /// Innermost first. Their addresses and offsets are left to be filled in.
-    frames: FxHashMap<FileOffset, Vec<Frame>>,
+    frames: Vec<Frame>,
+    frames_at: FxHashMap<FileOffset, Range<u32>>,
 }
 
 impl<'a> FileView<'a> {
@@ -42,8 +44,8 @@ impl<'a> FileView<'a> {
                     if let Origin::Stored(stored) = object.origin { Some(stored) } else { None };
             }
         }
-        let (found, lines, frames) = Default::default();
-        Self { module: Arc::new(module), recorded, found, lines, shift: 0, frames }
+        let (found, lines, frames, frames_at) = Default::default();
+        Self { module: Arc::new(module), recorded, found, lines, shift: 0, frames, frames_at }
     }
 
     /// For a file of stock perf's, which holds no symbols.
@@ -70,27 +72,19 @@ impl<'a> FileView<'a> {
         self.found.get()?.as_ref()
     }
 
-    pub fn frames(
-        &mut self,
-        offset: FileOffset,
-        finder: &mut Finder,
-        functions: &mut Functions,
-        options: &SymbolOptions,
-    ) -> &[Frame] {
-        if !self.frames.contains_key(&offset) {
-            let frames = self.resolve(offset, finder, functions, options);
-            self.frames.insert(offset, frames);
-        }
-        &self.frames[&offset]
+    pub fn frames(&mut self, offset: FileOffset, naming: &mut Naming) -> &[Frame] {
+        let range = self.frames_at.get(&offset).cloned().unwrap_or_else(|| {
+            let first = self.frames.len() as u32;
+            self.frames.extend(self.resolve(offset, naming));
+            let range = first..self.frames.len() as u32;
+            self.frames_at.insert(offset, range.clone());
+            range
+        });
+        &self.frames[range.start as usize..range.end as usize]
     }
 
-    fn resolve(
-        &self,
-        offset: FileOffset,
-        finder: &mut Finder,
-        functions: &mut Functions,
-        options: &SymbolOptions,
-    ) -> Vec<Frame> {
+    fn resolve(&self, offset: FileOffset, naming: &mut Naming) -> Vec<Frame> {
+        let Naming { functions, finder, options } = naming;
         let symbol = self.symbol(offset, finder);
         let reason = self.recorded.map_or_else(
             |reason| reason,

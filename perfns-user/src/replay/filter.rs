@@ -45,7 +45,10 @@ impl Filter {
     }
 
     /// `cgroups` are the thread's v2 and v1 ones.
-    pub(super) fn accepts_place(&self, mut cgroups: impl Iterator<Item = Arc<CgroupInfo>>) -> bool {
+    pub(super) fn accepts_place<'a>(
+        &self,
+        mut cgroups: impl Iterator<Item = &'a Arc<CgroupInfo>>,
+    ) -> bool {
         self.cgroups.is_empty()
             || cgroups.any(|cgroup| self.cgroups.iter().any(|path| cgroup.is_within(path)))
     }

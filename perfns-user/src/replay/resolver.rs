@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::SymbolOptions;
 use super::file_view::FileView;
-use super::finder::Finder;
+use super::finder::{Finder, Sources};
 use super::foreign::Foreign;
 use super::functions::{CodeKind, Frame, FunctionId, Functions, Module, Runtime};
 use crate::capture::Files;
@@ -35,7 +35,7 @@ pub struct Resolver<'a> {
     views: Vec<FileView<'a>>,
     view_of_file: FxHashMap<(Text, Option<FileId>, Claim), usize>,
     /// By the mapping's address in our memory, which is unique while it is kept here.
-    view_of_mapping: FxHashMap<usize, (Arc<Mapping>, usize)>,
+    view_of_mapping: FxHashMap<usize, (Arc<Mapping>, Option<usize>)>,
     generated: FxHashMap<(JitId, u32), FunctionId>,
     unmapped: FxHashMap<Reason, FunctionId>,
     unwinder: Unwinder,
@@ -64,8 +64,7 @@ impl<'a> Resolver<'a> {
         if sample.user_stack.is_some() {
             let mut unwinder = std::mem::take(&mut self.unwinder);
             unwinder.unwind(sample, &process.space, &mut |mapping| {
-                let view =
-                    (mapping.backing() != Backing::Anonymous).then(|| self.view(naming, mapping));
+                let view = self.view(naming, mapping);
                 view.and_then(|view| self.views[view].object().cloned())
                     .map_or(Lookup::Unavailable, Lookup::Ready)
             });
@@ -85,66 +84,60 @@ impl<'a> Resolver<'a> {
         frames.clear();
         for (index, &address) in sample.frames.iter().enumerate() {
             let (lookup, first) = (sample.lookup_address(index), frames.len());
-            let mapped = owner.and_then(|(process, ns_pid)| {
-                let mapping = process
-                    .space
-                    .find(lookup)
-                    .filter(|mapping| mapping.path.as_bytes() != Mapping::UNKNOWN_PATH.as_bytes());
-                Ok((process, ns_pid, mapping.ok_or(Reason::NoMapping)?))
-            });
-            let mut offset = FileOffset(address.0);
-            match mapped {
-                _ if index < sample.kernel_frames => {
-                    let Naming { functions, finder, options } = naming;
-                    frames.extend_from_slice(self.kernel().frames(
-                        FileOffset(lookup.0),
-                        finder,
-                        functions,
-                        options,
-                    ));
-                }
-                Ok((process, ns_pid, mapping)) => {
-                    if mapping.backing() != Backing::Anonymous {
-                        let view = self.view(naming, mapping);
-                        let Naming { functions, finder, options } = naming;
-                        frames.extend_from_slice(self.views[view].frames(
-                            mapping.offset_of(lookup),
-                            finder,
-                            functions,
-                            options,
-                        ));
-                    }
-                    let in_file = frames[first..].last().map(|frame| {
-                        naming.functions[frame.function]
-                            .name
-                            .as_ref()
-                            .map(drop)
-                            .map_err(|reason| *reason)
-                    });
-                    let must_be_generated = in_file.is_none_or(|named| {
-                        named == Err(Reason::NotElf) && mapping.may_hold_generated_code()
-                    });
-                    let may_be_generated = in_file != Some(Ok(())) && mapping.build_id().is_none();
-                    let generated = may_be_generated
-                        .then(|| self.generated(naming, process, ns_pid, lookup, time));
-                    match generated.filter(|frame| {
-                        must_be_generated || naming.functions[frame.function].name.is_ok()
-                    }) {
-                        Some(frame) => drop(frames.splice(first.., [frame])),
-                        None => offset = mapping.offset_of(address),
-                    }
-                }
-                Err(reason) => {
-                    let module = || Arc::new(Module::named(Mapping::UNKNOWN_PATH, CodeKind::User));
-                    frames.push(bare(*self.unmapped.entry(reason).or_insert_with(|| {
-                        naming.functions.intern(&module(), Err(reason), FileOffset(0))
-                    })));
-                }
-            }
+            let offset = if index < sample.kernel_frames {
+                frames.extend_from_slice(self.kernel().frames(FileOffset(lookup.0), naming));
+                None
+            } else {
+                let mapping = self.add_user_frames(naming, time, lookup, owner, frames);
+                mapping.map(|mapping| mapping.offset_of(address))
+            };
+            let offset = offset.unwrap_or(FileOffset(address.0));
             frames[first..]
                 .iter_mut()
                 .for_each(|frame| (frame.address, frame.offset) = (address, offset));
         }
+    }
+
+    /// Returns the mapping, if the frames are of its file and not of generated code.
+    fn add_user_frames<'p>(
+        &mut self,
+        naming: &mut Naming,
+        time: Time,
+        address: Address,
+        owner: Result<(&'p Process, u32), Reason>,
+        frames: &mut Vec<Frame>,
+    ) -> Option<&'p Mapping> {
+        let is_known =
+            |mapping: &&Arc<Mapping>| mapping.path.as_bytes() != Mapping::UNKNOWN_PATH.as_bytes();
+        let mapping =
+            owner.ok().and_then(|(process, _)| process.space.find(address).filter(is_known));
+        let (Ok((process, ns_pid)), Some(mapping)) = (owner, mapping) else {
+            frames.push(self.unmapped(naming, owner.err().unwrap_or(Reason::NoMapping)));
+            return None;
+        };
+        let first = frames.len();
+        if let Some(view) = self.view(naming, mapping) {
+            frames.extend_from_slice(self.views[view].frames(mapping.offset_of(address), naming));
+        }
+        let in_file = frames[first..].last().map(|frame| &naming.functions[frame.function].name);
+        if in_file.is_some_and(|name| name.is_ok() || mapping.build_id().is_some()) {
+            return Some(mapping);
+        }
+        let must_be_generated = in_file
+            .is_none_or(|name| *name == Err(Reason::NotElf) && mapping.may_hold_generated_code());
+        let generated = self.generated(naming, process, ns_pid, address, time);
+        if !must_be_generated && naming.functions[generated.function].name.is_err() {
+            return Some(mapping);
+        }
+        frames.splice(first.., [generated]);
+        None
+    }
+
+    fn unmapped(&mut self, naming: &mut Naming, reason: Reason) -> Frame {
+        bare(*self.unmapped.entry(reason).or_insert_with(|| {
+            let module = Arc::new(Module::named(Mapping::UNKNOWN_PATH, CodeKind::User));
+            naming.functions.intern(&module, Err(reason), FileOffset(0))
+        }))
     }
 
     fn kernel(&mut self) -> &mut FileView<'a> {
@@ -157,48 +150,18 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn view(&mut self, naming: &mut Naming, mapping: &Arc<Mapping>) -> usize {
+    /// `None` for anonymous memory.
+    fn view(&mut self, naming: &mut Naming, mapping: &Arc<Mapping>) -> Option<usize> {
         if let Some((_, view)) = self.view_of_mapping.get(&Arc::as_ptr(mapping).addr()) {
             return *view;
         }
-        let view = *self
-            .view_of_file
-            .entry((mapping.path.clone(), mapping.file, mapping.claim))
-            .or_insert_with(|| {
-                let module = Module {
-                    build_id: mapping.build_id(),
-                    ..Module::named(mapping.path.clone(), CodeKind::User)
-                };
-                let no_file = if mapping.backing() == Backing::File {
-                    Reason::NotRecorded
-                } else {
-                    Reason::KernelProvided
-                };
-                self.views.push(match &self.foreign {
-                    Some(foreign) => {
-                        let sources = foreign.sources(&mut naming.finder, mapping);
-                        let wants_lines = naming.options.inline || naming.options.source_lines;
-                        let lines = sources
-                            .as_ref()
-                            .ok()
-                            .filter(|_| wants_lines)
-                            .and_then(|sources| sources.lines());
-                        let object = sources.and_then(|sources| {
-                            Object::parse(
-                                sources.program.as_deref().unwrap_or_default(),
-                                sources.debug_file.as_deref(),
-                                true,
-                            )
-                        });
-                        FileView::found(module, object.map(|object| (object, 0))).with_lines(lines)
-                    }
-                    None => FileView::recorded(
-                        module,
-                        mapping.file.ok_or(no_file).and_then(|file| self.catalog.object_of(file)),
-                    ),
-                });
+        let key = (mapping.path.clone(), mapping.file, mapping.claim);
+        let view = (mapping.backing() != Backing::Anonymous).then(|| {
+            *self.view_of_file.entry(key).or_insert_with(|| {
+                self.views.push(open_view(self.catalog, self.foreign.as_ref(), naming, mapping));
                 self.views.len() - 1
-            });
+            })
+        });
         if self.view_of_mapping.len() >= MAX_REMEMBERED_MAPPINGS {
             self.view_of_mapping.clear();
         }
@@ -243,6 +206,31 @@ impl<'a> Resolver<'a> {
             Err(reason) => bare(naming.functions.intern(&module(), Err(reason), FileOffset(0))),
         }
     }
+}
+
+fn open_view<'a>(
+    catalog: &'a Catalog,
+    foreign: Option<&Foreign>,
+    naming: &mut Naming,
+    mapping: &Mapping,
+) -> FileView<'a> {
+    let module = Module {
+        build_id: mapping.build_id(),
+        ..Module::named(mapping.path.clone(), CodeKind::User)
+    };
+    let Some(foreign) = foreign else {
+        let is_file = mapping.backing() == Backing::File;
+        let file =
+            mapping.file.ok_or(if is_file { Reason::NotRecorded } else { Reason::KernelProvided });
+        return FileView::recorded(module, file.and_then(|file| catalog.object_of(file)));
+    };
+    let sources = foreign.sources(&mut naming.finder, mapping);
+    let wants_lines = naming.options.inline || naming.options.source_lines;
+    let lines = sources.as_ref().ok().filter(|_| wants_lines).and_then(|sources| sources.lines());
+    let object = sources.and_then(|Sources { program, debug_file }| {
+        Object::parse(program.as_deref().unwrap_or_default(), debug_file.as_deref(), true)
+    });
+    FileView::found(module, object.map(|object| (object, 0))).with_lines(lines)
 }
 
 fn bare(function: FunctionId) -> Frame {

@@ -1,25 +1,9 @@
 //! Looks up the kernel's structure layout in its BTF.
 
-use std::fs::File;
-use std::io::Write;
-
 use anyhow::{Result, anyhow};
-use btf_rs::{Backend, Btf, Member, Struct, Type};
+use btf_rs::{Btf, Member, Struct, Type};
 use perfns_common::{ABSENT, Layout};
 use rustc_hash::FxHashMap;
-use rustix::fs::{MemfdFlags, memfd_create};
-
-/// Indexes nothing ahead: the library's full index takes ten times as long as all our lookups.
-pub fn read_btf(path: &str) -> Result<Btf> {
-    let mapped = |path: &std::path::Path| Btf::from_file_with_backend(path, Backend::Mmap);
-    mapped(path.as_ref()).or_else(|_| {
-        // Before Linux 6.16 the kernel's own file cannot be mapped.
-        let bytes = std::fs::read(path)?;
-        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
-        copy.write_all(&bytes)?;
-        Ok(mapped(&crate::procfs::path_of(&copy)).or_else(|_| Btf::from_bytes(&bytes))?)
-    })
-}
 
 pub fn resolve(btf: &Btf) -> Result<Layout> {
     let mut types = Types { btf, known: FxHashMap::default() };

@@ -1,5 +1,6 @@
 //! Runs the eBPF programs, and reads what they report about threads and mapped files.
 
+mod btf;
 mod decode;
 mod layout;
 mod maps;
@@ -14,10 +15,10 @@ use aya::programs::PerfEvent;
 use aya_log::EbpfLogger;
 use perfns_common::{Control, CpuState, FileVersion, Scan, pass};
 
+pub use self::btf::BTF_PATH;
 pub use self::decode::{Record, SeenMapping};
 pub use self::maps::Liveness;
 use self::maps::{Plain, take};
-pub use self::programs::BTF_PATH;
 use self::programs::Loader;
 use crate::clock;
 use crate::event::{Event, Stream};
@@ -98,12 +99,12 @@ impl Tracker {
     pub fn start(options: &Options, emit: &mut dyn FnMut(Time, Record)) -> Result<Self> {
         let mut loader = Loader::new(options)?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
-        loader.load(options.purpose)?;
+        loader.load(options)?;
         // The first pass finds the recorder's pid namespace. The hooks need that.
         programs::visit_tasks(&mut loader.ebpf)?;
         let mut tier = Tier::Tracepoints;
         if options.purpose != Purpose::Listing {
-            loader.attach_lifecycle()?;
+            loader.attach_lifecycle(options)?;
             tier = loader.attach_syscalls(options)?;
         }
 

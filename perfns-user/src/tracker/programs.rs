@@ -4,18 +4,17 @@ use std::fs::File;
 use std::io;
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya::programs::{BtfTracePoint, FExit, Iter, Program, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use aya::programs::{FExit, Iter, Program, ProgramError, RawTracePoint};
+use aya::{Btf, Ebpf, VerifierLogLevel};
 use perfns_common::{Settings, scope};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::btf::{self, BTF_PATH};
 use super::maps::Plain;
 use super::{Options, Purpose, Scope, Tier, layout};
 use crate::{arch, clock};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
-pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-
 const LIFECYCLE: [(&str, &str); 5] = [
     // Exit comes first, so that no thread enters the map that could not leave it.
     ("on_exit", "sched_process_exit"),
@@ -25,7 +24,9 @@ const LIFECYCLE: [(&str, &str); 5] = [
     ("on_cgroup_move", "cgroup_attach_task"),
 ];
 
-/// The object, and the kernel's BTF for as long as programs are being loaded.
+const FEXIT_CALLS: [&str; 4] = ["unshare", "setns", "chroot", "pivot_root"];
+
+/// The object, and the ids of the functions that its programs attach to.
 pub struct Loader {
     pub ebpf: Ebpf,
     btf: Btf,
@@ -47,12 +48,11 @@ fn check_requirements() -> Result<()> {
 impl Loader {
     pub fn new(options: &Options) -> Result<Self> {
         check_requirements()?;
-        let unreadable = || {
-            format!(
-                "cannot read the kernel's BTF at {BTF_PATH}: use a kernel built with CONFIG_DEBUG_INFO_BTF"
-            )
-        };
-        let layout = layout::resolve(&layout::read_btf(BTF_PATH).with_context(unreadable)?)?;
+        let kernel = btf::read()?;
+        let layout = layout::resolve(&kernel)?;
+        let functions =
+            FEXIT_CALLS.map(syscall_function).into_iter().chain(["bpf_iter_task".into()]);
+        let btf = btf::excerpt(&kernel, &functions.collect::<Vec<_>>())?;
         let settings = Settings {
             since: clock::since_boot(),
             scope: match options.scope {
@@ -66,31 +66,25 @@ impl Loader {
             page_shift: rustix::param::page_size().trailing_zeros(),
             syscalls: arch::SYSCALLS,
         };
-        let ebpf = EbpfLoader::new()
-            // The object has nothing to relocate.
-            .btf(None)
-            .verifier_log_level(VerifierLogLevel::STATS)
+        let ebpf = btf::loader_without_btf().verifier_log_level(VerifierLogLevel::STATS)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("SETTINGS", &Plain(settings), true)
             .map_max_entries("THREADS", options.max_threads)
             .map_max_entries("RECORDS", options.ring_bytes)
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: run this as root outside any user namespace, with no seccomp or lockdown rule against bpf")?;
-        // Only now, because the loader has had a copy of its own, and each takes 20 MB.
-        let btf = Btf::parse_file(BTF_PATH, Endianness::default()).with_context(unreadable)?;
         Ok(Self { ebpf, btf })
     }
 
-    /// Has the kernel verify the programs that `purpose` needs, side by side: it is slow.
-    pub fn load(&mut self, purpose: Purpose) -> Result<()> {
+    /// Has the kernel verify the programs that the run needs, side by side: it is slow.
+    pub fn load(&mut self, options: &Options) -> Result<()> {
         let btf = &self.btf;
         let load = |name: &str, program: &mut Program| {
-            let tracepoint =
-                LIFECYCLE.iter().find(|(hook, _)| *hook == name && purpose != Purpose::Listing);
-            match (program, tracepoint) {
-                (Program::Iter(iterator), _) => iterator.load("task", btf),
-                (Program::PerfEvent(hook), _) if purpose == Purpose::Sampling => hook.load(),
-                (Program::BtfTracePoint(hook), Some((_, tracepoint))) => hook.load(tracepoint, btf),
+            let is_lifecycle = lifecycle(options).iter().any(|(hook, _)| *hook == name);
+            match program {
+                Program::Iter(iterator) => iterator.load("task", btf),
+                Program::PerfEvent(hook) if options.purpose == Purpose::Sampling => hook.load(),
+                Program::RawTracePoint(hook) if is_lifecycle => hook.load(),
                 _ => Ok(()),
             }
             .with_context(|| format!("the kernel refused the eBPF program {name}"))
@@ -106,10 +100,11 @@ impl Loader {
         })
     }
 
-    pub fn attach_lifecycle(&mut self) -> Result<()> {
-        for (name, tracepoint) in LIFECYCLE {
-            let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-            hook.attach().with_context(|| format!("the kernel refused to hook {tracepoint}"))?;
+    pub fn attach_lifecycle(&mut self, options: &Options) -> Result<()> {
+        for (name, tracepoint) in lifecycle(options) {
+            let hook: &mut RawTracePoint = program(&mut self.ebpf, name)?;
+            hook.attach(tracepoint)
+                .with_context(|| format!("the kernel refused to hook {tracepoint}"))?;
         }
         Ok(())
     }
@@ -127,22 +122,36 @@ impl Loader {
         }
         // A recording finds changes at each sample, and spares the machine a hook on every syscall.
         if options.purpose == Purpose::Watching {
-            let hook: &mut BtfTracePoint = program(&mut self.ebpf, "after_any_syscall")?;
-            hook.load("sys_exit", &self.btf)
-                .and_then(|()| hook.attach())
+            let hook: &mut RawTracePoint = program(&mut self.ebpf, "after_any_syscall")?;
+            hook.load()
+                .and_then(|()| hook.attach("sys_exit"))
                 .context("the kernel refused to hook sys_exit")?;
         }
         Ok(Tier::Tracepoints)
     }
 
     fn attach_fexit(&mut self) -> Result<()> {
-        for call in ["unshare", "setns", "chroot", "pivot_root"] {
+        for call in FEXIT_CALLS {
             let hook: &mut FExit = program(&mut self.ebpf, &format!("after_{call}"))?;
-            hook.load(&format!("{}{call}", arch::SYSCALL_PREFIX), &self.btf)?;
+            hook.load(&syscall_function(call), &self.btf)?;
             hook.attach()?;
         }
         Ok(())
     }
+}
+
+/// The lifecycle hooks that a run needs, each with its tracepoint.
+fn lifecycle(options: &Options) -> &'static [(&'static str, &'static str)] {
+    match (options.purpose, &options.scope) {
+        (Purpose::Listing, _) => &[],
+        (Purpose::Watching, _) | (Purpose::Sampling, Scope::Cgroups(_)) => &LIFECYCLE,
+        // A cgroup move cannot change what is selected, and the thread's next sample finds it.
+        (Purpose::Sampling, _) => &LIFECYCLE[..LIFECYCLE.len() - 1],
+    }
+}
+
+fn syscall_function(call: &str) -> String {
+    format!("{}{call}", arch::SYSCALL_PREFIX)
 }
 
 pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

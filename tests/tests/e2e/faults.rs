@@ -1,6 +1,6 @@
 //! A recorder that runs out of disk or falls behind says so, and what it leaves is right.
 
-use perfns_tests::{Fixture, Mount, Run, Samples, Scratch, assert_contains};
+use perfns_tests::{Fixture, Mount, Run, Sample, Samples, Scratch, assert_contains};
 
 use crate::sampling::with_app;
 
@@ -15,7 +15,8 @@ fn a_full_disk_leaves_a_file_with_names_and_a_warning() {
         )
         .paused();
     let recording = scratch.recording_at("small/perf.data");
-    recorder.wait_until("a flush", || recording.samples_so_far().tagged("inner").len() >= 20);
+    let is_hot = |sample: &Sample| sample.stack().first() == Some(&"hot_inner");
+    recorder.wait_until("a flush", || recording.samples_so_far().matching(is_hot).len() >= 20);
     recorder.resume();
     let finished = recorder.finish();
     let is_reported = |line: &str| line.starts_with("perfns: ") && line.contains("No space left");
@@ -26,8 +27,7 @@ fn a_full_disk_leaves_a_file_with_names_and_a_warning() {
     assert_contains(&read.stderr, "partial");
     let samples = Samples::parse(&read.stdout);
     samples.assert_never_misnamed("inner");
-    let named = samples.matching(|sample| sample.stack().first() == Some(&"hot_inner"));
-    named.assert_chain("inner", &["main"]);
+    samples.matching(is_hot).assert_chain("inner", &["main"]);
 }
 
 #[test]

@@ -71,9 +71,10 @@ fn report_says_which_container_was_throttled() {
     });
     let script = [run_plain("runc", "inner", "slow"), run_plain("runc", "other", "free")];
     let report = host.record("", &script.join("\n")).read("report --stdio");
-    let throttled: Vec<_> = report.lines().filter(|line| line.contains("throttled")).collect();
+    // A quota on the machine's own cgroup can throttle both.
+    let throttled: Vec<_> = report.lines().filter(|line| line.contains("quota of 0.02")).collect();
     assert_eq!(throttled.len(), 1, "{report}");
-    assert_contains(throttled[0], "slow");
+    assert_contains(throttled[0], "slow was throttled");
 }
 
 fn check_plain(runtime: &str) {

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::output::names;
 use crate::output::thread_json::{ThreadJson, write_line};
-use crate::replay::{CodeKind, Frame, Functions, Resolved};
+use crate::replay::{Frame, Functions, Resolved};
 use crate::text::Text;
 
 #[derive(Serialize)]
@@ -49,11 +50,7 @@ pub fn write_json<'a>(
             file: function.module.path.for_json(),
             ip: frame.address.0,
             offset: frame.offset.0,
-            kind: match function.module.kind {
-                CodeKind::User => "user",
-                CodeKind::Kernel => "kernel",
-                CodeKind::Jit => "jit",
-            },
+            kind: names::kind(function.module.kind),
             reason: function.name.as_ref().err().map(|reason| reason.explanation().0),
             srcline: frame.line.as_ref().map(Text::for_json),
             inlined: frame.is_inlined,

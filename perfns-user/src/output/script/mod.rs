@@ -2,6 +2,7 @@
 
 mod fields;
 mod json;
+mod line;
 mod text;
 
 pub use self::fields::{Field, Fields};

@@ -1,28 +1,34 @@
 //! A sample in the layout of `perf script`, which FlameGraph, inferno and speedscope parse.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
-
+use super::line::Line;
 use super::{Field, Fields};
-use crate::ids::{Address, FileOffset, SECOND};
-use crate::replay::{Frame, FunctionId, Functions, Resolved};
+use crate::ids::SECOND;
+use crate::replay::{Frame, Function, Functions, Resolved};
 use crate::text::Text;
-
-const MAX_REMEMBERED_FRAMES: usize = 1 << 16;
 
 pub struct TextWriter {
     fields: Fields,
     hide_call_chains: bool,
     event_width: usize,
-    /// Most frames recur, and formatting them is most of the work.
-    frames: FxHashMap<(FunctionId, Address, FileOffset, bool), Vec<u8>>,
+    line: Line,
+    /// By function id. Escaping is most of the work, so it is done once.
+    functions: Vec<Option<Escaped>>,
+    last_comm: Option<(Text, String)>,
+}
+
+struct Escaped {
+    name: Option<String>,
+    path: String,
 }
 
 impl TextWriter {
     /// `event_width` is the length of the longest event name.
     pub fn new(fields: Fields, hide_call_chains: bool, event_width: usize) -> Self {
-        Self { fields, hide_call_chains, event_width, frames: FxHashMap::default() }
+        let (line, functions, last_comm) = Default::default();
+        Self { fields, hide_call_chains, event_width, line, functions, last_comm }
     }
 
     pub fn write(
@@ -35,131 +41,119 @@ impl TextWriter {
             .into_iter()
             .any(|field| self.fields.has(field));
         let as_chain = has_frames && sample.event.has_call_chains && !self.hide_call_chains;
-        self.write_head(out, sample, as_chain)?;
-        let shown = if as_chain { sample.frames } else { &sample.frames[..has_frames.into()] };
+        self.add_comm(&sample.comm, if as_chain { 0 } else { 16 });
+        self.add_head(sample);
         if as_chain {
-            out.write_all(b"\n")?;
-        }
-        if self.frames.len() > MAX_REMEMBERED_FRAMES {
-            self.frames.clear();
-        }
-        for frame in shown {
-            let key = (frame.function, frame.address, frame.offset, as_chain);
-            let fields = self.fields;
-            // Generated code of one name can be at one address with two starts.
-            if frame.line.is_some() || functions[frame.function].entry != frame.symbol_start {
-                write_frame(out, fields, frame, functions, as_chain)?;
-                continue;
+            for frame in sample.frames {
+                self.line.text("\n\t");
+                // In a call chain, perf gives the offset in the file.
+                self.add_frame(frame, &functions[frame.function], frame.offset.0);
             }
-            out.write_all(self.frames.entry(key).or_insert_with(|| {
-                let mut text = Vec::new();
-                let _ = write_frame(&mut text, fields, frame, functions, as_chain);
-                text
-            }))?;
+            self.line.text("\n");
+        } else if let Some(leaf) = sample.frames.first().filter(|_| has_frames) {
+            self.line.text(" ");
+            self.add_frame(leaf, &functions[leaf.function], leaf.address.0);
         }
-        out.write_all(b"\n")
+        self.line.text("\n").move_to(out)
     }
 
-    fn write_head(
-        &self,
-        out: &mut impl Write,
-        sample: &Resolved<'_>,
-        as_chain: bool,
-    ) -> io::Result<()> {
-        let has = |field| self.fields.has(field);
-        if has(Field::Comm) {
-            // Parsers take a line that starts with a blank for a frame, and with # for a comment.
-            let comm = one_frame(&sample.comm);
-            let comm = match comm.chars().next() {
-                None => "[unnamed]".into(),
-                Some(first @ (' ' | '#')) => format!("\\x{:02x}{}", first as u8, &comm[1..]).into(),
-                Some(_) => comm,
-            };
-            write!(out, "{comm:>width$} ", width = if as_chain { 0 } else { 16 })?;
+    fn add_comm(&mut self, comm: &Text, width: usize) {
+        if self.fields.has(Field::Comm) {
+            self.last_comm.take_if(|(last, _)| last != comm);
+            let (_, escaped) =
+                self.last_comm.get_or_insert_with(|| (comm.clone(), line_start(comm)));
+            self.line.right(escaped, width).text(" ");
         }
+    }
+
+    fn add_head(&mut self, sample: &Resolved<'_>) {
+        let (fields, line) = (self.fields, &mut self.line);
         // The layout needs a number, and 0 would make an outsider pass for idle.
-        let (pid, tid) =
-            (sample.pid().map_or(-1, |pid| pid.0), sample.tid().map_or(-1, |tid| tid.0));
-        match (has(Field::Pid), has(Field::Tid)) {
-            (true, true) => write!(out, "{pid:5}/{tid:<5} ")?,
-            (true, false) => write!(out, "{pid:5} ")?,
-            (false, true) => write!(out, "{tid:5} ")?,
-            (false, false) => {}
+        let [pid, tid] = [sample.pid(), sample.tid()].map(|id| id.map_or(-1, |id| id.0));
+        match (fields.has(Field::Pid), fields.has(Field::Tid)) {
+            (true, true) => line.number(pid, 5).text("/").number_on_left(tid, 5).text(" "),
+            (true, false) => line.number(pid, 5).text(" "),
+            (false, true) => line.number(tid, 5).text(" "),
+            (false, false) => line,
+        };
+        if let Some(cpu) = sample.cpu.filter(|_| fields.has(Field::Cpu)) {
+            line.text("[").zero_padded(cpu, 3).text("] ");
         }
-        if let Some(cpu) = sample.cpu.filter(|_| has(Field::Cpu)) {
-            write!(out, "[{cpu:03}] ")?;
+        if fields.has(Field::Time) {
+            let (seconds, microseconds) = (sample.time / SECOND, sample.time % SECOND / 1000);
+            line.number(seconds, 5).text(".").zero_padded(microseconds, 6).text(": ");
         }
-        if has(Field::Time) {
-            write!(out, "{:5}.{:06}: ", sample.time / SECOND, sample.time % SECOND / 1000)?;
+        if fields.has(Field::Period) {
+            line.number(sample.period, 10).text(" ");
         }
-        if has(Field::Period) {
-            write!(out, "{:10} ", sample.period)?;
-        }
-        if has(Field::Event) {
-            write!(out, "{:>width$}: ", sample.event.counter.name, width = self.event_width)?;
+        if fields.has(Field::Event) {
+            line.right(&sample.event.counter.name, self.event_width).text(": ");
         }
         let mut optional = |field, text: &dyn Fn() -> Option<Text>| {
-            if has(field) {
-                write!(out, "{} ", text().unwrap_or_else(|| "-".into()))
-            } else {
-                Ok(())
+            if fields.has(field) {
+                line.text(&text().unwrap_or_else(|| "-".into()).inert()).text(" ");
             }
         };
         optional(Field::NsPid, &|| {
-            sample
-                .nsinfo
-                .as_ref()
-                .map(|nsinfo| format!("{}/{}", nsinfo.ns_pid, nsinfo.ns_tid).into())
-        })?;
-        optional(Field::Cgroup, &|| sample.cgroup.as_ref().map(|cgroup| cgroup.path.clone()))?;
-        optional(Field::Container, &|| sample.container().map(|container| container.label()))
+            let nsinfo = sample.nsinfo.as_ref()?;
+            Some(format!("{}/{}", nsinfo.ns_pid, nsinfo.ns_tid).into())
+        });
+        optional(Field::Cgroup, &|| sample.cgroup.as_ref().map(|cgroup| cgroup.path.clone()));
+        optional(Field::Container, &|| sample.container().map(|container| container.label()));
+    }
+
+    fn add_frame(&mut self, frame: &Frame, function: &Function, ip: u64) {
+        let (fields, line, index) = (self.fields, &mut self.line, frame.function.0 as usize);
+        if index >= self.functions.len() {
+            self.functions.resize_with(index + 1, || None);
+        }
+        let Escaped { name, path } =
+            self.functions[index].get_or_insert_with(|| Escaped::new(function));
+        if fields.has(Field::Ip) {
+            line.hex(ip, 16);
+        }
+        if fields.has(Field::Sym) {
+            line.text(" ").text(name.as_deref().unwrap_or("[unknown]"));
+            if name.is_some() && fields.has(Field::SymOff) {
+                line.text("+0x").hex(frame.offset.0.wrapping_sub(frame.symbol_start.0), 0);
+            }
+        }
+        if frame.is_inlined {
+            line.text(" (inlined)");
+        } else if fields.has(Field::DsoOff) {
+            line.text(" (").text(path).text("+0x").hex(frame.offset.0, 0).text(")");
+        } else if fields.has(Field::Dso) {
+            line.text(" (").text(path).text(")");
+        }
+        if fields.has(Field::SrcLine) {
+            let in_file = || format!("{}[{:x}]", function.module.path.file_name(), frame.offset.0);
+            line.text("\n  ").text(&frame.line.as_ref().map_or_else(in_file, Text::to_string));
+        }
+    }
+}
+
+impl Escaped {
+    fn new(function: &Function) -> Self {
+        Self {
+            name: function.name.as_ref().ok().map(|name| one_frame(name).into()),
+            // The collapsers take the last word for the file.
+            path: one_frame(&function.module.path).replace(" (deleted)", "").replace(' ', "\\x20"),
+        }
+    }
+}
+
+/// Parsers take a line that starts with a blank for a frame, and with # for a comment.
+fn line_start(comm: &Text) -> String {
+    let comm = one_frame(comm);
+    match comm.chars().next() {
+        None => "[unnamed]".into(),
+        Some(first @ (' ' | '#')) => format!("\\x{:02x}{}", first as u8, &comm[1..]),
+        Some(_) => comm.into(),
     }
 }
 
 /// The collapsers end a frame at a semicolon.
-fn one_frame(text: &Text) -> std::borrow::Cow<'_, str> {
+fn one_frame(text: &Text) -> Cow<'_, str> {
     let text = text.inert();
     if text.contains(';') { text.replace(';', ":").into() } else { text }
-}
-
-fn write_frame(
-    out: &mut impl Write,
-    fields: Fields,
-    frame: &Frame,
-    functions: &Functions,
-    as_chain: bool,
-) -> io::Result<()> {
-    let function = &functions[frame.function];
-    out.write_all(if as_chain { b"\t" } else { b" " })?;
-    if fields.has(Field::Ip) {
-        // In a call chain, perf gives the offset in the file.
-        write!(out, "{:16x}", if as_chain { frame.offset.0 } else { frame.address.0 })?;
-    }
-    match &function.name {
-        _ if !fields.has(Field::Sym) => {}
-        Ok(name) if fields.has(Field::SymOff) => write!(
-            out,
-            " {}+{:#x}",
-            one_frame(name),
-            frame.offset.0.wrapping_sub(frame.symbol_start.0)
-        )?,
-        Ok(name) => write!(out, " {}", one_frame(name))?,
-        Err(_) => out.write_all(b" [unknown]")?,
-    }
-    // The collapsers take the last word for the file.
-    let path = || one_frame(&function.module.path).replace(" (deleted)", "").replace(' ', "\\x20");
-    if frame.is_inlined {
-        out.write_all(b" (inlined)")?;
-    } else if fields.has(Field::DsoOff) {
-        write!(out, " ({}+{:#x})", path(), frame.offset.0)?;
-    } else if fields.has(Field::Dso) {
-        write!(out, " ({})", path())?;
-    }
-    if fields.has(Field::SrcLine) {
-        match &frame.line {
-            Some(line) => write!(out, "\n  {line}")?,
-            None => write!(out, "\n  {}[{:x}]", function.module.path.file_name(), frame.offset.0)?,
-        }
-    }
-    if as_chain { out.write_all(b"\n") } else { Ok(()) }
 }

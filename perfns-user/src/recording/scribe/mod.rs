@@ -3,9 +3,12 @@
 //! The scribe keeps the model that a reader of the file will have. Before each sample it writes
 //! whatever that model lacks to name it, so a recording can begin at any moment.
 
+mod announce;
+
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,12 +18,15 @@ use super::features::KERNEL_NAME;
 use super::notes::{Losses, Note, Start};
 use crate::capture::{Files, Jits};
 use crate::containers::{CgroupInfo, Cgroups, Usage};
-use crate::event::{Cause, Event, Fact, ThreadChange};
+use crate::event::Event;
 use crate::ids::{Address, BuildId, CgroupId, FileId, FileOffset, Ids, Time};
 use crate::model::{Claim, Mapping, Model};
-use crate::pipeline::{Item, Located, Sources};
+use crate::pipeline::{Item, Sources};
 use crate::symbols::{kernel_build_id, kernel_text_start};
 use crate::text::Text;
+
+/// How long a flush waits for symbols, so that a crash leaves no samples without their names.
+pub const SYMBOL_WAIT: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verbosity {
@@ -95,8 +101,13 @@ impl Scribe {
         }
     }
 
+    /// Whether a flush that is `late_by` overdue should wait no longer for its samples' names.
+    pub fn may_flush(&mut self, sources: &mut Sources<'_>, late_by: Duration) -> bool {
+        late_by >= SYMBOL_WAIT || self.gather_symbols(sources)
+    }
+
     /// Adds the symbols that have become available. Returns whether every file's are in.
-    pub fn gather_symbols(&mut self, sources: &mut Sources<'_>) -> bool {
+    fn gather_symbols(&mut self, sources: &mut Sources<'_>) -> bool {
         let mut write = |note: &Note| self.writer.note(note);
         self.embedder.write_generated(sources.jits, &mut write);
         self.embedder.write_files(sources.files, &mut write)
@@ -178,146 +189,6 @@ impl Scribe {
     fn emit(&mut self, time: Time, event: &Event) {
         let time = self.writer.event(time, event);
         self.readers_model.apply(time, event);
-    }
-
-    fn sample(&mut self, time: Time, mut located: Located, cgroups: &Cgroups) {
-        self.tally.samples += 1;
-        let sample = &located.sample;
-        for index in 0..sample.kernel_frames {
-            self.embedder.need(
-                Files::KERNEL,
-                FileOffset(sample.lookup_address(index).0),
-                index == 0,
-            );
-        }
-        if sample.ids.is_thread() {
-            self.announce_thread(time, &located, cgroups);
-            self.announce_frames(time, &located);
-        } else if let Some(outside) = located
-            .is_outside
-            .filter(|&now| self.readers_model.pid_zero_is_outside(sample.cpu) != Some(now))
-        {
-            self.emit(time, &Event::Fact(Fact::PidZero { cpu: sample.cpu, outside }));
-        }
-        located.sample.cgroup = located.nsinfo.map_or(CgroupId(0), |nsinfo| nsinfo.cgroup);
-        let time = self.writer.sample(time, &located.sample);
-        self.readers_model.apply(time, &Event::Sample(located.sample));
-    }
-
-    fn announce_thread(&mut self, time: Time, located: &Located, cgroups: &Cgroups) {
-        let ids = located.sample.ids;
-        let (known, _) = self.readers_model.entry(ids);
-        let (known_comm, known_identity, known_nsinfo) =
-            (known.comm.clone(), known.identity, known.nsinfo.clone());
-        if let Some(name) = located.comm.as_ref().filter(|_| known_comm != located.comm) {
-            self.emit(time, &Event::Comm { ids, name: name.clone(), exec: false });
-        }
-        if known_nsinfo == located.nsinfo
-            && (known_identity == located.identity || located.nsinfo.is_none())
-        {
-            return;
-        }
-        let Some(nsinfo) = located.nsinfo.clone() else {
-            return self.emit(time, &Event::Fact(Fact::ThreadUnknown(ids)));
-        };
-        for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
-            if let Some(info) = cgroups.get(id).filter(|_| !self.cgroups.contains_key(&id)) {
-                self.cgroups.insert(id, (info.clone(), None));
-                self.writer.note(&Note::Cgroup(id, CgroupInfo::clone(info)));
-                self.emit(time, &Event::Cgroup { id, path: info.path.clone() });
-            }
-        }
-        if nsinfo.namespaces.mnt != 0
-            && known_nsinfo.is_none_or(|known| known.namespaces != nsinfo.namespaces)
-        {
-            self.emit(time, &Event::Namespaces { ids, namespaces: nsinfo.namespaces });
-        }
-        let comm = located.comm.clone().unwrap_or_else(|| format!(":{}", ids.tid).into());
-        let change = ThreadChange {
-            cause: Cause::Existing,
-            ids,
-            other_tid: None,
-            identity: located.identity,
-            comm,
-            nsinfo,
-        };
-        self.emit(time, &Event::Fact(Fact::Thread(change)));
-    }
-
-    fn announce_frames(&mut self, time: Time, located: &Located) {
-        let (sample, ids) = (&located.sample, located.sample.ids);
-        if self.readers_model.entry(ids).1.jit != located.jit {
-            self.emit(time, &Event::Fact(Fact::Jit { pid: ids.pid, jit: located.jit }));
-        }
-        let mut announced: Option<(&Arc<Mapping>, Arc<Mapping>)> = None;
-        for index in sample.user_frames() {
-            let address = sample.lookup_address(index);
-            let mapping = match &announced {
-                Some((live, readers)) if live.contains(address) && readers.contains(address) => {
-                    Some(*live)
-                }
-                _ => {
-                    let live = located.space.find(address);
-                    announced = live.zip(self.announce_mapping(time, ids, address, live));
-                    live
-                }
-            };
-            let Some(mapping) = mapping else { continue };
-            let jit = located.jit.filter(|_| mapping.build_id().is_none());
-            if let Some(file) = mapping.file {
-                self.embedder.need(file, mapping.offset_of(address), index == 0);
-            }
-            if let Some(jit) = jit {
-                self.embedder.need_generated(
-                    jit,
-                    address,
-                    index == 0 && (mapping.file.is_none() || mapping.may_hold_generated_code()),
-                );
-            }
-        }
-    }
-
-    /// Makes the reader see `live` at `address`, and returns what it then has there.
-    fn announce_mapping(
-        &mut self,
-        time: Time,
-        ids: Ids,
-        address: Address,
-        live: Option<&Arc<Mapping>>,
-    ) -> Option<Arc<Mapping>> {
-        let readers =
-            |scribe: &Self| scribe.readers_model.process(ids.pid)?.space.find(address).cloned();
-        let known = readers(self);
-        let Some(live) = live else {
-            let stale =
-                known.filter(|known| known.path.as_bytes() != Mapping::UNKNOWN_PATH.as_bytes())?;
-            let mapping = Mapping {
-                start: stale.start,
-                end: stale.end,
-                path: Mapping::UNKNOWN_PATH.into(),
-                ..Mapping::default()
-            };
-            self.emit(time, &Event::Map { ids, mapping: Arc::new(mapping) });
-            return None;
-        };
-        let known = known.filter(|known| {
-            (known.load_bias(), known.claim, &known.path)
-                == (live.load_bias(), live.claim, &live.path)
-                && (known.file.is_none() || live.file.is_some())
-        });
-        match &known {
-            Some(known) if known.file == live.file => return Some(known.clone()),
-            Some(_) => {}
-            None => {
-                let mapping = Mapping { file: None, sighted_inode: None, ..Mapping::clone(live) };
-                self.emit(time, &Event::Map { ids, mapping: Arc::new(mapping) });
-            }
-        }
-        if let Some(file) = live.file {
-            self.paths.insert((file, live.path.clone()));
-            self.emit(time, &Event::Fact(Fact::Bind { pid: ids.pid, address, file }));
-        }
-        readers(self)
     }
 }
 
