@@ -16,8 +16,6 @@ const COMPRESSION_LEVEL: i32 = 3;
 const CLOSING_LIMIT: Duration = Duration::from_secs(5);
 /// Rotating early keeps one segment from being most of the folder, which is pruned in whole ones.
 const MIN_SEGMENTS: u64 = 16;
-/// What a file or cgroup goes unused for, at least, before it is forgotten.
-const TIDY_EVERY: Duration = Duration::from_secs(30);
 /// How often containers' throttling is read.
 const MEASURE_EVERY: Duration = Duration::from_secs(4);
 
@@ -40,7 +38,7 @@ pub struct Archive {
     current: Option<Open>,
     closing: Vec<(Open, Instant)>,
     is_failing: bool,
-    tidied_at: Instant,
+
     measured_at: Instant,
     syncs: SyncSender<File>,
 }
@@ -57,7 +55,7 @@ impl Archive {
             current: None,
             closing: Vec::new(),
             is_failing: false,
-            tidied_at: Instant::now(),
+
             measured_at: Instant::now(),
             syncs,
         }
@@ -103,12 +101,8 @@ impl Archive {
         }
         pipeline.cgroups.take_readings();
         self.close(pipeline, false);
-        if self.closing.is_empty()
-            && !pipeline.has_items()
-            && self.tidied_at.elapsed() >= TIDY_EVERY
-        {
-            self.tidied_at = Instant::now();
-            pipeline.tidy();
+        if self.closing.is_empty() {
+            pipeline.tidy_now_and_then();
         }
         if self.measured_at.elapsed() >= MEASURE_EVERY {
             self.measured_at = Instant::now();

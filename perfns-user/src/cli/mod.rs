@@ -11,6 +11,7 @@ mod input_flags;
 mod logging;
 mod manuals;
 mod ps;
+mod realtime;
 mod record;
 mod report;
 mod sampling_flags;

@@ -49,6 +49,9 @@ pub struct Record {
     /// Give each thread a ring of its own, and leave out the tasks that start later
     #[arg(long, visible_alias = "no-inherit")]
     per_thread: bool,
+    /// Read the rings at this SCHED_FIFO priority, so that a crowded machine loses no records
+    #[arg(short, long, value_name = "PRIORITY", value_parser = clap::value_parser!(u8).range(1..=99))]
+    realtime: Option<u8>,
     /// The folder for copies of sampled files [default: ~/.cache/perfns/store-UID]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
@@ -106,6 +109,7 @@ impl Record {
             _ => Selection::Machine,
         });
         super::raise_descriptor_limit();
+        self.realtime.map_or(Ok(()), super::realtime::enter)?;
         let exit_code = super::block_on(self.record(selection, plan, child))?;
         match flamegraph.map_or(Ok(()), Export::run) {
             // A command that failed may have left nothing to draw, and its status says more.
@@ -147,6 +151,11 @@ impl Record {
         let exit_code = stop.exit_code().await;
         recorded?;
         if !self.quiet {
+            if losses.side_band > 0 || losses.tracker_ring > 0 {
+                tracing::warn!(
+                    "the rings filled up before they were read: pass -r 1, or raise -m and --tracker-buffer"
+                );
+            }
             let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
             let lost = losses
                 .describe(tally.lost_samples)
@@ -185,8 +194,9 @@ impl Record {
                 .elapsed()
                 .checked_sub(FLUSH_EVERY)
                 .is_some_and(|late_by| scribe.may_flush(&mut pipeline.sources(), late_by));
-            if is_due || scribe.writer().unflushed_bytes() > FLUSH_AT_BYTES {
-                self.flush(pipeline, scribe)?;
+            let must_flush = is_due || scribe.writer().unflushed_bytes() > FLUSH_AT_BYTES;
+            if must_flush && self.flush(pipeline, scribe)? {
+                pipeline.tidy_now_and_then();
             }
             if is_due {
                 flushed_at = Instant::now();

@@ -4,6 +4,7 @@ mod hierarchy;
 mod layout;
 mod registry;
 mod runtime_files;
+mod runtime_inits;
 mod selector;
 mod usage;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::hierarchy::{Hierarchies, open_cgroup, relative_path};
 pub use self::registry::Cgroups;
+pub use self::runtime_inits::may_run_itself_again;
 pub use self::selector::{Change, Selector};
 pub use self::usage::Usage;
 use crate::text::Text;

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{CgroupInfo, SYSTEMD, Usage, layout, runtime_files};
+use super::{CgroupInfo, SYSTEMD, Usage, layout, runtime_files, runtime_inits};
 use crate::clock;
 use crate::ids::{CgroupId, Time};
 use crate::model::NsInfo;
@@ -15,10 +15,6 @@ use crate::text::Text;
 const MAX_QUEUED: usize = 1024;
 /// A runtime may write its files only after the container has begun to run.
 const MAX_LOOKUPS: u8 = 8;
-/// What the process that becomes a container's first is called, until it execs.
-const RUNTIME_INITS: [(&[u8], &str); 3] =
-    [(b"runc:[2:INIT]", "runc"), (b"crun", "crun"), (b"youki:[2:INIT]", "youki")];
-
 enum Job {
     Complete(CgroupId, CgroupInfo),
     Measure { reported_as: CgroupId, unified: (CgroupId, Text), legacy: Option<(CgroupId, Text)> },
@@ -86,10 +82,7 @@ impl Cgroups {
     /// A thread that was called `comm` has run exec. If it was a runtime's, it shows a container
     /// even where the layout does not and the runtime's files cannot be found.
     pub fn saw_exec(&mut self, comm: &Text, nsinfo: &NsInfo, has_own_cgroup: bool) {
-        let runtime = RUNTIME_INITS
-            .iter()
-            .find(|(name, _)| *name == comm.as_bytes())
-            .map(|(_, runtime)| *runtime);
+        let runtime = runtime_inits::runtime_of(comm);
         for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
             let name = entry.info.path.file_name();

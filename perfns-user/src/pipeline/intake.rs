@@ -95,11 +95,10 @@ impl Pipeline {
         let was_moved = origin.map_or(change.cause != Cause::Existing, |origin| {
             origin.was_moved || cgroups(&origin.state) != cgroups(change)
         });
-        // runc runs itself again through /proc/self/exe, before or after it has been moved.
-        let is_runc_again = before
-            .as_ref()
-            .is_some_and(|before| matches!(before.state.comm.as_bytes(), b"runc" | b"exe"));
-        let starts_new_program = change.cause == Cause::Exec && !is_runc_again;
+        let is_same_program =
+            |before: &LiveThread| containers::may_run_itself_again(&before.state.comm);
+        let starts_new_program =
+            change.cause == Cause::Exec && !before.as_ref().is_some_and(is_same_program);
         match (change.cause, &before, &mut self.sampling) {
             (Cause::Exit | Cause::Left, ..) => ended.push(ids.tid),
             (Cause::Exec, Some(before), _) => {

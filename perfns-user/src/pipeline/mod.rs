@@ -34,6 +34,9 @@ use crate::tracker::{self, Purpose, Tier, Tracker};
 use crate::wake::{Waker, Watch};
 use crate::{allocator, clock};
 
+/// What a file or cgroup goes unused for, at least, before it is forgotten.
+const TIDY_EVERY: Time = 30 * SECOND;
+
 pub enum Item {
     Sample(Located),
     /// A record of perf's other than a sample.
@@ -78,6 +81,7 @@ pub struct Pipeline {
     fruitless_reads: u32,
     advanced_at: Time,
     maintained_at: Time,
+    tidied_at: Time,
 }
 
 impl Pipeline {
@@ -130,6 +134,7 @@ impl Pipeline {
             fruitless_reads: 0,
             advanced_at: 0,
             maintained_at: clock::now(),
+            tidied_at: clock::now(),
         };
         pipeline.take_in(records, Vec::new());
         pipeline.list_existing().await?;
@@ -221,6 +226,14 @@ impl Pipeline {
         })?;
         self.take_in(records, Vec::new());
         Ok(())
+    }
+
+    /// Tidies if it is time to. Every recording must have all the symbols that it asked for.
+    pub fn tidy_now_and_then(&mut self) {
+        if !self.has_items() && clock::now() >= self.tidied_at + TIDY_EVERY {
+            self.tidied_at = clock::now();
+            self.tidy();
+        }
     }
 
     /// Forgets the files and cgroups that nothing has used since the last call.

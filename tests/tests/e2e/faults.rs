@@ -53,6 +53,7 @@ fn check_exec_storm(flags: &str) {
     recorder.resume();
     let recording = scratch.finish_recording(recorder);
     assert_contains(&recording.messages, ", lost ");
+    assert_contains(&recording.messages, "raise -m");
     let read = recording.reader("script --json").start().succeed();
     assert_contains(&read.stderr, "lost");
 
@@ -62,4 +63,14 @@ fn check_exec_storm(flags: &str) {
     let last = &samples[samples.len() - 50..];
     assert!(last.iter().all(|sample| !sample.stack().contains(&"hot_inner")), "{last:?}");
     samples.assert_never_misnamed("other");
+}
+
+#[test]
+fn realtime_priority_is_the_recorders_alone() {
+    let scratch = with_app();
+    let script = "chrt --pid $PPID > recorder; chrt --pid $$ > command; ./app 100";
+    let recording = scratch.finish_recording(scratch.start_recording("-r 1", script));
+    recording.samples().assert_named("inner");
+    assert_contains(&scratch.sh("cat recorder"), "SCHED_FIFO");
+    assert_contains(&scratch.sh("cat command"), "SCHED_OTHER");
 }

@@ -5,4 +5,5 @@ mod hotplug;
 mod kernel_symbols;
 mod machine;
 mod privileges;
+mod service;
 mod whole_machine;

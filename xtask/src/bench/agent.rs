@@ -1,10 +1,9 @@
 //! What the agent costs with its default settings, while two cores are busy.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use perfns_tests::{Agent, Cgroup, Run, Scratch};
 
 use super::jobs;
@@ -22,8 +21,7 @@ pub fn run_on_cgroup() -> Result<()> {
 }
 
 pub fn run_on_whole_guest() -> Result<()> {
-    let is_guest = fs::read_to_string("/proc/cmdline")?.contains("perfns.guest=1");
-    ensure!(is_guest, "this samples the whole machine, so it runs only in a guest");
+    super::ensure_guest()?;
     measure("The agent, on a whole guest, whose emulation inflates CPU time", |_| String::new())
 }
 

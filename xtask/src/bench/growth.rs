@@ -7,14 +7,16 @@ use super::profiler::Profiler;
 use super::table::{self, Unit};
 
 const FACTOR: usize = 10;
+const REPORTS: usize = 5;
 const FEWEST_FILES: usize = 50;
 /// Most samples share one stack, so `report` must need little more memory for more of them.
 const REPORT_MEMORY_GROWTH: f64 = 1.5;
 
 /// What grows, its smaller count, the recorder's flags, and a script that reads `$count`.
-const CASES: [(&str, usize, &str, &str); 4] = [
+const CASES: [(&str, usize, &str, &str); 5] = [
     ("samples", 1_000_000, "-g -e page-faults -c 1", "./loops faults $count"),
     ("live threads", 2000, "-g", "./loops threads $count"),
+    ("live threads, with `-r 1`", 2000, "-g -r 1", "./loops threads $count"),
     ("containers", 100, "-g", "for i in $(seq $count); do ./contain 1 /app 1; done"),
     ("distinct files", FEWEST_FILES, "-g", "for i in $(seq $count); do $i/app 2; done"),
 ];
@@ -28,7 +30,10 @@ pub fn run() -> Result<()> {
         variants.install(&scratch, &format!("{number}/app"), number);
     }
     let figures = ["samples", "recorder CPU", "recorder's peak", "`report`", "`report`'s peak"];
-    table::start("Growth (one run each)", &[&["work"], &figures[..], &["outcome"]].concat());
+    table::start(
+        "Growth (one recording each, and the median `report`)",
+        &[&["work"], &figures[..], &["outcome"]].concat(),
+    );
     for (name, count, flags, script) in CASES {
         let small = measure(&scratch, name, count, flags, script)?;
         let large = measure(&scratch, name, count * FACTOR, flags, script)?;
@@ -54,7 +59,10 @@ fn measure(
     script: &str,
 ) -> Result<[f64; 5]> {
     let recorded = Profiler::Perfns.record(scratch, flags, &format!("count={count}; {script}"))?;
-    let report = Profiler::Perfns.time(scratch, "report", "--stdio")?;
+    let reports = (0..REPORTS).map(|_| Profiler::Perfns.time(scratch, "report", "--stdio"));
+    let mut reports = reports.collect::<Result<Vec<_>>>()?;
+    reports.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let report = &reports[REPORTS / 2];
     let samples = recorded.samples()?;
     let figures =
         [samples, recorded.cpu_seconds, recorded.peak_bytes, report.seconds, report.peak_bytes];

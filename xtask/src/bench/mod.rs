@@ -12,10 +12,10 @@ mod table;
 mod tax;
 mod usage;
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::{packages, shell, test, vm};
@@ -25,13 +25,13 @@ const PACKAGES: &[&str] =
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What to measure [default: all but the soak]
+    /// What to measure [default: all but the soaks]
     #[arg(value_name = "SECTION")]
     sections: Vec<Section>,
     /// How many runs each median is taken from, in perf and tax
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// How long the soak lasts
+    /// How many minutes' work a soak does. A guest takes several times as long
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     minutes: u16,
     /// Measure this binary, instead of building one
@@ -58,12 +58,18 @@ enum Section {
     AgentGuest,
     /// The agent under a stream of short processes and containers. Fails if it leaks or misnames
     Soak,
+    /// The same for a whole machine, under QEMU
+    SoakGuest,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let mut sections = options.sections.clone();
     if sections.is_empty() {
-        sections.extend(Section::value_variants().iter().filter(|&&one| one != Section::Soak));
+        sections.extend(
+            Section::value_variants()
+                .iter()
+                .filter(|one| !matches!(one, Section::Soak | Section::SoakGuest)),
+        );
     }
     if let Some(sources) = &options.prepared {
         return sections.into_iter().try_for_each(|section| measure(section, sources, options));
@@ -82,7 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
     for section in sections {
         let value = section.to_possible_value().expect("no section is skipped");
         let name = value.get_name();
-        if section == Section::AgentGuest {
+        if matches!(section, Section::AgentGuest | Section::SoakGuest) {
             vm::output(vm::Series::Linux6_12, &format!("env '{}' {name}", words.join("' '")))?;
         } else {
             // Other programs' new mount namespaces would copy our mounts, and keep them busy.
@@ -100,6 +106,13 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Growth => growth::run(),
         Section::Agent => agent::run_on_cgroup(),
         Section::AgentGuest => agent::run_on_whole_guest(),
-        Section::Soak => soak::run(options.minutes.into()),
+        Section::Soak => soak::run_on_cgroup(options.minutes.into()),
+        Section::SoakGuest => soak::run_on_whole_guest(options.minutes.into()),
     }
+}
+
+fn ensure_guest() -> Result<()> {
+    let is_guest = fs::read_to_string("/proc/cmdline")?.contains("perfns.guest=1");
+    ensure!(is_guest, "this samples the whole machine, so it runs only in a guest");
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use perfns_tests::{Agent, Cgroup, Scratch};
+use perfns_tests::{Agent, Cgroup, Samples, Scratch};
 
 use super::churn::{CONTAINERS_A_ROUND, Churn, EXECS_A_ROUND, ROUNDS_A_MINUTE};
 use super::table::{self, Unit};
@@ -42,10 +42,21 @@ struct Names {
     absent: usize,
 }
 
-pub fn run(minutes: usize) -> Result<()> {
+pub fn run_on_cgroup(minutes: usize) -> Result<()> {
+    run(minutes, |workload| format!("--cgroup {}", workload.name()))
+}
+
+/// Under emulation, a minute's work takes several.
+pub fn run_on_whole_guest(minutes: usize) -> Result<()> {
+    super::ensure_guest()?;
+    run(minutes, |_| String::new())
+}
+
+fn run(minutes: usize, selection: impl Fn(&Cgroup) -> String) -> Result<()> {
     let scratch = Scratch::new();
     let cgroup = Cgroup::new(&scratch);
-    let agent = scratch.start_agent(&cgroup, &format!("{FLAGS} --max-age {}s", minutes * 15));
+    let flags = format!("{} {FLAGS} --max-age {}s", selection(&cgroup), minutes * 15);
+    let agent = Agent::start(&scratch, &mut scratch.perfns(&Agent::words(&flags)));
     let (mut churn, started) = (Churn::new(&scratch, &cgroup), Instant::now());
     let (mut readings, mut names, mut busy_mounts) = (Vec::new(), Names::default(), 0);
     let rounds = minutes * ROUNDS_A_MINUTE;
@@ -124,7 +135,10 @@ impl Names {
             if !self.segments.insert(segment.clone()) {
                 continue;
             }
-            for sample in scratch.recording_at(&segment).samples().iter() {
+            // Parsing the other samples too would take most of an emulated machine's time.
+            let all = scratch.recording_at(&segment).read("script --json");
+            let tagged = all.split_inclusive('\n').filter(|line| line.contains(r#""comm":"t:"#));
+            for sample in Samples::parse(&tagged.collect::<String>()).iter() {
                 let Some(tag) = sample.comm.strip_prefix("t:") else { continue };
                 match sample.user_frames().next().and_then(|leaf| leaf.symbol.as_ref()) {
                     Some(name) if *name == format!("hot_{tag}") => {

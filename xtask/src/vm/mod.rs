@@ -14,7 +14,7 @@ use self::guest::Guest;
 pub use self::kernel::Series;
 use self::plan::Tier;
 
-const COMMAND_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const COMMAND_TIME_LIMIT: Duration = Duration::from_hours(6);
 
 #[derive(clap::Args)]
 pub struct Options {
