@@ -21,7 +21,6 @@ use crate::pipeline::{Item, Mode, Pipeline, Selection};
 const POLL_WHILE_BUSY: Duration = Duration::from_millis(12);
 /// How often to look for threads that a task outside the selection has moved.
 const REFRESH_EVERY: Duration = Duration::from_millis(500);
-const TIDY_EVERY: Duration = Duration::from_secs(60);
 
 /// Stream every fork, exec, exit and change of namespace, root, name or cgroup
 #[derive(Args)]
@@ -84,7 +83,7 @@ impl Watch {
         stop.begin(child, self.duration)?;
         let watched = async {
             output.iter_mut().try_for_each(|output| output.publish(true))?;
-            let (mut refreshed_at, mut tidied_at) = (Instant::now(), Instant::now());
+            let mut refreshed_at = Instant::now();
             loop {
                 tokio::select! {
                     () = stop.reached() => break,
@@ -98,10 +97,7 @@ impl Watch {
                     pipeline.refresh()?;
                     refreshed_at = Instant::now();
                 }
-                if tidied_at.elapsed() >= TIDY_EVERY {
-                    pipeline.tidy();
-                    tidied_at = Instant::now();
-                }
+                pipeline.tidy_now_and_then();
             }
             pipeline.stop()?;
             printer.print(&mut pipeline)
@@ -129,7 +125,10 @@ impl Printer {
                     let losses = pipeline.losses();
                     let before =
                         std::mem::replace(&mut self.lost, losses.tracker_ring + losses.tracker_map);
-                    write_loss(&mut self.out, self.as_json, time, self.lost - before)?;
+                    // An earlier line may have counted this gap's losses too.
+                    if self.lost > before {
+                        write_loss(&mut self.out, self.as_json, time, self.lost - before)?;
+                    }
                 }
                 Item::Sample(_) | Item::Event(_) => {}
             }

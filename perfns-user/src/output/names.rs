@@ -31,14 +31,6 @@ pub fn file(module: &Module) -> String {
         .to_string()
 }
 
-pub fn kind(kind: CodeKind) -> &'static str {
-    match kind {
-        CodeKind::User => "user",
-        CodeKind::Kernel => "kernel",
-        CodeKind::Jit => "jit",
-    }
-}
-
 /// Many pods have a container of the same name, so the pod is part of it.
 pub fn container(container: Option<&Container>) -> String {
     match container {

@@ -237,7 +237,7 @@ impl Pipeline {
     }
 
     /// Forgets the files and cgroups that nothing has used since the last call.
-    pub fn tidy(&mut self) {
+    fn tidy(&mut self) {
         let nsinfos = self
             .model
             .threads()

@@ -4,6 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 
 use crate::capture::Stored;
 use crate::ids::{Address, BuildId, FileOffset};
@@ -28,7 +29,8 @@ const FIRST_FUNCTIONS: [&str; 14] = [
     "runtime.mstart",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum CodeKind {
     User,
     Kernel,

@@ -62,11 +62,13 @@ fn assert_recovers(scratch: &Scratch, watcher: Running, mut workload: Running) {
     workload.wait_for_pause();
     watcher.signal(Signal::INT);
     let messages = watcher.succeed().stderr;
-    let (events, truth) = (events(scratch), logged(&workload.stdout()));
+    let (mut events, truth) = (events(scratch), logged(&workload.stdout()));
     let counts = of_kind(&events, "lost").into_iter().map(|line| line["count"].as_u64().unwrap());
     let lost: u64 = counts.sum();
     assert!(lost > 0, "no loss was counted");
     assert_contains(&messages, &format!(" events, {lost} lost;"));
+    // A loss is reported when it is next looked for, which can be after later events.
+    events.retain(|event| event["event"] != "lost");
     let start = |lines: &[Value]| lines.iter().position(|line| line["comm"] == "afterwards");
     assert_agrees(&events[start(&events).unwrap()..], &truth[start(&truth).unwrap()..]);
 }

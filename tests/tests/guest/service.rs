@@ -6,7 +6,8 @@ use crate::machine::Machine;
 
 const UNIT: &str = include_str!("../../../packaging/perfns.service");
 /// systemd runs as the first process of a container, and knows no units but the test's.
-const BOOT: &str = "mount -t tmpfs run /run; mount -t cgroup2 cgroup2 /sys/fs/cgroup
+const BOOT: &str = "mount -t tmpfs run /run; mount -t tmpfs cover /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
     export container=test SYSTEMD_UNIT_PATH=$PWD/units SYSTEMD_GENERATOR_PATH=$PWD/none
     exec /lib/systemd/systemd --system --unit=job.service --default-standard-output=null";
 /// Starting waits for the agent's ready message.

@@ -6,10 +6,10 @@ use perfns_tests::{Fixture, Scratch};
 use super::profiler::Profiler;
 use super::table::{self, Unit, median};
 
-/// Each takes about a quarter of a second. Without a limit, the tax must be within the noise.
+/// Each takes a second or less. Without a limit, the tax must be within the noise.
 const LOOPS: [(&str, &str, Option<f64>); 3] = [
-    ("CPU-bound", "compute 200000000", Some(0.01)),
-    ("syscall loop", "syscalls 1500000", None),
+    ("CPU-bound", "compute 1000000000", Some(0.01)),
+    ("syscall loop", "syscalls 1000000", None),
     ("fork and exec loop", "execs 400", Some(0.03)),
 ];
 /// A machine's speed drifts, so there are many short turns, each compared only within itself.

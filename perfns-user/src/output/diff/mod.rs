@@ -56,16 +56,11 @@ pub struct Changes {
 #[derive(Serialize)]
 struct Change {
     symbol: String,
-    #[serde(serialize_with = "serialize_kind")]
     kind: CodeKind,
     a_percent: f64,
     b_percent: f64,
     /// In percentage points.
     change: f64,
-}
-
-fn serialize_kind<S: serde::Serializer>(kind: &CodeKind, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_str(names::kind(*kind))
 }
 
 impl<'a> Comparison<'a> {

@@ -16,7 +16,6 @@ pub struct Row {
     /// One value for each sort key, in their order.
     #[serde(flatten, serialize_with = "serialize_cells")]
     pub cells: Vec<(Key, Option<String>)>,
-    #[serde(rename = "kind", serialize_with = "serialize_kind")]
     pub kind: Option<CodeKind>,
     pub self_percent: f64,
     #[serde(flatten)]
@@ -37,13 +36,6 @@ fn serialize_cells<S: serde::Serializer>(
             Some((key.to_possible_value()?.get_name().to_owned(), value))
         }),
     )
-}
-
-fn serialize_kind<S: serde::Serializer>(
-    kind: &Option<CodeKind>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
-    kind.map(names::kind).serialize(out)
 }
 
 /// The part of a row's values that labels give, or the part that a site gives.

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::output::names;
 use crate::output::thread_json::{ThreadJson, write_line};
-use crate::replay::{Frame, Functions, Resolved};
+use crate::replay::{CodeKind, Frame, Functions, Resolved};
 use crate::text::Text;
 
 #[derive(Serialize)]
@@ -29,7 +28,7 @@ struct FrameJson<'a> {
     file: Cow<'a, str>,
     ip: u64,
     offset: u64,
-    kind: &'static str,
+    kind: CodeKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +49,7 @@ pub fn write_json<'a>(
             file: function.module.path.for_json(),
             ip: frame.address.0,
             offset: frame.offset.0,
-            kind: names::kind(function.module.kind),
+            kind: function.module.kind,
             reason: function.name.as_ref().err().map(|reason| reason.explanation().0),
             srcline: frame.line.as_ref().map(Text::for_json),
             inlined: frame.is_inlined,

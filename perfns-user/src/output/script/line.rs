@@ -14,7 +14,8 @@ impl Line {
     }
 
     pub fn right(&mut self, text: &str, width: usize) -> &mut Self {
-        self.pad(b' ', width, text.chars().take(width).count()).text(text)
+        let len = if text.is_ascii() { text.len() } else { text.chars().count() };
+        self.pad(b' ', width, len).text(text)
     }
 
     pub fn number(&mut self, number: impl Integer, width: usize) -> &mut Self {
