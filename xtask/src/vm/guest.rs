@@ -14,7 +14,8 @@ use super::initramfs;
 use super::kernel::{Kernel, Series};
 use crate::{packages, shell};
 
-const PACKAGES: &[&str] = &["busybox-static", "cpio", "e2fsprogs", "kmod", "qemu-system-x86"];
+const PACKAGES: &[&str] =
+    &["busybox-static", "cpio", "e2fsprogs", "kmod", "linux-perf", "qemu-system-x86"];
 const MEMORY: &str = "2G";
 /// The file is sparse.
 const DISK_BYTES: u64 = 8 << 30;

@@ -65,6 +65,10 @@ echo /modprobe >/proc/sys/kernel/modprobe
 # Emulated interrupts are so slow that the kernel would throttle sampling to a trickle.
 echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
 
+# The kernel patches its scheduler as the first perf event opens and the last one closes, which
+# QEMU can get wrong. One event that stays open leaves the scheduler alone.
+perf stat --event task-clock sleep infinity </dev/null >/dev/null 2>&1 &
+
 status=0
 /bin/sh /job/script </dev/null >/dev/vport0p1 2>&1 || status=$?
 echo "$status" >/job/status
