@@ -1,4 +1,4 @@
-//! Keeps glibc's allocator from holding on to the memory of one-off work, such as parsing BTF.
+//! Keeps glibc's allocator from holding on to the memory of one-off work, such as parsing symbols.
 
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "these are C functions"))]
 

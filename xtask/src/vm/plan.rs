@@ -7,16 +7,22 @@ use super::kernel::Series;
 /// The end-to-end tests that depend most on the kernel, by the start of their names. Emulation is
 /// too slow to run all the others in CI too.
 const SELECTION: &[&str] = &[
-    "containers::",
+    "containers::a_chroot_inside",
+    "containers::a_root",
+    "containers::a_runc",
+    "containers::an_image",
+    "containers::attaching",
     "dwarf::stacks_are_whole",
-    "file_identity::",
+    "file_identity::a_program_in_a_memfd",
+    "file_identity::a_program_without_build_id",
+    "file_identity::plugins",
     "nested_recorder::a_task_outside",
     "nested_recorder::in_a_time_namespace_it",
-    "ps::",
+    "ps::each_thread",
     "selectors::a_cgroup",
     "selectors::a_tid",
     "short_lived::a_layer",
-    "threads::",
+    "threads::a_thread",
     "watch::",
     "watch_loss::",
 ];
@@ -91,7 +97,7 @@ mod tests {
 
     #[test]
     fn every_selected_test_meets_both_kernels_and_both_tiers() {
-        let tests = ["containers::a", "containers::b", "threads::c"].map(String::from);
+        let tests = ["watch::a", "watch::b", "watch_loss::c"].map(String::from);
         for test in &tests {
             let runs_it = |setup: &Setup| setup.part_of_end_to_end(&tests).contains(test);
             let setups: Vec<_> = SETUPS.into_iter().filter(runs_it).collect();
