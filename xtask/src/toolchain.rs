@@ -23,6 +23,8 @@ pub fn linker() -> Result<PathBuf> {
         let mut install = shell::cargo();
         install.args(["install", "bpf-linker", "--version", LINKER_VERSION, "--locked"]);
         install.args(["--no-default-features", "--features", &format!("llvm-{llvm}")]);
+        // Its work is done inside LLVM, so optimising it would only prolong this step.
+        install.arg("--debug");
         shell::run(install.arg("--root").arg(&root).env("PATH", path))?;
     }
     Ok(linker)
