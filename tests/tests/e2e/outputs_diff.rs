@@ -9,16 +9,15 @@ fn functions_are_matched_across_builds_and_their_shares_normalised() {
     scratch.burner("first", "inner");
     scratch.install("rebuilt", &Fixture::burner("inner").flags("-O0 -static"));
     scratch.burner("new", "other");
-    scratch.record("-g -e cpu-clock:u", "./first 100");
-    let samples = scratch.record("-g -e cpu-clock:u", "./rebuilt 300; ./new 300").samples();
+    let counted = ["./first 300", "./rebuilt 300; ./new 300"].map(|script| {
+        let samples = scratch.record("-g -e cpu-clock:u", script).samples();
+        let in_outer = samples.matching(|sample| sample.stack().contains(&"outer_inner"));
+        100.0 * in_outer.len() as f64 / samples.len() as f64
+    });
 
-    let [before, after] = shares(&scratch, "--children", "outer_inner");
-    let in_outer = samples.matching(|sample| sample.stack().contains(&"outer_inner"));
-    assert!(
-        before > 90.0
-            && (after - 100.0 * in_outer.len() as f64 / samples.len() as f64).abs() < 0.01,
-        "{before} {after}"
-    );
+    for (shown, counted) in shares(&scratch, "--children", "outer_inner").iter().zip(counted) {
+        assert!(counted > 0.0 && (shown - counted).abs() < 0.01, "{shown} is not {counted}");
+    }
     assert_eq!(shares(&scratch, "perf.data.old perf.data", "hot_other")[0], 0.0);
     let table = scratch.perfns("diff").succeed();
     assert!(

@@ -18,7 +18,7 @@ fn fifty_containers_of_one_image_cost_one_copy() {
 }
 
 #[test]
-fn a_full_store_evicts_the_oldest_and_loses_no_name() {
+fn a_full_store_keeps_to_its_cap_and_loses_no_name() {
     let scratch = Scratch::new();
     let tags = install_programs(&scratch, 10);
     let samples = scratch
@@ -27,7 +27,20 @@ fn a_full_store_evicts_the_oldest_and_loses_no_name() {
     tags.iter().for_each(|tag| samples.assert_named(tag));
     let stored: usize = entries(&scratch).iter().map(Vec::len).sum();
     assert!(stored <= 4 << 20, "the store has {stored} bytes");
-    assert_eq!((copies(&scratch, "storm0"), copies(&scratch, "storm9")), (0, 1));
+}
+
+#[test]
+fn a_full_store_evicts_what_was_used_least_recently() {
+    let scratch = Scratch::new();
+    let programs = install_programs(&scratch, 3);
+    let room_for_two = scratch.read("storm0").len() * 5 / 2;
+    // A shell would bring its libraries into the store, at a moment of their own.
+    for program in ["storm0", "storm1", "storm0", "storm2"] {
+        let flags = format!("--store store --store-size {room_for_two}");
+        scratch.perfns(&format!("record {flags} -- ./{program} 60")).succeed();
+    }
+    let kept: Vec<_> = programs.iter().map(|program| copies(&scratch, program)).collect();
+    assert_eq!(kept, [1, 0, 1]);
 }
 
 #[test]

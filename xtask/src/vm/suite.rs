@@ -15,6 +15,8 @@ use crate::{packages, shell, test};
 const SELECTION_TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 const FULL_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 const NEEDS_V2_ALONE: &str = "runtimes::a_crun_container_has_its_name";
+/// A guest has no package database, and no root that an overlay could show whole.
+const NEEDS_THE_HOST: &str = "packaging::";
 
 struct Suite {
     binary: PathBuf,
@@ -80,7 +82,7 @@ impl Suite {
         let on_v2 = Vec::from_iter(
             common.iter().find(|test| has_v2_alone && *test == NEEDS_V2_ALONE).cloned(),
         );
-        common.retain(|test| test != NEEDS_V2_ALONE);
+        common.retain(|test| test != NEEDS_V2_ALONE && !test.starts_with(NEEDS_THE_HOST));
         let expected = own.len() + common.len() + on_v2.len();
         ensure!(expected > 0, "no test matches");
 
