@@ -24,7 +24,9 @@ pub struct Task {
     pub ns_tid: u32,
     pub pid_ns: u32,
     /// Nonzero once this state has reached the ring buffer.
-    pub reported: u32,
+    pub reported: u16,
+    /// Nonzero if the last search for moved threads found another root than this one.
+    pub seemed_moved: u16,
     pub comm: [u8; 16],
     pub view: View,
 }

@@ -32,14 +32,16 @@ pub fn has_changed(task: KernelTask) -> bool {
 
 /// Whether the thread's root has changed within its mount namespace. Any other change is the
 /// thread's own doing, and is left to its own hook, which knows the cause and sees it finished.
+/// It takes two looks in a row, because one may fall between the thread's own call and that hook.
 #[inline(always)]
 pub fn was_moved(task: KernelTask) -> bool {
     let Some(stored) = maps::thread(task.kernel_tid()) else { return false };
     let (dentry, mount) = task.root();
     let root = (mount_id(mount), dentry.follow(at!(dentry_inode)).read(at!(inode_number)));
     let namespace = mount.follow(at!(mount_namespace));
-    root != (stored.view.root_mount, stored.view.root_inode)
-        && namespace.read::<u64>(at!(mnt_ns_id)) == stored.view.mnt_ns_id
+    let seems_moved = root != (stored.view.root_mount, stored.view.root_inode)
+        && namespace.read::<u64>(at!(mnt_ns_id)) == stored.view.mnt_ns_id;
+    core::mem::replace(&mut stored.seemed_moved, seems_moved.into()) != 0 && seems_moved
 }
 
 /// Stores and sends the thread's state. `time` must be taken first: if another CPU changes the

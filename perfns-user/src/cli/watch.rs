@@ -19,8 +19,8 @@ use crate::pipeline::{Item, Mode, Pipeline, Selection};
 
 /// A little more than the merge stays behind.
 const POLL_WHILE_BUSY: Duration = Duration::from_millis(12);
-/// How often to look for threads that a task outside the selection has moved.
-const REFRESH_EVERY: Duration = Duration::from_millis(500);
+/// How often to look for threads that a task outside the selection has moved. It takes two looks.
+const REFRESH_EVERY: Duration = Duration::from_millis(250);
 
 /// Stream every fork, exec, exit and change of namespace, root, name or cgroup
 #[derive(Args)]

@@ -69,7 +69,8 @@ fn likely_cause(before: &ThreadState, now: &ThreadState) -> Option<Cause> {
     if (old.namespaces, old.mount_ns_id) != (new.namespaces, new.mount_ns_id) {
         Some(Cause::Setns)
     } else if !same_root(old, new) {
-        Some(if new.is_chrooted() == Some(true) { Cause::Chroot } else { Cause::PivotRoot })
+        // A pivot_root puts the new root in the old one's place.
+        Some(if old.root == new.root { Cause::PivotRoot } else { Cause::Chroot })
     } else if (old.cgroup, old.legacy_cgroup) != (new.cgroup, new.legacy_cgroup) {
         Some(Cause::CgroupMove)
     } else {

@@ -96,6 +96,12 @@ impl Embedder {
                 needs.unhandled = needs.offsets.keys().copied().collect();
                 needs.build_id = object.description.build_id;
             }
+            if file == Files::KERNEL {
+                // What looks like a return address may be an interrupted function's first byte.
+                let with_next = |offset: &FileOffset| [offset.0, offset.0.saturating_add(1)];
+                needs.unhandled =
+                    needs.unhandled.iter().flat_map(with_next).map(FileOffset).collect();
+            }
             // In order, one lookup serves all the offsets in a function.
             needs.unhandled.sort_unstable();
             let mut handled_until = FileOffset(0);

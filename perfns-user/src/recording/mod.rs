@@ -8,6 +8,8 @@ mod notes;
 mod reader;
 mod scribe;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use self::catalog::{Catalog, CatalogObject};
 pub use self::features::KERNEL_NAME;

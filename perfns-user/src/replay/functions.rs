@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::arch::INTERRUPT_ENTRIES;
 use crate::capture::Stored;
 use crate::ids::{Address, BuildId, FileOffset};
 use crate::symbols::{Reason, demangle};
@@ -70,6 +71,8 @@ pub struct Function {
     /// tables, or else its own offset. It is 0 where offsets mean nothing.
     pub entry: FileOffset,
     pub(super) is_first: bool,
+    /// The frame after it in a stack is where the kernel was interrupted, not a return address.
+    pub(super) is_interrupt_entry: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -112,8 +115,17 @@ impl Functions {
                     .iter()
                     .any(|first| name.strip_suffix(b".abi0").unwrap_or(&name) == first.as_bytes())
             });
+            let is_interrupt_entry = name.as_ref().is_ok_and(|name| {
+                INTERRUPT_ENTRIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+            });
             let name = name.as_ref().map(demangle).map_err(|reason| *reason);
-            self.all.push(Function { module: module.clone(), name, entry, is_first });
+            self.all.push(Function {
+                module: module.clone(),
+                name,
+                entry,
+                is_first,
+                is_interrupt_entry,
+            });
             FunctionId(self.all.len() as u32 - 1)
         })
     }

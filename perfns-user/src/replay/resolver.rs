@@ -85,6 +85,9 @@ impl<'a> Resolver<'a> {
         for (index, &address) in sample.frames.iter().enumerate() {
             let (lookup, first) = (sample.lookup_address(index), frames.len());
             let offset = if index < sample.kernel_frames {
+                let was_interrupted = (frames.last())
+                    .is_some_and(|inner| naming.functions[inner.function].is_interrupt_entry);
+                let lookup = if was_interrupted { address } else { lookup };
                 frames.extend_from_slice(self.kernel().frames(FileOffset(lookup.0), naming));
                 None
             } else {

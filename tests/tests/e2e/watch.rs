@@ -1,10 +1,10 @@
 //! `watch` reports every kind of change, and nothing else.
 
 use perfns_tests::{Cgroup, Run, Scratch, Signal, assert_contains, json_lines};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::truth::{
-    assert_agrees, events, logged, of_kind, start_changes, start_target, start_watching,
+    assert_agrees, events, includes, logged, of_kind, start_changes, start_target, start_watching,
     with_changes,
 };
 
@@ -58,6 +58,22 @@ fn pivot_root_moves_the_other_tasks_of_its_namespace_and_no_others() {
     scratch.sh("mkdir new");
     let steps = "clone mnt { fork { fork { pivot new } note pivot_root } note pivot_root }";
     assert_eq!(of_kind(&watch(&scratch, steps), "pivot_root").len(), 3);
+}
+
+#[test]
+fn a_thread_is_seen_to_be_moved_by_one_that_is_not_selected() {
+    let scratch = with_changes();
+    let up = "../".repeat(16);
+    let steps = format!("pause thread {{ chroot jail0 }} pause thread {{ chroot {up} }} pause");
+    let mut workload = start_changes(&scratch, &steps);
+    let watcher = start_watching(&scratch, &format!("-t {}", workload.pid()));
+    for (index, root) in [scratch.path("jail0"), "/".into()].iter().enumerate() {
+        workload.resume();
+        workload.wait_for_pause();
+        watcher.wait_until("the move", || events(&scratch).len() > index);
+        let wanted = json!({ "event": "chroot", "tid": workload.pid(), "root": root });
+        assert!(includes(&events(&scratch)[index], &wanted), "{:?}", events(&scratch));
+    }
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn go_tool_pprof_reads_the_coming_seconds_with_filters_and_labels() {
 
     let pprof = |filter: &str| {
         let url = format!("http://anyone:{TOKEN}@{}{PROFILE}?seconds=3{filter}", agent.address());
-        site.scratch.command("go").args(["tool", "pprof", "-traces", &url]).start()
+        site.scratch.command("go").args(["tool", "pprof", "-timeout=60", "-traces", &url]).start()
     };
     let filters = [String::new(), format!("&container={id}"), format!("&cgroup=/{}", plain.name())];
     let [all, boxed, bare] =
