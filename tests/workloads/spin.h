@@ -10,15 +10,19 @@
 #define INLINED static inline __attribute__((always_inline))
 #define NO_TAIL_CALL() __asm__ volatile("")
 
+/* A sample in the kernel has the address of the next instruction. The nop keeps that one in here. */
 INLINED void bare_syscall(long number, long first, const void *second)
 {
 #ifdef __aarch64__
 	register long x8 __asm__("x8") = number;
 	register long x0 __asm__("x0") = first;
 	register const void *x1 __asm__("x1") = second;
-	__asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1) : "memory");
+	__asm__ volatile("svc 0\nnop" : "+r"(x0) : "r"(x8), "r"(x1) : "memory");
 #else
-	__asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second) : "rcx", "r11", "memory");
+	__asm__ volatile("syscall\nnop"
+			 : "+a"(number)
+			 : "D"(first), "S"(second)
+			 : "rcx", "r11", "memory");
 #endif
 }
 
