@@ -15,7 +15,8 @@ fn a_full_ring_is_counted_and_the_missed_state_is_found() {
     let flood = "fork { } ".repeat(200);
     let steps = format!("pause {flood} unshare uts chroot jail0 pause {AFTERWARDS}");
     let mut workload = start_changes(&scratch, &steps);
-    let watcher = start_watching(&scratch, &format!("--tracker-buffer 4K -p {}", workload.pid()));
+    // The ring must hold all of `AFTERWARDS` unread, and a chrooted thread's record takes 1.4 KB.
+    let watcher = start_watching(&scratch, &format!("--tracker-buffer 16K -p {}", workload.pid()));
     watcher.signal(Signal::STOP);
     workload.resume();
     workload.wait_for_pause();
