@@ -38,9 +38,14 @@ spec:
           ports:
             - name: http
               containerPort: 9464
-          livenessProbe:
+          # A restart does not help with a full disk, so /healthz only marks the pod as not ready.
+          readinessProbe:
             httpGet:
               path: /healthz
+              port: http
+          livenessProbe:
+            httpGet:
+              path: /metrics
               port: http
             initialDelaySeconds: 10
           resources:

@@ -98,8 +98,10 @@ layout! {
     node_name: "kernfs_node.name",
     node_parent: "kernfs_node.__parent" | "kernfs_node.parent",
 
+    mm_tree: "mm_struct.mm_mt",
     mm_tree_root: "mm_struct.mm_mt.ma_root",
     mm_exec_pages: "mm_struct.exec_vm",
+    mm_stack_start: "mm_struct.start_stack",
     mm_map_count: "mm_struct.map_count",
     mm_lock_count: "mm_struct.mmap_lock.count" | "absent",
     maple_leaf: "maple_type::maple_leaf_64",
@@ -107,12 +109,16 @@ layout! {
     maple_pivots: "maple_range_64.pivot",
     maple_slots: "maple_range_64.slot",
     maple_gapped_slots: "maple_arange_64.slot",
+    store_tree: "ma_state.tree",
+    store_first: "ma_state.index",
+    store_last: "ma_state.last",
     vma_start: "vm_area_struct.vm_start",
     vma_end: "vm_area_struct.vm_end",
     vma_mm: "vm_area_struct.vm_mm",
     vma_flags: "vm_area_struct.vm_flags" | "vm_area_struct.flags",
     vma_page_offset: "vm_area_struct.vm_pgoff",
     vma_file: "vm_area_struct.vm_file",
+    vma_operations: "vm_area_struct.vm_ops",
 
     file_inode: "file.f_inode",
     file_dentry: "file.f_path.dentry",
@@ -134,4 +140,5 @@ layout! {
     sample_time: "perf_sample_data.time",
     // The first spelling is x86-64's, the second is aarch64's.
     regs_syscall: "pt_regs.orig_ax" | "pt_regs.syscallno",
+    regs_ip: "pt_regs.ip" | "pt_regs.pc",
 }

@@ -7,10 +7,12 @@
 
 mod layout;
 mod record;
+mod sent;
 mod settings;
 mod task;
 
 pub use layout::*;
 pub use record::*;
+pub use sent::*;
 pub use settings::*;
 pub use task::*;

@@ -22,13 +22,18 @@ pub mod kind {
     /// The thread moved out of the selected cgroups.
     pub const LEFT: u32 = 12;
 
-    /// A `MappingRecord`, with the file's path within its file system on first sight.
+    /// A `MappingRecord`. On first sight of a file, a `FileIntroduction` follows.
     pub const MAPPING: u32 = 20;
     /// A `CgroupRecord` with its path, sent before the first thread that refers to it.
     pub const CGROUP: u32 = 21;
     // A bare `Header`: what perf's pid 0 means on this CPU from now on.
     pub const IDLE: u32 = 22;
     pub const OUTSIDER: u32 = 23;
+    // A `RangeRecord`.
+    /// A process that was just sampled has executable memory here, of no file.
+    pub const ANONYMOUS_CODE: u32 = 24;
+    /// The memory here is new. perf reports it late or never, and not apart from an mprotect.
+    pub const NEW_MEMORY: u32 = 25;
 }
 
 #[repr(C)]
@@ -46,23 +51,44 @@ pub struct ThreadRecord {
     pub header: Header,
     pub task: Task,
     /// The parent of a fork, or the thread's tid before an exec. Otherwise 0.
-    pub other_tid: u64,
+    pub other_tid: u32,
+    /// The tracked process that runs the same program since it forked this one. Otherwise 0.
+    pub parent_pid: u32,
+    /// Nonzero if the two have one address space.
+    pub shares_memory: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RangeRecord {
+    pub header: Header,
+    pub pid: u32,
+    pub tid: u32,
+    pub start: u64,
+    pub end: u64,
 }
 
 /// An executable file mapping of a process that was just sampled.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct MappingRecord {
-    pub header: Header,
-    pub pid: u32,
-    pub tid: u32,
-    pub start: u64,
-    pub end: u64,
+    pub range: RangeRecord,
     pub file_offset: u64,
     pub file: FileVersion,
-    /// Nonzero if the file was opened through an overlay. Only set along with the path.
-    pub in_layer: u64,
 }
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FileIntroduction {
+    /// Nonzero if the file was opened through an overlay.
+    pub in_layer: u64,
+    /// The start of the file, which has its build id. Zeros if that is not in memory.
+    pub head: [u8; FILE_HEAD_SIZE],
+    /// Within its file system.
+    pub path: ReversedPath,
+}
+
+pub const FILE_HEAD_SIZE: usize = 4096;
 
 /// One state of the real inode behind a mapping, below any overlay.
 #[repr(C)]

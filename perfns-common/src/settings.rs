@@ -17,11 +17,35 @@ pub struct Settings {
     pub page_shift: u32,
     /// The numbers of unshare, setns, chroot and pivot_root, native and then for 32-bit programs.
     pub syscalls: [u32; 8],
+    pub mmap: MmapCall,
+    /// Nonzero if the sampling events see every task, and the sample program keeps to the scope.
+    pub filters_samples: u32,
+    /// How long the sample program may take on average, where the kernel times it. Otherwise 0.
+    pub allowed_ns_per_sample: u32,
+}
+
+/// The number of mmap, and where in `pt_regs` its arguments are.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct MmapCall {
+    pub number: u32,
+    pub address: u32,
+    pub length: u32,
+    pub flags: u32,
 }
 
 impl Settings {
-    pub const UNSET: Self =
-        Self { since: 0, scope: 0, wake_always: 0, verbose: 0, page_shift: 0, syscalls: [0; 8] };
+    pub const UNSET: Self = Self {
+        since: 0,
+        scope: 0,
+        wake_always: 0,
+        verbose: 0,
+        page_shift: 0,
+        syscalls: [0; 8],
+        mmap: MmapCall { number: 0, address: 0, length: 0, flags: 0 },
+        filters_samples: 0,
+        allowed_ns_per_sample: 0,
+    };
 }
 
 /// Which tasks are tracked.
@@ -45,7 +69,7 @@ pub mod pass {
     pub const MOVED: u32 = 3;
 }
 
-/// State that changes during a run.
+/// What the recorder changes during a run. No hook writes to it, so no write is lost.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Control {
@@ -54,8 +78,8 @@ pub struct Control {
     pub home_level: u32,
     /// One of [`pass`].
     pub pass: u32,
-    /// When the first thread record was lost since the recorder last cleared this, or 0.
-    pub first_loss: u64,
+    /// The recorder raises this to have every process's mappings reported again.
+    pub scan_round: u64,
 }
 
 /// What each CPU keeps for itself.
@@ -64,19 +88,13 @@ pub struct Control {
 pub struct CpuState {
     pub ring_full: u64,
     pub map_full: u64,
+    /// Samples that were dropped, because their thread's state could not be sent.
+    pub dropped_samples: u64,
+    /// The time that the sample program has taken beyond what it is allowed.
+    pub overdrawn_ns: u64,
     /// What pid 0 was last reported to mean on this CPU: 0 for nothing yet, else a record kind.
     pub pid_zero: u64,
     /// The last sample that left nothing to report: its time, and a digest of its task.
     pub checked_at: u64,
     pub checked_digest: u64,
-}
-
-/// The last scan of a process's mappings. The recorder deletes it to ask for another.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Scan {
-    pub start_time: u64,
-    pub exec_id: u64,
-    pub exec_pages: u64,
-    pub not_before: u64,
 }

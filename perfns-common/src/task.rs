@@ -5,7 +5,33 @@ use bytemuck::{Pod, Zeroable};
 /// Set in the id of a cgroup v1 directory, because each hierarchy numbers its own.
 pub const LEGACY_CGROUP: u64 = 1 << 63;
 
-/// A thread. The map's key is `kernel_tid`.
+/// An entry of the thread map. Its key is `task.kernel_tid`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Tracked {
+    pub task: Task,
+    /// A process uses its leader's, or each thread its own if the leader is not tracked.
+    pub memory: Memory,
+}
+
+/// What the programs remember of an address space. A version is a digest of its code's layout.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Memory {
+    /// The version whose mappings have all been reported.
+    pub scanned: u64,
+    /// The version at which the walk that is under way began, and the address it has reached.
+    pub scanning: u64,
+    pub scan_next: u64,
+    pub scan_not_before: u64,
+    /// A digest of the last mapping that was reported ahead of the walk.
+    pub last_leaf: u64,
+    /// A range that covers all the memory in which the process may have generated code.
+    pub generated_start: u64,
+    pub generated_end: u64,
+}
+
+/// A thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Task {
@@ -23,7 +49,7 @@ pub struct Task {
     pub ns_pid: u32,
     pub ns_tid: u32,
     pub pid_ns: u32,
-    /// Nonzero once this state has reached the ring buffer.
+    /// In the map, nonzero once this state has been sent. In a record, 0 if it is not in the map.
     pub reported: u16,
     /// Nonzero if the last search for moved threads found another root than this one.
     pub seemed_moved: u16,

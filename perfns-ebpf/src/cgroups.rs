@@ -3,9 +3,9 @@
 use perfns_common::{ABSENT, CgroupRecord, LEGACY_CGROUP, kind};
 
 use crate::kernel::{self, Address, Walk, at};
-use crate::maps::{SELECTED, SENT_CGROUPS};
+use crate::maps::{self, SELECTED};
 use crate::paths;
-use crate::ring::{self, Urgency};
+use crate::ring::{self, Ring, Urgency};
 use crate::task::KernelTask;
 
 const MAX_DEPTH: u32 = 64;
@@ -50,17 +50,19 @@ impl Cgroup {
         ancestors.selected != 0
     }
 
-    /// Sends the path that `id` stands for, unless the recorder has it.
+    /// Sends the path that `id` stands for, unless the recorder has it. Returns whether it now has.
     #[inline(never)]
-    pub fn introduce(self, id: u64, time: u64) {
-        if id == 0 || SENT_CGROUPS.get_ptr(id).is_some() {
-            return;
-        }
+    pub fn introduce<R: Ring>(self, id: u64, time: u64) -> bool {
+        let Some(slot) = maps::sent_cgroup(id).filter(|slot| id != 0 && **slot != id) else {
+            return true;
+        };
         let record = CgroupRecord { header: ring::header(kind::CGROUP, time), id };
         // The runtime's files that name a container go when it does.
-        if ring::send_with_path(&record, Urgency::Now, |path| paths::of_cgroup(path, self.0)) {
-            let _ = SENT_CGROUPS.insert(id, 1, 0);
+        let sent = R::send_long(&record, Urgency::Now, |path| paths::of_cgroup(path, self.0));
+        if sent {
+            *slot = id;
         }
+        sent
     }
 }
 

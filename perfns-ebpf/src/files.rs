@@ -1,20 +1,21 @@
 //! Identifies the real file behind a mapping, so that the recorder can find it without the process.
 
-use perfns_common::{FileVersion, MappingRecord};
+use perfns_common::{FileIntroduction, FileVersion, MappingRecord};
 
 use crate::kernel::{Address, at};
-use crate::maps::SENT_FILES;
-use crate::ring::{self, Urgency};
-use crate::{paths, task};
+
+use crate::ring::{Ring, SampleRing, Urgency};
+use crate::{maps, paths, task};
 
 /// Since Linux 6.13 the kernel keeps a flag above the nanoseconds.
 const NANOSECONDS: u32 = (1 << 30) - 1;
 /// The kernel's `MNT_NS_INTERNAL`, which is the error pointer for EINVAL.
 const INTERNAL_MOUNT: Address = Address(-22_i64 as u64);
 
-/// Completes `record` with the identity of `file`, and returns whether it was sent.
+/// Completes `record` with the identity of `file`, and returns whether it was sent. `before` is
+/// the mapping before this one, which often has the file's start.
 #[inline(always)]
-pub fn report(record: &mut MappingRecord, file: Address, mnt_ns_id: u64) -> bool {
+pub fn report(record: &mut MappingRecord, file: Address, before: Address, mnt_ns_id: u64) -> bool {
     // For a file on an overlay, this is the inode in the layer.
     let inode = file.follow(at!(file_inode));
     read_version(&mut record.file, inode);
@@ -22,21 +23,36 @@ pub fn report(record: &mut MappingRecord, file: Address, mnt_ns_id: u64) -> bool
     if record.file.generation == 0 {
         record.file.mount = mnt_ns_id << 32 | task::mount_id(mount);
     }
-    if SENT_FILES.get_ptr(&record.file).is_some() {
-        return ring::send(record);
-    }
-    // Older kernels give the file the overlay's path, newer ones a mount that is internal.
-    let in_layer = file.follow(at!(file_dentry)).follow(at!(dentry_inode)) != inode
-        || mount.follow(at!(mount_namespace)) == INTERNAL_MOUNT;
-    record.in_layer = in_layer.into();
-    let dentry = inode.follow(at!(inode_aliases)).container(at!(dentry_alias));
-    let sent = ring::send_with_path(record, Urgency::Now, |path| {
-        paths::of_dentry(path, dentry, Address::NULL);
+    let key = record.file.sent_key();
+    let Some(slot) = maps::sent_file(key).filter(|slot| **slot != key) else {
+        return SampleRing::send(record);
+    };
+    let sent = SampleRing::send_long(record, Urgency::Now, |first: &mut FileIntroduction| {
+        // Older kernels give the file the overlay's path, newer ones a mount that is internal.
+        let in_layer = file.follow(at!(file_dentry)).follow(at!(dentry_inode)) != inode
+            || mount.follow(at!(mount_namespace)) == INTERNAL_MOUNT;
+        first.in_layer = in_layer.into();
+        start_in_memory(record, file, before).read_user(&mut first.head);
+        let dentry = inode.follow(at!(inode_aliases)).container(at!(dentry_alias));
+        paths::of_dentry(&mut first.path, dentry, Address::NULL);
     });
     if sent {
-        let _ = SENT_FILES.insert(&record.file, 1, 0);
+        *slot = key;
     }
     sent
+}
+
+/// Where the process has the file's first byte, or null.
+#[inline(always)]
+fn start_in_memory(record: &MappingRecord, file: Address, before: Address) -> Address {
+    if record.file_offset == 0 {
+        Address(record.range.start)
+    } else if before.follow(at!(vma_file)) == file && before.read::<u64>(at!(vma_page_offset)) == 0
+    {
+        before.follow(at!(vma_start))
+    } else {
+        Address::NULL
+    }
 }
 
 #[inline(always)]

@@ -93,6 +93,14 @@ impl Address {
         len.max(0) as u32
     }
 
+    /// Copies from this address in the current process. A page that is not in memory gives zeros.
+    #[inline(always)]
+    pub fn read_user<const N: usize>(self, into: &mut [u8; N]) {
+        let (into, source) = (into.as_mut_ptr().cast(), self.0 as *const c_void);
+        // SAFETY: the helper writes no more than the size that it is given.
+        unsafe { helper::bpf_probe_read_user(into, N as u32, source) };
+    }
+
     /// Turns a pointer whose type the verifier knows into a plain number, which it lets us add to.
     #[inline(always)]
     pub fn untyped(pointer: u64) -> Self {
@@ -104,6 +112,21 @@ impl Address {
 pub fn current_task() -> Address {
     // SAFETY: the helper has no preconditions.
     Address(unsafe { helper::bpf_get_current_task() })
+}
+
+/// The current task's process and thread id in the initial pid namespace.
+#[inline(always)]
+pub fn current_ids() -> (u32, u32) {
+    // SAFETY: the helper has no preconditions.
+    let both = unsafe { helper::bpf_get_current_pid_tgid() };
+    ((both >> 32) as u32, both as u32)
+}
+
+/// The `pt_regs` with which the current task entered the kernel.
+#[inline(always)]
+pub fn user_registers() -> Address {
+    // SAFETY: the argument is the typed pointer to a task that the helper asks for.
+    Address::untyped(unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) } as u64)
 }
 
 #[inline(always)]

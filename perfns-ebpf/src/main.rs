@@ -4,13 +4,14 @@
 //! workspace's lints cover it.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
-#![expect(clippy::needless_borrows_for_generic_args, reason = "copies overflow the 512-byte stack")]
 
 mod cgroups;
 mod files;
 mod kernel;
+mod maple;
 mod mappings;
 mod maps;
+mod memory;
 mod paths;
 mod programs;
 mod ring;

@@ -1,81 +1,72 @@
-//! Reports all executable file mappings of a sampled process, whenever they have changed.
+//! Reports all executable mappings of a sampled process, whenever they have changed.
 //!
-//! `bpf_find_vma` answers for one address in each interrupt, which would leave callers out. So this
-//! walks the process's maple tree itself, without its lock. A racing change can derail the walk,
-//! but not mislead it: every entry is checked to be a mapping of this process at this place.
+//! One sample takes a bounded number of steps, and the next goes on from there. Every entry is
+//! checked to be a mapping of this process at this place.
 
-use perfns_common::{ABSENT, MappingRecord, Scan, Task, kind};
+use perfns_common::{ABSENT, MappingRecord, Memory, Task, kind, mix};
 
 use crate::kernel::{self, Address, Walk, at, setting};
-use crate::maps::{self, SCANS};
+use crate::maple::Cursor;
+use crate::ring::{self, Ring, SampleRing};
 use crate::task::KernelTask;
-use crate::{files, ring};
+use crate::{files, maps, memory};
 
-const VM_EXEC: u64 = 0x4;
 const WRITE_LOCKED: u64 = 0x1;
-const NODE_ALIGNMENT: u64 = 256;
-/// Bounds the time in the interrupt. The recorder fetches what lies beyond through /proc.
-const MAX_STEPS: u32 = 16_384;
+/// Enough for about 500 mappings, and for the 50 of a small program where the kernel times us.
+const STEPS: u32 = 1024;
+const TIMED_STEPS: u32 = 128;
 /// Processes with more mappings than this are rescanned at a limited rate: a JIT changes its
-/// executable size all the time.
+/// code's layout all the time.
 const SMALL_PROCESS: u64 = 128;
 const PAUSE_NS_PER_MAPPING: u64 = 50_000;
 
-/// The walk's position. It is in a map because the verifier would trace every value on the stack.
+/// The state of one sample's part of a walk.
 #[repr(C)]
-pub struct Cursor {
-    mm: Address,
+pub struct Scan {
+    cursor: Cursor,
+    /// The mapping that was found before the cursor's.
+    before: Address,
+    /// The walk ends with the mapping that has this address.
+    until: u64,
     mnt_ns_id: u64,
-    /// The tagged pointer to the current node, or 0 to start again from the root.
-    node: u64,
-    /// The highest address that the node covers.
-    node_last: u64,
-    slot: u32,
-    incomplete: u32,
-    /// The lowest address that has not been visited.
-    next: u64,
+    has_ended: u32,
+    has_skipped: u32,
     record: MappingRecord,
 }
 
-/// Scans the mappings of `task`, whose entry in the map is `thread`, if they may have changed.
+/// Reports mappings of the current task, whose state is `thread`, if they may have changed.
 /// Returns false if some are still to be reported.
-#[inline(never)]
-pub fn refresh(task: KernelTask, thread: &Task, time: u64) -> bool {
+#[inline(always)]
+pub fn refresh(task: KernelTask, thread: &Task, time: u64, may_walk: bool) -> bool {
     let mm = task.0.follow(at!(task_mm));
-    let mut scan = Scan {
-        start_time: task.leader().0.read(at!(task_start)),
-        exec_id: task.0.read(at!(task_exec_id)),
-        exec_pages: mm.read(at!(mm_exec_pages)),
-        not_before: 0,
-    };
-    let is_current = maps::scan(thread.kernel_pid).is_some_and(|last| {
-        last.start_time == scan.start_time
-            && last.exec_id == scan.exec_id
-            && (last.exec_pages == scan.exec_pages || time < last.not_before)
-    });
-    if is_current || mm.is_null() || task.is_kernel_thread() {
+    if mm.is_null() || task.is_kernel_thread() {
         return true;
     }
-    let Some(cursor) = maps::cursor() else { return false };
-    cursor.mm = mm;
-    cursor.mnt_ns_id = thread.view.mnt_ns_id;
-    cursor.node = 0;
-    cursor.next = 0;
-    cursor.incomplete = is_changing(mm).into();
-    cursor.record.header = ring::header(kind::MAPPING, time);
-    cursor.record.pid = thread.pid;
-    cursor.record.tid = thread.tid;
-    kernel::run(&mut Tree(cursor), MAX_STEPS);
+    let (Some(process), Some(scan)) = (maps::current_process(), maps::scan()) else { return false };
+    let (memory, version) = (&mut process.memory, version(mm));
+    if memory.scanned != version && may_walk {
+        scan.mnt_ns_id = thread.view.mnt_ns_id;
+        scan.record.range.header = ring::header(kind::MAPPING, time);
+        (scan.record.range.pid, scan.record.range.tid) = (thread.pid, thread.tid);
+        if time >= memory.scan_not_before {
+            scan.go_on(mm, memory, version);
+        }
+        if memory.scanned != version {
+            scan.report_leaf(mm, memory, version);
+        }
+    }
+    memory.scanned == version
+}
 
-    if cursor.incomplete != 0 || is_changing(mm) {
-        scan.exec_pages = u64::MAX;
-    }
-    let count = u64::from(mm.read::<u32>(at!(mm_map_count)));
-    if count > SMALL_PROCESS {
-        scan.not_before = time + count * PAUSE_NS_PER_MAPPING;
-    }
-    let _ = SCANS.insert(thread.kernel_pid, &scan, 0);
-    scan.exec_pages != u64::MAX
+/// Changes whenever the code in an address space may have. It is never 0.
+#[inline(always)]
+pub fn version(mm: Address) -> u64 {
+    let parts = [
+        mm.read(at!(mm_exec_pages)),
+        maps::generation(mm).map_or(0, |generation| *generation),
+        maps::control().map_or(0, |control| control.scan_round),
+    ];
+    parts.iter().fold(mm.0, mix) | 1
 }
 
 #[inline(always)]
@@ -83,69 +74,101 @@ fn is_changing(mm: Address) -> bool {
     at!(mm_lock_count) != ABSENT && mm.read::<u64>(at!(mm_lock_count)) & WRITE_LOCKED != 0
 }
 
-struct Tree<'a>(&'a mut Cursor);
-
-impl Walk for Tree<'_> {
-    /// Looks at one slot. Going back to the root after each leaf spares a stack of parents.
+impl Scan {
     #[inline(always)]
-    fn step(&mut self) -> bool {
-        let cursor = &mut *self.0;
-        if cursor.node == 0 {
-            cursor.enter(cursor.mm.read(at!(mm_tree_root)), u64::MAX);
-            return cursor.node != 0;
+    fn go_on(&mut self, mm: Address, memory: &mut Memory, version: u64) {
+        // Threads on other CPUs may do the same. At worst, a part is reported twice.
+        let from = memory.scan_next;
+        let began_at = if from == 0 { version } else { memory.scanning };
+        let was_changing = is_changing(mm);
+        (self.before, self.until) = (Address::NULL, u64::MAX);
+        self.walk(mm, from, memory);
+        let is_whole = self.has_skipped == 0 && !was_changing && !is_changing(mm);
+        (memory.scanning, memory.scan_next) =
+            (if is_whole { began_at } else { 0 }, self.cursor.next);
+        if self.has_ended != 0 {
+            memory.scanned = memory.scanning;
+            let count = u64::from(mm.read::<u32>(at!(mm_map_count)));
+            if count > SMALL_PROCESS {
+                memory.scan_not_before =
+                    self.record.range.header.time + count * PAUSE_NS_PER_MAPPING;
+            }
         }
-        let node = Address(cursor.node & !(NODE_ALIGNMENT - 1));
-        let node_type = (cursor.node >> 3) as u32 & 0xf;
-        let slots =
-            if node_type == at!(maple_gapped) { at!(maple_gapped_slots) } else { at!(maple_slots) };
-
-        // A pivot is the last address of its slot. The node's final slot has none.
-        let slot_offset = cursor.slot.wrapping_mul(8);
-        let pivot_offset = at!(maple_pivots).wrapping_add(slot_offset);
-        let pivot = if pivot_offset < slots { node.read(pivot_offset) } else { 0 };
-        let last = if pivot == 0 && cursor.slot > 0 { cursor.node_last } else { pivot };
-        cursor.slot += 1;
-        if last < cursor.next {
-            return true;
-        }
-        let entry = node.plus(slots).follow(slot_offset);
-        if node_type != at!(maple_leaf) {
-            cursor.enter(entry.0, last);
-            return true;
-        }
-        if !entry.is_null() {
-            cursor.visit(entry, last);
-        }
-        if last >= cursor.node_last {
-            cursor.node = 0;
-        }
-        cursor.next = last.wrapping_add(1);
-        cursor.next != 0
-    }
-}
-
-impl Cursor {
-    #[inline(always)]
-    fn enter(&mut self, node: u64, last: u64) {
-        (self.node, self.node_last, self.slot) = (node, last, 0);
     }
 
+    /// The mapping that was sampled does not wait for its turn.
     #[inline(always)]
-    fn visit(&mut self, vma: Address, last: u64) {
-        if vma.read::<u64>(at!(vma_flags)) & VM_EXEC == 0 {
+    fn report_leaf(&mut self, mm: Address, memory: &mut Memory, version: u64) {
+        let ip = kernel::user_registers().read(at!(regs_ip));
+        if !self.cursor.seek(mm, ip) || self.cursor.entry.is_null() {
             return;
+        }
+        let start: u64 = self.cursor.entry.read(at!(vma_start));
+        let leaf = mix(version, &start);
+        if memory.last_leaf != leaf {
+            (self.before, self.until) = (Address::NULL, ip);
+            self.walk(mm, start.wrapping_sub(1), memory);
+            if self.has_ended != 0 && self.has_skipped == 0 && !is_changing(mm) {
+                memory.last_leaf = leaf;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn walk(&mut self, mm: Address, from: u64, memory: &mut Memory) {
+        self.cursor.start(mm, from);
+        (self.has_ended, self.has_skipped) = (0, 0);
+        let steps = if setting!(allowed_ns_per_sample) == 0 { STEPS } else { TIMED_STEPS };
+        kernel::run(&mut Mappings { scan: self, memory }, steps);
+    }
+
+    /// Returns false if the record could not be sent.
+    #[inline(always)]
+    fn visit(&mut self, vma: Address, memory: &mut Memory) -> bool {
+        let range = &mut self.record.range;
+        (range.start, range.end) = (vma.read(at!(vma_start)), vma.read(at!(vma_end)));
+        if vma.follow(at!(vma_mm)) != self.cursor.mm
+            || range.end != self.cursor.last.wrapping_add(1)
+        {
+            self.has_skipped = 1;
+            return true;
+        }
+        if memory::may_be_generated(vma) {
+            memory::note_generated(memory, range.start, range.end);
         }
         let file = vma.follow(at!(vma_file));
         if file.is_null() {
-            return;
+            range.header.kind = kind::ANONYMOUS_CODE;
+            return !memory::is_anonymous(vma) || SampleRing::send(range);
         }
-        let record = &mut self.record;
-        record.start = vma.read(at!(vma_start));
-        record.end = vma.read(at!(vma_end));
-        record.file_offset = vma.read::<u64>(at!(vma_page_offset)) << (setting!(page_shift) & 63);
-        let is_intact = vma.follow(at!(vma_mm)) == self.mm && record.end == last.wrapping_add(1);
-        if !is_intact || !files::report(record, file, self.mnt_ns_id) {
-            self.incomplete = 1;
+        range.header.kind = kind::MAPPING;
+        self.record.file_offset =
+            vma.read::<u64>(at!(vma_page_offset)) << (setting!(page_shift) & 63);
+        files::report(&mut self.record, file, self.before, self.mnt_ns_id)
+    }
+}
+
+struct Mappings<'a> {
+    scan: &'a mut Scan,
+    memory: &'a mut Memory,
+}
+
+impl Walk for Mappings<'_> {
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        let scan = &mut *self.scan;
+        if !scan.cursor.step() {
+            return true;
         }
+        let vma = scan.cursor.entry;
+        if !vma.is_null() {
+            if memory::is_code(vma) && !scan.visit(vma, self.memory) {
+                return false;
+            }
+            scan.before = vma;
+        }
+        scan.cursor.advance();
+        scan.has_ended = (scan.cursor.last >= scan.until).into();
+        scan.has_ended == 0
     }
 }

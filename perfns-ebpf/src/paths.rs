@@ -9,12 +9,14 @@ const MAX_DEPTH: u32 = 128;
 /// Writes the path of `dentry` in its mount namespace, or in its file system if `mount` is null.
 #[inline(always)]
 pub fn of_dentry(path: &mut ReversedPath, dentry: Address, mount: Address) {
+    (path.len, path.complete) = (0, 0);
     kernel::run(&mut Dentries { path, dentry, mount }, MAX_DEPTH);
 }
 
 /// Writes the path of a cgroup's directory in its hierarchy.
 #[inline(always)]
 pub fn of_cgroup(path: &mut ReversedPath, node: Address) {
+    (path.len, path.complete) = (0, 0);
     kernel::run(&mut CgroupNodes { path, node }, MAX_DEPTH);
 }
 

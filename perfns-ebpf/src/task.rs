@@ -1,6 +1,6 @@
 //! Reads a thread's state from its `task_struct`.
 
-use perfns_common::{ABSENT, Task, View};
+use perfns_common::{ABSENT, Task, View, mix};
 
 use crate::cgroups;
 use crate::kernel::{Address, at};
@@ -87,22 +87,12 @@ impl KernelTask {
         true
     }
 
-    /// A digest of the pointers that the view is read through, and of the size of the mapped code.
-    /// It costs a fraction of what a look at them does.
+    /// A digest of the pointers that the view is read through. It costs a fraction of a look at them.
     #[inline(always)]
     pub fn digest(self) -> u64 {
         let namespaces: [u64; 8] = self.0.follow(at!(task_nsproxy)).read(at!(proxy_uts));
         let root: [u64; 2] = self.0.follow(at!(task_fs)).read(at!(fs_root_mount));
-        let mm = self.0.follow(at!(task_mm));
-        let others = [
-            mm.0,
-            mm.read(at!(mm_exec_pages)),
-            self.0.read(at!(task_cred)),
-            self.0.read(at!(task_cgroups)),
-        ];
-        let mix = |digest: u64, word: &u64| {
-            (digest.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
+        let others: [u64; 2] = [self.0.read(at!(task_cred)), self.0.read(at!(task_cgroups))];
         others.iter().fold(root.iter().fold(namespaces.iter().fold(self.0.0, mix), mix), mix)
     }
 

@@ -1,13 +1,22 @@
 //! Keeps the thread map current, and reports each change to it.
 
 use bytemuck::Zeroable;
-use perfns_common::{ThreadRecord, View, kind};
+use perfns_common::{Memory, Task, ThreadRecord, Tracked, View, kind};
 
-use crate::kernel::{Address, at};
+use crate::kernel::{self, Address, at};
 use crate::maps::{self, THREADS};
-use crate::ring::{self, Urgency};
+use crate::ring::{self, HookRing, Ring, SampleRing, Urgency};
 use crate::task::{KernelTask, mount_id};
 use crate::{cgroups, paths};
+
+/// What the kernel answers when a map has its most entries.
+const E2BIG: i32 = -7;
+
+/// A new entry. It would not fit on the stack beside a record.
+// Without the section, the compiler would put a value of all zeros in a map that can be written.
+#[expect(unsafe_code, reason = "a section name is an unsafe attribute")]
+#[unsafe(link_section = ".rodata")]
+static BLANK: [u64; size_of::<Tracked>() / 8] = [0; _];
 
 /// Reports the thread if it differs from its entry in the map, or has none.
 #[inline(always)]
@@ -49,59 +58,110 @@ pub fn was_moved(task: KernelTask) -> bool {
 #[inline(never)]
 pub fn report(task: KernelTask, cause: u32, time: u64, other_tid: u32, new_name: Address) {
     let mut record = ThreadRecord::zeroed();
-    task.read_identity(&mut record.task);
-    if record.task.tid == 0 {
+    if !read(&mut record, task, cause, time) {
         return;
     }
-    task.read_view(&mut record.task.view);
     if !new_name.is_null() {
         record.task.comm = new_name.read(0);
     }
-    record.header = ring::header(cause, time);
-    record.other_tid = other_tid.into();
+    record.other_tid = other_tid;
 
     let kernel_tid = record.task.kernel_tid;
-    if cause == kind::EXIT || cause == kind::LEFT {
+    let sent = if cause == kind::EXIT || cause == kind::LEFT {
         let _ = THREADS.remove(kernel_tid);
-        // The cgroup that a thread left for is not selected, so its path is not ours to send.
-        send(task, &record, cause == kind::EXIT);
-        return;
-    }
-    // The recorder may ask the map about the thread as soon as the record is out.
-    record.task.reported = 1;
-    if THREADS.insert(kernel_tid, &record.task, 0).is_err() {
-        count_full_map();
-    }
-    if task.is_exiting() {
-        // Its exit hook may have run already, and then nothing else would remove it.
-        let _ = THREADS.remove(kernel_tid);
-    } else if !send(task, &record, true)
-        && let Some(stored) = maps::thread(kernel_tid)
-    {
-        stored.reported = 0;
+        record.task.reported = 1;
+        send::<HookRing>(task, &record)
+    } else {
+        if maps::tracked(kernel_tid).is_none()
+            // It can also fail for want of memory. The record then has the recorder repair that.
+            && THREADS.insert(kernel_tid, bytemuck::cast_ref::<_, Tracked>(&BLANK), 0) == Err(E2BIG)
+        {
+            count_full_map();
+        }
+        if task.is_exiting() {
+            // Its exit hook may have run already, and then nothing else would remove it.
+            let _ = THREADS.remove(kernel_tid);
+            return;
+        }
+        read_origin(&mut record, task);
+        store_and_send::<HookRing>(task, &mut record)
+    };
+    if !sent {
+        ring::note_loss(time);
     }
 }
 
+/// The same for the sample program, which adds no entry. Returns whether the state was sent.
+#[inline(never)]
+pub fn report_from_sample(task: KernelTask, time: u64) -> bool {
+    let mut record = ThreadRecord::zeroed();
+    !read(&mut record, task, kind::NOTICED, time) || store_and_send::<SampleRing>(task, &mut record)
+}
+
+/// Returns false for a task outside the recorder's pid namespace.
 #[inline(always)]
-fn send(task: KernelTask, record: &ThreadRecord, with_cgroups: bool) -> bool {
-    if with_cgroups {
-        let (unified, legacy) = cgroups::of(task);
-        unified.introduce(record.task.view.cgroup, record.header.time);
-        legacy.introduce(record.task.view.legacy_cgroup, record.header.time);
+fn read(record: &mut ThreadRecord, task: KernelTask, cause: u32, time: u64) -> bool {
+    task.read_identity(&mut record.task);
+    if record.task.tid == 0 {
+        return false;
     }
+    task.read_view(&mut record.task.view);
+    record.header = ring::header(cause, time);
+    true
+}
+
+/// Notes the process that this one's memory is, or is a copy of.
+#[inline(never)]
+fn read_origin(record: &mut ThreadRecord, task: KernelTask) {
+    let parent = match record.header.kind {
+        _ if record.task.pid != record.task.tid => return,
+        kind::FORK => KernelTask(kernel::current_task()),
+        kind::EXISTING => KernelTask(task.0.follow(at!(task_parent))),
+        _ => return,
+    };
+    let (mm, parents_mm) = (task.0.follow(at!(task_mm)), parent.0.follow(at!(task_mm)));
+    let stack_start = |mm: Address| mm.read::<u64>(at!(mm_stack_start));
+    if let Some(known) = maps::thread(parent.kernel_tid())
+        && !mm.is_null()
+        && known.exec_id == record.task.exec_id
+        && stack_start(mm) == stack_start(parents_mm)
+    {
+        (record.parent_pid, record.shares_memory) = (known.pid, (mm == parents_mm).into());
+    }
+}
+
+/// The entry changes in place: replacing it would take a lock, and memory that may not be there.
+#[inline(always)]
+fn store_and_send<R: Ring>(task: KernelTask, record: &mut ThreadRecord) -> bool {
+    let Some(stored) = maps::tracked(record.task.kernel_tid) else {
+        return send::<R>(task, record);
+    };
+    let program = |task: &Task| (task.start_time, task.exec_id);
+    if program(&stored.task) != program(&record.task) {
+        stored.memory = Memory::zeroed();
+    }
+    // The recorder may ask the map about the thread as soon as the record is out.
+    record.task.reported = 1;
+    stored.task = record.task;
+    let sent = send::<R>(task, record);
+    stored.task.reported = sent.into();
+    sent
+}
+
+#[inline(never)]
+fn send<R: Ring>(task: KernelTask, record: &ThreadRecord) -> bool {
+    let ((unified, legacy), time) = (cgroups::of(task), record.header.time);
+    // The cgroup that a thread left for is not selected, so its path is not ours to send.
+    let has_cgroups = record.header.kind == kind::LEFT
+        || (unified.introduce::<R>(record.task.view.cgroup, time)
+            && legacy.introduce::<R>(record.task.view.legacy_cgroup, time));
     let sent = if task.may_be_chrooted() {
         let (dentry, mount) = task.root();
-        ring::send_with_path(record, Urgency::Later, |path| paths::of_dentry(path, dentry, mount))
+        R::send_long(record, Urgency::Later, |path| paths::of_dentry(path, dentry, mount))
     } else {
-        ring::send(record)
+        R::send(record)
     };
-    if !sent
-        && let Some(control) = maps::control()
-        && control.first_loss == 0
-    {
-        control.first_loss = record.header.time;
-    }
-    sent
+    sent && has_cgroups
 }
 
 #[inline(always)]

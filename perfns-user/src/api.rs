@@ -36,6 +36,7 @@ impl Recording {
             visit(Sample { resolved, functions });
             Ok(())
         };
+        self.0.keep_idle();
         self.0.run(&mut each).map(drop).map_err(Error)
     }
 }

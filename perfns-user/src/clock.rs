@@ -58,6 +58,11 @@ pub fn to_boot_clock(time: Time) -> u64 {
     (time + since_boot()).saturating_sub(now())
 }
 
+/// The reverse. It is too early by any time that the machine has slept since.
+pub fn from_boot_clock(time: u64) -> Time {
+    (time + now()).saturating_sub(since_boot())
+}
+
 /// A recent `time` in nanoseconds since 1970.
 pub fn to_wall_clock(time: Time) -> i64 {
     (time as i64).wrapping_add(wall_offset())

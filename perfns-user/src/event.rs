@@ -1,5 +1,6 @@
 //! What happens to threads: the one vocabulary of the tracker, the sampler and recordings.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -36,11 +37,31 @@ pub enum Event {
         path: Text,
     },
     LostSamples(u64),
+    /// The kernel has stopped an event until its next tick, because it took too many samples.
+    Throttled,
     Fact(Fact),
-    /// The tracker has seen which file this range is mapped to.
+    /// The tracker has seen what this range is mapped to.
     Sighting {
         ids: Ids,
         mapping: Arc<Mapping>,
+    },
+    /// Whatever was in this range has gone, and other memory is there.
+    NewMemory {
+        ids: Ids,
+        range: Range<Address>,
+    },
+    /// The child has run no exec since its fork, so it has its parent's memory, or a copy of it.
+    Descent {
+        child: Ids,
+        parent: Pid,
+        forked_at: Time,
+        shares_memory: bool,
+    },
+    /// Anonymous memory that was there at `since` holds copies of these parts of a file.
+    CopiedText {
+        ids: Ids,
+        since: Time,
+        mappings: Vec<Arc<Mapping>>,
     },
     /// The mappings that /proc listed, in a read that began at `since`.
     Listing {
@@ -58,7 +79,7 @@ pub enum Fact {
     Thread(ThreadChange),
     /// Nothing is known about this thread's namespaces.
     ThreadUnknown(Ids),
-    /// The mapping at this address is of this file.
+    /// The mapping at this address is of this file. With [`Fact::KERNEL`], the kernel's symbols are.
     Bind {
         pid: Pid,
         address: Address,
@@ -74,6 +95,34 @@ pub enum Fact {
         cpu: u32,
         outside: bool,
     },
+}
+
+impl Fact {
+    /// The pid of perf's records about the kernel.
+    pub const KERNEL: Pid = Pid(-1);
+}
+
+impl Event {
+    /// The thread that the event is about.
+    pub fn ids(&self) -> Option<Ids> {
+        match *self {
+            Self::Sample(Sample { ids, .. })
+            | Self::Fork { child: ids, .. }
+            | Self::Descent { child: ids, .. }
+            | Self::Comm { ids, .. }
+            | Self::Exit(ids)
+            | Self::Map { ids, .. }
+            | Self::NewMemory { ids, .. }
+            | Self::CopiedText { ids, .. }
+            | Self::Namespaces { ids, .. }
+            | Self::Sighting { ids, .. }
+            | Self::Listing { ids, .. }
+            | Self::Fact(Fact::Thread(ThreadChange { ids, .. }) | Fact::ThreadUnknown(ids)) => {
+                Some(ids)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// A thread's whole state, just after `cause`.
@@ -156,7 +205,7 @@ impl Sample {
         Address(self.frames[index].0.saturating_sub(is_return.into()))
     }
 
-    pub fn user_frames(&self) -> std::ops::Range<usize> {
+    pub fn user_frames(&self) -> Range<usize> {
         self.kernel_frames..self.frames.len()
     }
 }

@@ -49,7 +49,7 @@ number!(
     pub FileId(u32)
 );
 number!(
-    /// The generated code of one process, from one exec to the next.
+    /// The generated code of one process.
     pub JitId(u32)
 );
 

@@ -10,7 +10,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::capture::fetcher::{JitDump, PerfMap};
 use crate::containers::CgroupInfo;
 use crate::event::{Registers, Sample, UserStack};
-use crate::ids::{Address, FileOffset};
+use crate::ids::{Address, FileOffset, JitId};
 use crate::model::{AddressSpace, Mapping};
 use crate::output::script::{Fields, TextWriter, write_json};
 use crate::replay::Replay;
@@ -67,16 +67,15 @@ pub fn elf(bytes: &[u8]) {
 
 /// A perf map, or a jitdump.
 pub fn generated_code(bytes: &[u8]) {
-    let from_map =
-        PerfMap::new(in_memory(bytes)).read(false).map(|(lines, _)| lines).unwrap_or_default();
+    let from_map = PerfMap::new(in_memory(bytes)).read(true, false).unwrap_or_default().lines;
     let mut code = JitCode::default();
     for (line, serial) in
-        from_map.into_iter().chain(JitDump::new(in_memory(bytes), 0).read()).zip(0..256)
+        from_map.into_iter().chain(JitDump::new(in_memory(bytes), 0).read().0).zip(0..256)
     {
         let entry = line.into_entry(serial, 1, 2);
         let start = entry.start;
-        code.add(entry);
-        let _ = code.find(start, 2);
+        code.entries.add(entry);
+        let _ = JitCode::find(|_| Some(&code), JitId(0), start, 2);
     }
 }
 

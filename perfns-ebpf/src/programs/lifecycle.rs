@@ -3,12 +3,12 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use perfns_common::kind;
+use perfns_common::{Memory, kind};
 
 use crate::kernel::{self, Address, Walk, at, setting};
 use crate::maps::{self, THREADS};
 use crate::task::KernelTask;
-use crate::{scope, threads};
+use crate::{memory, scope, threads};
 
 const MAX_THREADS_MOVED: u32 = 65_536;
 
@@ -23,6 +23,13 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     if scope::includes_child(parent, child) {
         let parent_tid = maps::thread(parent.kernel_tid()).map_or(0, |parent| parent.tid);
         threads::report(child, kind::FORK, kernel::now(), parent_tid, Address::NULL);
+        if let Some(parent) = maps::current_process()
+            && parent.memory.generated_end != 0
+            && let Some(child) = maps::tracked(child.kernel_tid())
+        {
+            let Memory { generated_start, generated_end, .. } = parent.memory;
+            memory::note_generated(&mut child.memory, generated_start, generated_end);
+        }
     }
     0
 }

@@ -2,5 +2,6 @@
 
 mod iterator;
 mod lifecycle;
+mod mapping_store;
 mod sample;
 mod syscalls;

@@ -37,7 +37,8 @@ pub struct Archive {
     /// `None` while the disk is full.
     current: Option<Open>,
     closing: Vec<(Open, Instant)>,
-    is_failing: bool,
+    /// Why samples are being dropped.
+    failure: Option<String>,
 
     measured_at: Instant,
     syncs: SyncSender<File>,
@@ -54,7 +55,7 @@ impl Archive {
             metrics,
             current: None,
             closing: Vec::new(),
-            is_failing: false,
+            failure: None,
 
             measured_at: Instant::now(),
             syncs,
@@ -87,6 +88,18 @@ impl Archive {
 
     pub fn tick(&mut self, pipeline: &mut Pipeline) {
         let limits = self.limits;
+        if let Err(error) = self.refresh_folder() {
+            // The folder may be another agent's by now, so nothing in it is touched.
+            for open in
+                self.current.take().into_iter().chain(self.closing.drain(..).map(|(open, _)| open))
+            {
+                self.metrics.dropped(open.scribe.samples() - open.flushed_samples);
+            }
+            self.fail(format!("{error:#}"));
+            self.metrics.stored(0, 0, 0, false);
+            pipeline.cgroups.take_readings();
+            return pipeline.tidy_now_and_then();
+        }
         let is_due = |open: &mut Open| {
             open.opened_at.elapsed() >= limits.rotate
                 || open.scribe.writer().size() > limits.max_bytes / MIN_SEGMENTS
@@ -100,8 +113,7 @@ impl Archive {
             self.current = self.flush(open, pipeline).map(|(open, _)| open);
         }
         pipeline.cgroups.take_readings();
-        self.close(pipeline, false);
-        if self.closing.is_empty() {
+        if self.close(pipeline, false) {
             pipeline.tidy_now_and_then();
         }
         if self.measured_at.elapsed() >= MEASURE_EVERY {
@@ -121,6 +133,9 @@ impl Archive {
         if is_waiting && !is_late {
             return false;
         }
+        if self.refresh_folder().is_err() {
+            return true;
+        }
         self.current
             .iter_mut()
             .for_each(|open| open.scribe.usage(&pipeline.cgroups.take_readings()));
@@ -128,6 +143,28 @@ impl Archive {
         self.close(pipeline, is_late);
         self.prune(pipeline);
         self.closing.is_empty()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.failure.clone()
+    }
+
+    fn refresh_folder(&mut self) -> anyhow::Result<()> {
+        let open = self.current.iter().chain(self.closing.iter().map(|(open, _)| open));
+        self.folder.refresh(&open.map(|open| open.segment).collect::<Vec<_>>())
+    }
+
+    /// Puts an open segment back, if it has been removed or replaced.
+    fn keep_in_folder(&self, open: &mut Open) -> io::Result<()> {
+        let writer = open.scribe.writer();
+        if writer.file().metadata()?.len() < writer.size() {
+            return Err(io::Error::other("another program has cut the open segment short"));
+        }
+        if !self.folder.holds(open.segment, writer.file()) {
+            open.scribe.move_to(self.folder.create()?)?;
+            self.folder.publish(open.segment)?;
+        }
+        Ok(())
     }
 
     fn open(&mut self, pipeline: &Pipeline) -> io::Result<Open> {
@@ -160,12 +197,15 @@ impl Archive {
     /// Gives the segment back, with whether it has all its symbols, unless writing it failed.
     fn flush(&mut self, mut open: Open, pipeline: &mut Pipeline) -> Option<(Open, bool)> {
         let (losses, size) = (pipeline.losses(), open.scribe.writer().size());
-        match open.scribe.flush(pipeline.sources(), losses) {
+        match self
+            .keep_in_folder(&mut open)
+            .and_then(|()| open.scribe.flush(pipeline.sources(), losses))
+        {
             Ok(is_complete) => {
                 open.flushed_samples = open.scribe.samples();
                 if open.scribe.writer().size() != size {
                     self.sync(&open);
-                    if std::mem::take(&mut self.is_failing) {
+                    if self.failure.take().is_some() {
                         tracing::info!("writing again");
                     }
                 }
@@ -178,16 +218,21 @@ impl Archive {
         }
     }
 
-    fn close(&mut self, pipeline: &mut Pipeline, is_late: bool) {
+    /// Returns whether no segment waits for a file.
+    fn close(&mut self, pipeline: &mut Pipeline, is_late: bool) -> bool {
+        let mut files_are_in = true;
         for (mut open, since) in std::mem::take(&mut self.closing) {
             // What is lost from here on is counted in the next segment.
             open.scribe.stop_counting_losses();
             let Some((mut open, is_complete)) = self.flush(open, pipeline) else { continue };
-            if !is_complete && !is_late && since.elapsed() < CLOSING_LIMIT {
+            let awaits_code =
+                open.scribe.awaits_generated_code(pipeline.sources().jits, since.elapsed());
+            if (!is_complete || awaits_code) && !is_late && since.elapsed() < CLOSING_LIMIT {
+                files_are_in &= is_complete;
                 self.closing.push((open, since));
                 continue;
             }
-            match open.scribe.finish() {
+            match open.scribe.finish(pipeline.sources().jits) {
                 Ok(()) => {
                     self.sync(&open);
                     self.metrics.named(open.scribe.tally());
@@ -196,6 +241,7 @@ impl Archive {
                 Err(error) => self.abandon(open, &error),
             }
         }
+        files_are_in
     }
 
     /// Keeps what was flushed. The next tick tries a new segment.
@@ -210,9 +256,15 @@ impl Archive {
     }
 
     fn failed(&mut self, error: &io::Error) {
-        if !std::mem::replace(&mut self.is_failing, true) {
-            tracing::error!(%error, "cannot write, so samples are dropped until there is room: free space, or lower max-size");
+        self.fail(format!("{error}: free space, or lower max-size"));
+    }
+
+    fn fail(&mut self, error: String) {
+        if self.failure.is_none() {
+            tracing::error!(%error, "cannot write, so samples are dropped until that works again");
         }
+        self.failure =
+            Some(format!("dropping samples, because the folder cannot be written: {error}"));
     }
 
     fn sync(&self, open: &Open) {
@@ -237,7 +289,7 @@ impl Archive {
             store_bytes,
             self.folder.bytes() + open_bytes,
             self.folder.count(),
-            self.current.is_some() && !self.is_failing,
+            self.current.is_some() && self.failure.is_none(),
         );
     }
 }

@@ -3,55 +3,69 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{
-    AtFlags, FlockOperation, Mode, OFlags, flock, fstat, openat, renameat, statat, unlinkat,
+    AtFlags, FlockOperation, Mode, OFlags, Stat, flock, fstat, openat, renameat, statat, unlinkat,
 };
 
 use crate::segments::{self, Segment};
 use crate::{clock, recording, trusted_path};
 
+const LOCK: &str = "lock";
 const NEXT_SEGMENT: &str = "next-segment";
 
 pub struct Folder {
+    path: PathBuf,
     folder: OwnedFd,
     /// The kernel releases it when we die, however that happens.
-    _lock: OwnedFd,
+    lock: OwnedFd,
     /// With their sizes, oldest first.
     finished: VecDeque<(Segment, u64)>,
+    /// The folder's time of change after our own last work in it.
+    changed: i64,
 }
 
 impl Folder {
     /// Takes the folder, and recovers the segments that a killed agent left open.
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = trusted_path::open_private_folder(path).with_context(|| {
-            format!("cannot use {} (choose another folder with --dir)", path.display())
-        })?;
-        let lock = openat(
-            &folder,
-            "lock",
-            OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::RUSR | Mode::WUSR,
-        )
-        .with_context(|| {
-            format!(
-                "cannot make a lock file in {} (choose another folder with --dir)",
-                path.display()
-            )
-        })?;
-        flock(&lock, FlockOperation::NonBlockingLockExclusive)
-            .map_err(|_| anyhow!("another agent is already running on {}: stop it, or choose another folder with --dir", path.display()))?;
-        let mut this = Self { folder, _lock: lock, finished: VecDeque::new() };
-        for segment in segments::list(path)? {
+        let (folder, lock) = take(path)?;
+        let mut this =
+            Self { path: path.into(), folder, lock, finished: VecDeque::new(), changed: 0 };
+        this.list(&[])?;
+        Ok(this)
+    }
+
+    /// Catches up with what others have removed or replaced. `open` are being written.
+    pub fn refresh(&mut self, open: &[Segment]) -> Result<()> {
+        if !is_same_file(rustix::fs::lstat(self.path.join(LOCK)), &self.lock) {
+            (self.folder, self.lock) = take(&self.path)?;
+            tracing::warn!(
+                "the folder or its lock was removed or replaced, and has been taken again"
+            );
+        } else if clock::changed(&fstat(&self.folder)?) == self.changed {
+            return Ok(());
+        }
+        self.list(open)
+    }
+
+    /// Whether the segment's name still leads to its file.
+    pub fn holds(&self, segment: Segment, file: &File) -> bool {
+        is_same_file(statat(&self.folder, segment.name(), AtFlags::SYMLINK_NOFOLLOW), file)
+    }
+
+    fn list(&mut self, open: &[Segment]) -> Result<()> {
+        self.finished.clear();
+        for segment in segments::list(&self.path)? {
             match segment.end {
-                Some(_) => this.remember(segment),
-                None => this.recover(segment),
+                Some(_) => self.remember(segment),
+                None if open.contains(&segment) => {}
+                None => self.recover(segment),
             }
         }
-        Ok(this)
+        Ok(())
     }
 
     /// Makes a segment's file, under a name that readers ignore until it has its header.
@@ -115,6 +129,7 @@ impl Folder {
     }
 
     /// Removes the oldest segments until none ended before `oldest` and all fit in `max_bytes`.
+    /// It is the last thing that a tick does here.
     pub fn prune(&mut self, oldest: i64, max_bytes: u64) {
         let mut bytes = self.bytes();
         let is_due = |segment: &Segment, bytes| {
@@ -126,6 +141,7 @@ impl Folder {
             self.discard(segment);
             bytes -= size;
         }
+        self.changed = fstat(&self.folder).map_or(0, |stat| clock::changed(&stat));
     }
 
     pub fn discard(&self, segment: Segment) {
@@ -174,4 +190,27 @@ impl Folder {
             })
         })
     }
+}
+
+/// Opens the folder, which is made if it is missing, and its lock.
+fn take(path: &Path) -> Result<(OwnedFd, OwnedFd)> {
+    let folder = trusted_path::open_private_folder(path).with_context(|| {
+        format!("cannot use {} (choose another folder with --dir)", path.display())
+    })?;
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let lock = openat(&folder, LOCK, flags, Mode::RUSR | Mode::WUSR).with_context(|| {
+        format!("cannot make a lock file in {} (choose another folder with --dir)", path.display())
+    })?;
+    flock(&lock, FlockOperation::NonBlockingLockExclusive).map_err(|_| {
+        anyhow!(
+            "another agent is already running on {}: stop it, or choose another folder with --dir",
+            path.display()
+        )
+    })?;
+    Ok((folder, lock))
+}
+
+fn is_same_file(named: rustix::io::Result<Stat>, open: impl AsFd) -> bool {
+    let identity = |stat: Stat| (stat.st_dev, stat.st_ino);
+    named.is_ok_and(|named| fstat(open).map(identity) == Ok(identity(named)))
 }

@@ -3,29 +3,22 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::{FromRequestParts, Query, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::AbortHandle;
+use tokio::task::JoinHandle;
 
-use super::{Metrics, Settings, Token, metrics, profile};
+use super::{Metrics, Settings, Token, connections, metrics, profile};
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_PROFILES: usize = 4;
-const MAX_REQUEST_BYTES: usize = 16 << 10;
-const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(5);
-/// The longest profile, and time to make it and to send it.
-const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(profile::MAX_SECONDS + 90);
 
 struct Shared {
     folder: PathBuf,
@@ -38,28 +31,52 @@ struct Shared {
 pub struct Server {
     address: SocketAddr,
     shared: Arc<Shared>,
-    task: AbortHandle,
+    task: JoinHandle<()>,
 }
 
 impl Server {
     pub fn start(address: SocketAddr, settings: &Settings, metrics: &Metrics) -> Result<Self> {
+        let shared = Shared {
+            folder: settings.dir.clone(),
+            metrics: metrics.clone(),
+            token: RwLock::new(settings.token.clone()),
+            profiles: Semaphore::new(MAX_PROFILES),
+        };
+        Self::listen(address, Arc::new(shared))
+    }
+
+    /// If that fails, it listens where it did.
+    pub async fn move_to(&mut self, address: SocketAddr) -> Result<()> {
+        // A port cannot be bound both on one address and on all.
+        let must_let_go = address.port() == self.address.port();
+        if must_let_go {
+            self.task.abort();
+            let _ = (&mut self.task).await;
+        }
+        match Self::listen(address, self.shared.clone()) {
+            Ok(moved) => *self = moved,
+            Err(error) => {
+                if must_let_go {
+                    *self = Self::listen(self.address, self.shared.clone())?;
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn listen(address: SocketAddr, shared: Arc<Shared>) -> Result<Self> {
         let listener = std::net::TcpListener::bind(address).with_context(|| {
             format!("cannot listen on {address} (choose another address with --listen)")
         })?;
         listener.set_nonblocking(true)?;
         let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
-        let token = RwLock::new(settings.token.clone());
-        let shared = Arc::new(Shared {
-            folder: settings.dir.clone(),
-            metrics: metrics.clone(),
-            token,
-            profiles: Semaphore::new(MAX_PROFILES),
-        });
         let routes = Router::new()
             .route("/healthz", get(health))
             .route("/metrics", get(figures))
+            .route_layer(middleware::from_fn(refuse_parameters))
             .route("/debug/pprof/profile", get(profile));
-        let task = tokio::spawn(accept(listener, routes.with_state(shared.clone()))).abort_handle();
+        let task = tokio::spawn(connections::accept(listener, routes.with_state(shared.clone())));
         Ok(Self { address, shared, task })
     }
 
@@ -80,27 +97,11 @@ impl Drop for Server {
     }
 }
 
-/// axum's own loop has no limits on connections or on slow requests.
-async fn accept(listener: TcpListener, routes: Router) {
-    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = connections.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let mut options = http1::Builder::new();
-        options
-            .timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_TIME_LIMIT)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .keep_alive(false);
-        let connection = options
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        tokio::spawn(async move {
-            let _ = tokio::time::timeout(CONNECTION_TIME_LIMIT, connection).await;
-            drop(permit);
-        });
+async fn refuse_parameters(request: Request, next: Next) -> Response {
+    if request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return (StatusCode::BAD_REQUEST, "this route takes no parameters\n").into_response();
     }
+    next.run(request).await
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Response {
@@ -165,7 +166,7 @@ async fn profile(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         return (
             StatusCode::BAD_REQUEST,
             format!(
-                "give seconds from 1 to {}, and container, pod or cgroup once each\n",
+                "give seconds from 1 to {}, and container, pod or cgroup once each, and no other parameter\n",
                 profile::MAX_SECONDS
             ),
         )

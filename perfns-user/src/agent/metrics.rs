@@ -45,6 +45,7 @@ struct Figures {
     thread_map: Mutex<Option<(Liveness, u32)>>,
     fetcher: AtomicI32,
     ticked_at: AtomicU64,
+    problems: Mutex<Vec<String>>,
 }
 
 impl Metrics {
@@ -52,6 +53,7 @@ impl Metrics {
         match item {
             Item::Sample(_) => drop(self.0.samples.inc()),
             Item::Event(Event::LostSamples(count)) => self.lose("samples", *count),
+            Item::Event(Event::Throttled) => self.lose("throttled", 1),
             _ => {}
         }
     }
@@ -91,6 +93,7 @@ impl Metrics {
             ("tracker_ring", new.tracker_ring),
             ("tracker_map", new.tracker_map),
             ("disk", 0),
+            ("throttled", 0),
         ] {
             self.lose(cause, count);
         }
@@ -120,16 +123,26 @@ impl Metrics {
         self.0.thread_map.lock().into_iter().for_each(|mut map| *map = None);
     }
 
-    /// `Err` says what is wrong. A full disk is not: a restart would not help, and the agent resumes.
-    pub fn health(&self) -> Result<&'static str, &'static str> {
-        if clock::now().saturating_sub(self.0.ticked_at.load(Ordering::Relaxed)) > STALLED_AFTER {
-            return Err("the recording loop has stalled\n");
+    pub fn set_problems(&self, problems: Vec<String>) {
+        let Ok(mut known) = self.0.problems.lock() else { return };
+        for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+            tracing::warn!(problem, "unhealthy");
         }
-        Ok(if self.0.is_writing.get() == 1 {
-            "ok\n"
-        } else {
-            "ok, but dropping samples: the folder cannot be written\n"
-        })
+        if problems.is_empty() && !known.is_empty() {
+            tracing::info!("healthy again");
+        }
+        *known = problems;
+    }
+
+    /// `Err` says what is wrong, in a line for each problem.
+    pub fn health(&self) -> Result<&'static str, String> {
+        if clock::now().saturating_sub(self.0.ticked_at.load(Ordering::Relaxed)) > STALLED_AFTER {
+            return Err("the recording loop has stalled\n".into());
+        }
+        match self.0.problems.lock().as_deref() {
+            Ok(problems) if !problems.is_empty() => Err(problems.join("\n") + "\n"),
+            _ => Ok("ok\n"),
+        }
     }
 
     /// In the OpenMetrics text format.
@@ -172,7 +185,7 @@ impl Metrics {
         registry.register("perfns_segments", "Finished segments", figures.segments.clone());
         registry.register(
             "perfns_writing",
-            "1 unless samples are being dropped for lack of space",
+            "1 unless samples are being dropped because the folder cannot be written",
             figures.is_writing.clone(),
         );
         registry.register(

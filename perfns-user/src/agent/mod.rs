@@ -1,6 +1,7 @@
 //! The host agent: the pipeline of `record`, with a folder of rotating segments at its end.
 
 mod archive;
+mod connections;
 mod folder;
 mod http;
 mod metrics;
@@ -122,6 +123,9 @@ impl Agent {
     fn tick(&mut self) {
         self.archive.tick(&mut self.pipeline);
         self.metrics.observe(&self.pipeline, self.settings.tracking.max_threads);
+        self.metrics.set_problems(
+            self.archive.problem().into_iter().chain(self.pipeline.problems()).collect(),
+        );
         notify(NotifyState::Watchdog);
     }
 
@@ -131,12 +135,17 @@ impl Agent {
         ensure!(new.dir == old.dir, "dir cannot change while the agent runs: restart it");
         let samples_differently = (&new.selection, &new.sampler, new.tracking, store_bytes(&new))
             != (&old.selection, &old.sampler, old.tracking, store_bytes(old));
-        let pipeline = if samples_differently { Some(open_pipeline(&new).await?) } else { None };
-        if new.listen != old.listen {
-            self.server = new
-                .listen
-                .map(|address| Server::start(address, &new, &self.metrics))
-                .transpose()?;
+        let listens_differently = new.listen != old.listen;
+        let pipeline =
+            if samples_differently { Some(self.open_next_pipeline(&new).await?) } else { None };
+        match (&mut self.server, new.listen) {
+            _ if !listens_differently => {}
+            (Some(server), Some(address)) => server.move_to(address).await?,
+            (_, address) => {
+                self.server = address
+                    .map(|address| Server::start(address, &new, &self.metrics))
+                    .transpose()?
+            }
         }
         self.server.iter().for_each(|server| server.set_token(new.token.clone()));
         self.archive.limits = new.limits;
@@ -145,7 +154,7 @@ impl Agent {
             // The new one starts as the old one stops, so that no moment is sampled twice.
             self.stop_pipeline();
             pipeline.begin();
-            self.settle().await;
+            self.settle(Some(&mut pipeline)).await;
             self.metrics.retire(&self.pipeline);
             self.pipeline = pipeline;
             self.tick();
@@ -153,9 +162,23 @@ impl Agent {
         Ok(())
     }
 
+    /// Loading eBPF programs takes a while, and the rings of the old pipeline cannot wait for it.
+    async fn open_next_pipeline(&mut self, settings: &Settings) -> Result<Pipeline> {
+        let (settings, runtime) = (settings.clone(), tokio::runtime::Handle::current());
+        let mut opening =
+            tokio::task::spawn_blocking(move || runtime.block_on(open_pipeline(&settings)));
+        loop {
+            tokio::select! {
+            opened = &mut opening => return opened?,
+            () = self.pipeline.wait(SYMBOL_POLL) => self.pipeline.poll()?,
+            }
+            self.archive.take_from(&mut self.pipeline);
+        }
+    }
+
     async fn finish_pipeline(&mut self) {
         self.stop_pipeline();
-        self.settle().await;
+        self.settle(None).await;
     }
 
     fn stop_pipeline(&mut self) {
@@ -164,10 +187,14 @@ impl Agent {
         }
     }
 
-    /// Finishes every segment that the stopped pipeline feeds.
-    async fn settle(&mut self) {
+    /// Finishes every segment that the stopped pipeline feeds, and reads the rings of the `next`.
+    async fn settle(&mut self, mut next: Option<&mut Pipeline>) {
         let began = Instant::now();
         loop {
+            if let Some(next) = &mut next {
+                // The main loop meets any error again.
+                let _ = next.poll();
+            }
             let is_late = self.pipeline.drain().is_err() || began.elapsed() > SETTLE_LIMIT;
             self.archive.take_from(&mut self.pipeline);
             if self.archive.try_finish(&mut self.pipeline, is_late) {

@@ -18,6 +18,7 @@ const WRITE_DELAY: Duration = super::TICK
 const EXPORT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Query {
     #[serde(default = "default_seconds")]
     pub seconds: u64,

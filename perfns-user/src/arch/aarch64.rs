@@ -1,15 +1,21 @@
 use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64};
 use gimli::{AArch64, Register};
+use perfns_common::MmapCall;
 
 use crate::event::Registers;
 
 pub const NAME: &str = "aarch64";
 pub const ELF_MACHINE: u16 = 183;
+pub const LARGEST_PAGE: u64 = 64 << 10;
 
 /// What the kernel puts before a syscall's name to name its function.
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [97, 268, 51, 41, 337, 375, 61, 218];
+/// The arguments are in x0, x1 and x3.
+pub const MMAP: MmapCall = MmapCall { number: 222, address: 0, length: 8, flags: 24 };
+/// The code that a signal handler returns to, which calls rt_sigreturn.
+pub const SIGNAL_RETURNS: &[&[u8]] = &[b"\x68\x11\x80\xd2\x01\0\0\xd4"];
 
 // perf's numbers for the registers that unwinding needs.
 pub const PERF_FP: u64 = 29;

@@ -1,15 +1,22 @@
 use framehop::x86_64::UnwindRegsX86_64;
 use gimli::{Register, X86_64};
+use perfns_common::MmapCall;
 
 use crate::event::Registers;
 
 pub const NAME: &str = "x86_64";
 pub const ELF_MACHINE: u16 = 62;
+pub const LARGEST_PAGE: u64 = 4 << 10;
 
 /// What the kernel puts before a syscall's name to name its function.
 pub const SYSCALL_PREFIX: &str = "__x64_sys_";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [272, 308, 161, 155, 310, 346, 61, 217];
+/// The arguments are in rdi, rsi and r10.
+pub const MMAP: MmapCall = MmapCall { number: 9, address: 112, length: 104, flags: 56 };
+/// The code that a signal handler returns to, which calls rt_sigreturn with a long or a short move.
+pub const SIGNAL_RETURNS: &[&[u8]] =
+    &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 
 // perf's numbers for the registers that unwinding needs.
 pub const PERF_FP: u64 = 6;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use perfns_common::FileVersion;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::modules::{KernelModules, ModuleWatch};
 use super::parses::{Origin, Parses};
-use super::protocol::{RealFile, Wanted};
+use super::protocol::{Captured, RealFile, Stamp, Wanted};
 use super::{Fetcher, Request, Store, Stored};
 use crate::clock;
 use crate::ids::{BuildId, ContentHash, FileId, SECOND, Time};
@@ -28,6 +29,20 @@ pub struct Witness {
     pub subject: Option<Subject>,
     pub shares_our_root: bool,
     pub root_inode: Option<u64>,
+    /// The mount that is its root, if the tracker has said.
+    pub root_mount: Option<u64>,
+}
+
+impl Witness {
+    fn wanting(self, mapping: Mapping, real: Option<RealFile>) -> Wanted {
+        let Self { subject, shares_our_root, root_inode, .. } = self;
+        Wanted { mapping, subject, shares_our_root, root_inode, real }
+    }
+}
+
+/// With the tracker, one early copy for each root will do, since it only stands by.
+fn early_key(mapping: &Mapping, witness: Witness) -> (Claim, u64) {
+    (mapping.claim, witness.root_mount.unwrap_or(mapping.time))
 }
 
 pub enum Status {
@@ -41,7 +56,7 @@ struct Entry {
     outcome: Option<Result<Stored, Reason>>,
     /// As last asked for.
     wanted: Wanted,
-    /// A file with this id will do if this very one cannot be had.
+    /// As the process's memory had it, and then as the copy has.
     build_id: Option<BuildId>,
     asked_at: Time,
     attempts: u32,
@@ -51,7 +66,12 @@ struct Entry {
 pub struct Files {
     entries: FxHashMap<FileId, Entry>,
     by_version: FxHashMap<FileVersion, FileId>,
-    by_build_id: FxHashMap<BuildId, FileId>,
+    /// Files that were asked for as they were mapped, by perf's word and where that holds.
+    early: FxHashMap<(Claim, u64), FileId>,
+    /// Copies that can stand in for a file that has gone, by their stamp without its time of change.
+    by_stamp: FxHashMap<Stamp, Captured>,
+    modules: ModuleWatch,
+    kernels: FxHashMap<FileId, KernelModules>,
     debug_files: FxHashMap<ContentHash, ContentHash>,
     parses: Parses,
     /// Evicted before they were parsed.
@@ -60,14 +80,19 @@ pub struct Files {
 }
 
 impl Files {
+    /// The kernel with the modules that it had at the start.
     pub const KERNEL: FileId = FileId(0);
     const VDSO: FileId = FileId(1);
 
     pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
+        let modules = ModuleWatch::new();
         Self {
             entries: FxHashMap::default(),
             by_version: FxHashMap::default(),
-            by_build_id: FxHashMap::default(),
+            early: FxHashMap::default(),
+            by_stamp: FxHashMap::default(),
+            kernels: [(Self::KERNEL, modules.current.clone())].into_iter().collect(),
+            modules,
             debug_files: FxHashMap::default(),
             parses: Parses::new(store, for_unwinding, waker),
             to_fetch_again: Vec::new(),
@@ -89,6 +114,7 @@ impl Files {
         let (mapping, witness) = hint();
         let file = self.add(Some(RealFile::new(seen.version, seen.path.clone(), seen.in_layer)));
         self.by_version.insert(seen.version, file);
+        self.entries.entry(file).and_modify(|entry| entry.build_id = seen.build_id);
         self.ask(fetcher, file, &mapping, witness);
         file
     }
@@ -96,6 +122,30 @@ impl Files {
     /// The last name in the path that the tracker saw.
     pub fn name_of(&self, file: FileId) -> Option<crate::text::Text> {
         Some(self.entries.get(&file)?.wanted.real.as_ref()?.path.as_ref()?.file_name())
+    }
+
+    pub fn build_id_of(&self, file: FileId) -> Option<BuildId> {
+        self.entries.get(&file)?.build_id
+    }
+
+    /// Takes a copy of a file that has just been mapped, in case it is gone by the first sample.
+    pub fn fetch_early(&mut self, fetcher: &mut Fetcher, mapping: &Mapping, witness: Witness) {
+        match self.early.get(&early_key(mapping, witness)) {
+            Some(&file) => self.needed(fetcher, file, mapping, witness),
+            None => {
+                let file = self.add(None);
+                self.early.insert(early_key(mapping, witness), file);
+                self.ask(fetcher, file, mapping, witness);
+            }
+        }
+    }
+
+    /// Asks whether the witness's memory holds a copy of `suspect`'s file.
+    pub fn compare(&self, fetcher: &mut Fetcher, suspect: Mapping, witness: Witness) {
+        let entry = suspect.file.and_then(|file| self.entries.get(&file));
+        let stored = entry.and_then(|entry| Some(entry.outcome?.ok()?.content));
+        let real = entry.and_then(|entry| entry.wanted.real.clone());
+        fetcher.send(&Request::Compare(Box::new(witness.wanting(suspect, real)), stored));
     }
 
     /// The file of a mapping, going by what perf or /proc says of it.
@@ -114,8 +164,14 @@ impl Files {
                 }
                 return Some(Self::VDSO);
             }
-            (Backing::File, Claim::BuildId(id)) => self.by_build_id.get(&id).copied(),
-            (Backing::File, _) => None,
+            // A file can be written anew in place, so a copy serves only the mapping it was made for.
+            (Backing::File, _) => {
+                self.early.get(&early_key(mapping, witness)).copied().filter(|file| {
+                    self.entries
+                        .get(file)
+                        .is_some_and(|entry| entry.wanted.mapping.time == mapping.time)
+                })
+            }
             _ => return None,
         };
         if let Some(file) = known {
@@ -123,7 +179,7 @@ impl Files {
             return Some(file);
         }
         let file = self.add(None);
-        self.by_build_id.extend(mapping.build_id().map(|id| (id, file)));
+
         self.ask(fetcher, file, mapping, witness);
         Some(file)
     }
@@ -138,7 +194,7 @@ impl Files {
     ) {
         let Some(entry) = self.entries.get_mut(&file) else { return };
         entry.is_used = true;
-        entry.build_id = entry.build_id.or(mapping.build_id());
+
         if matches!(entry.outcome, None | Some(Ok(_) | Err(Reason::NotElf | Reason::TooLarge))) {
             return;
         }
@@ -156,7 +212,14 @@ impl Files {
         self.entries.get(&file).is_some_and(|entry| matches!(entry.outcome, Some(Err(_))))
     }
 
-    pub fn arrived(&mut self, file: FileId, outcome: Result<Stored, Reason>) {
+    pub fn arrived(&mut self, file: FileId, captured: Result<Captured, Reason>) {
+        if let Ok(captured @ Captured { stamp, .. }) = captured {
+            self.entries.entry(file).and_modify(|entry| entry.build_id = stamp.build_id);
+            if stamp.is_unique() && stamp.build_id.is_some() {
+                self.by_stamp.insert(Stamp { changed: 0, ..stamp }, captured);
+            }
+        }
+        let outcome = captured.map(|captured| captured.stored);
         tracing::debug!(
             "file {file}: {}",
             outcome.map_or_else(
@@ -181,30 +244,34 @@ impl Files {
 
     /// The parsed file. The first call starts parsing it.
     pub fn status(&mut self, file: FileId) -> Status {
-        let origin = match self.outcome(file) {
-            _ if file == Self::KERNEL => Origin::Kernel,
-            Some(Ok(Stored { content, .. })) => Origin::Stored(Stored {
-                content,
-                debug_file: self.debug_files.get(&content).copied(),
-            }),
+        let status = |origin, parsed| match parsed {
+            None => Status::Pending,
+            Some(Ok(object)) => Status::Ready(origin, object),
+            Some(Err(reason)) => Status::Failed(reason),
+        };
+        if let Some(modules) = self.kernels.get(&file) {
+            return status(Origin::Kernel, self.parses.kernel(file, modules));
+        }
+        let stored = match self.outcome(file) {
+            Some(Ok(Stored { content, .. })) => {
+                Stored { content, debug_file: self.debug_files.get(&content).copied() }
+            }
             Some(Err(reason)) => return Status::Failed(reason),
             None => return Status::Pending,
         };
-        match self.parses.get(origin) {
-            None => Status::Pending,
-            Some(Ok(object)) => Status::Ready(origin, object),
+        match self.parses.get(stored) {
             Some(Err(Reason::StoreFailed)) => {
-                self.parses.forget(origin);
-                self.was_evicted(origin);
+                self.parses.forget(stored);
+                self.was_evicted(stored);
                 self.outcome(file).map_or(Status::Pending, |_| Status::Failed(Reason::StoreFailed))
             }
-            Some(Err(reason)) => Status::Failed(reason),
+            parsed => status(Origin::Stored(stored), parsed),
         }
     }
 
     /// Forgets what has not been used since the last call and is not `mapped`. Returns the
     /// versions that the tracker must introduce again.
-    pub fn tidy(&mut self, mapped: &FxHashSet<FileId>) -> Vec<FileVersion> {
+    pub fn tidy(&mut self, mapped: &FxHashSet<FileId>, kernel: FileId) -> Vec<FileVersion> {
         self.parses.tidy();
         self.entries.retain(|file, entry| {
             std::mem::take(&mut entry.is_used) || entry.outcome.is_none() || mapped.contains(file)
@@ -212,23 +279,31 @@ impl Files {
         let contents: FxHashSet<_> =
             self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
         self.debug_files.retain(|content, _| contents.contains(content));
-        self.by_build_id.retain(|_, file| self.entries.contains_key(file));
+        self.by_stamp.retain(|_, captured| contents.contains(&captured.stored.content));
+        self.early.retain(|_, file| self.entries.contains_key(file));
+        self.kernels.retain(|&file, _| file >= kernel);
         self.by_version
             .extract_if(|_, file| !self.entries.contains_key(file))
             .map(|(version, _)| version)
             .collect()
     }
 
-    pub fn check_kernel_modules(&mut self) {
-        self.parses.check_kernel_modules();
+    /// Passes on the kernel's symbols from each time on, if its modules have changed.
+    pub fn check_kernel_modules(&mut self, mut emit: impl FnMut(Time, FileId)) {
+        self.modules.check();
+        while let Some((time, modules)) = self.modules.changes.pop_front() {
+            let file = self.next_id();
+            self.kernels.insert(file, modules);
+            emit(time, file);
+        }
     }
 
     pub fn store(&self) -> &Store {
         &self.parses.store
     }
 
-    fn was_evicted(&mut self, origin: Origin) {
-        let Origin::Stored(evicted) = origin else { return };
+    fn was_evicted(&mut self, evicted: Stored) {
+        self.by_stamp.retain(|_, captured| captured.stored.content != evicted.content);
         let has_it = |entry: &Entry| matches!(entry.outcome, Some(Ok(stored)) if stored.content == evicted.content);
         for (&file, entry) in self.entries.iter_mut().filter(|(_, entry)| has_it(entry)) {
             // A store too small for what is needed at once would have us fetch in a circle.
@@ -249,22 +324,53 @@ impl Files {
         };
         let Some(entry) = self.entries.get(&file) else { return Some(Err(Reason::Gone)) };
         let Err(reason) = own(entry)? else { return entry.outcome };
-        let twin = entry.build_id.and_then(|id| self.entries.get(self.by_build_id.get(&id)?));
-        twin.map_or(Some(Err(reason)), |twin| Some(own(twin)?.or(Err(reason))))
+        let Some(version) = entry.wanted.real.as_ref().map(RealFile::version) else {
+            return Some(Err(reason));
+        };
+        // An early copy will do if it is of this very inode, in this very state.
+        let (inode, size, modified) = (version.inode as u32, version.size, version.mtime_ns);
+        let early = self.by_stamp.get(&Stamp {
+            inode,
+            size,
+            modified,
+            changed: 0,
+            build_id: entry.build_id,
+        });
+        let is_same = |early: &&Captured| {
+            early.stamp.changed == version.ctime_ns
+                || (version.links == 0 && early.stamp.changed < version.ctime_ns)
+        };
+        if let Some(early) = early.filter(is_same) {
+            return Some(Ok(early.stored));
+        }
+        let may_be_it = |early: &Entry| {
+            early.outcome.is_none()
+                && early
+                    .wanted
+                    .mapping
+                    .claimed_inode()
+                    .is_some_and(|claimed| claimed as u32 == inode)
+                && own(early).is_none()
+        };
+        (!self.early.values().filter_map(|file| self.entries.get(file)).any(may_be_it))
+            .then_some(Err(reason))
     }
 
     fn add(&mut self, real: Option<RealFile>) -> FileId {
+        let file = self.next_id();
+        self.entries.insert(file, Entry::new(real));
+        file
+    }
+
+    fn next_id(&mut self) -> FileId {
         let file = FileId(self.next_id);
         self.next_id = self.next_id.checked_add(1).unwrap_or(2);
-        self.entries.insert(file, Entry::new(real));
         file
     }
 
     fn ask(&mut self, fetcher: &mut Fetcher, file: FileId, mapping: &Mapping, witness: Witness) {
         let Some(entry) = self.entries.get_mut(&file) else { return };
-        let Witness { subject, shares_our_root, root_inode } = witness;
-        let (mapping, real) = (mapping.clone(), entry.wanted.real.take());
-        entry.wanted = Wanted { mapping, subject, shares_our_root, root_inode, real };
+        entry.wanted = witness.wanting(mapping.clone(), entry.wanted.real.take());
         self.send(fetcher, file);
     }
 

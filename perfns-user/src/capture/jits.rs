@@ -2,24 +2,55 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::protocol::JitRead;
 use super::{Fetcher, Request};
 use crate::clock;
-use crate::ids::{JitId, MILLISECOND, Pid, SECOND, Time};
-use crate::model::Mapping;
+use crate::ids::{CgroupId, JitId, MILLISECOND, Pid, SECOND, Time};
+use crate::model::{Mapping, PendingRenewals, Renewal};
 use crate::procfs::Subject;
-use crate::symbols::{JitCode, JitEntry};
+use crate::symbols::{JitChange, JitCode, JitEntry};
 
 /// A perf map has no times, so how often it is read is how well reuse of an address is dated.
 pub(super) const FASTEST_PACE: Time = 2 * MILLISECOND;
-const SLOWEST_PACE: Time = 2 * SECOND;
+pub const SLOWEST_PACE: Time = 2 * SECOND;
 const SAMPLES_PER_READ: Time = 4;
 const PACING_INTERVAL: Time = SECOND / 4;
+/// Bound the memory that one process, and one cgroup, can make the recorder use.
+const PROCESS_LIMIT: Size = Size { entries: 1 << 20, name_bytes: 64 << 20 };
+const CGROUP_LIMIT: Size = Size { entries: 4 << 20, name_bytes: 256 << 20 };
+/// A runtime that has both files writes a function to each within this time.
+const SAME_FUNCTION_WITHIN: Time = 100 * MILLISECOND;
+/// Following fails if the thread that it goes through has just exited.
+const MAX_ATTEMPTS: u8 = 4;
 
+#[derive(Clone, Copy, Default)]
+struct Size {
+    entries: usize,
+    name_bytes: usize,
+}
+
+impl Size {
+    /// Returns whether that is within `limit`.
+    fn grow(&mut self, name_bytes: usize, limit: Self) -> bool {
+        (self.entries, self.name_bytes) = (self.entries + 1, self.name_bytes + name_bytes);
+        self.entries <= limit.entries && self.name_bytes <= limit.name_bytes
+    }
+}
+
+#[derive(Default)]
 struct Followed {
-    /// `None` until a map or a dump is found.
-    code: Option<JitCode>,
+    code: JitCode,
+    /// Until there is a source.
+    renewals: PendingRenewals,
+    size: Size,
+    cgroup: CgroupId,
+    attempts: u8,
+    has_been_read: bool,
+    unread_since: Option<Time>,
     has_ended: bool,
     has_dump: bool,
+    /// The fetcher goes through a thread from before an exec.
+    needs_subject: bool,
     samples: Time,
     pace: Time,
 }
@@ -29,6 +60,7 @@ pub struct Jits {
     followed: FxHashMap<JitId, Followed>,
     /// As of the latest records, which the model has yet to reach.
     by_pid: FxHashMap<Pid, JitId>,
+    sizes: FxHashMap<CgroupId, Size>,
     next_id: u32,
     paced_at: Time,
 }
@@ -36,35 +68,42 @@ pub struct Jits {
 impl Jits {
     /// Starts following the subject's process, unless that is being done.
     pub fn follow(&mut self, fetcher: &mut Fetcher, subject: Subject) -> JitId {
-        *self.by_pid.entry(subject.ids.pid).or_insert_with(|| {
-            let jit = JitId(self.next_id);
+        let jit = *self.by_pid.entry(subject.ids.pid).or_insert_with(|| {
             self.next_id = self.next_id.wrapping_add(1);
-            self.followed.insert(
-                jit,
-                Followed {
-                    code: None,
-                    has_ended: false,
-                    has_dump: false,
-                    samples: 0,
-                    pace: FASTEST_PACE,
-                },
-            );
+            JitId(self.next_id)
+        });
+        let followed = self.followed.entry(jit).or_insert_with(|| Followed {
+            cgroup: subject.cgroup,
+            needs_subject: true,
+            pace: FASTEST_PACE,
+            ..Followed::default()
+        });
+        if std::mem::take(&mut followed.needs_subject) {
+            (followed.has_ended, followed.attempts) = (false, followed.attempts.saturating_add(1));
             fetcher.send(&Request::Follow(jit, subject));
-            jit
-        })
+        }
+        jit
     }
 
     pub fn add_dump(&mut self, fetcher: &mut Fetcher, jit: JitId, mapping: &Mapping) {
-        if self
-            .followed
-            .get_mut(&jit)
-            .is_some_and(|followed| !std::mem::replace(&mut followed.has_dump, true))
-        {
+        if let Some(followed) = self.followed.get_mut(&jit).filter(|followed| !followed.has_dump) {
+            followed.has_dump = true;
             fetcher.send(&Request::FollowDump(jit, mapping.clone()));
         }
     }
 
-    /// The pid now stands for another process, or for another program.
+    /// The new program may add to the same perf map, so that is still followed, and read at once.
+    pub fn saw_exec(&mut self, fetcher: &mut Fetcher, pid: Pid) {
+        if let Some(&jit) = self.by_pid.get(&pid)
+            && let Some(followed) = self.followed.get_mut(&jit)
+        {
+            followed.needs_subject = followed.code.cut_off.is_none();
+            (followed.has_dump, followed.pace) = (false, FASTEST_PACE);
+            fetcher.send(&Request::Pace(jit, FASTEST_PACE));
+        }
+    }
+
+    /// The pid now stands for another process.
     pub fn unfollow(&mut self, fetcher: &mut Fetcher, pid: Pid) {
         if let Some(jit) = self.by_pid.remove(&pid) {
             fetcher.send(&Request::Unfollow(jit));
@@ -76,20 +115,71 @@ impl Jits {
         self.by_pid.drain().for_each(|(_, jit)| fetcher.send(&Request::Unfollow(jit)));
     }
 
-    pub fn arrived(&mut self, jit: JitId, entries: Vec<JitEntry>) {
-        if let Some(followed) = self.followed.get_mut(&jit) {
-            let code = followed.code.get_or_insert_default();
-            entries.into_iter().for_each(|entry| code.add(entry));
+    pub fn arrived(&mut self, fetcher: &mut Fetcher, jit: JitId, read: JitRead) {
+        let Some(followed) = self.followed.get_mut(&jit) else { return };
+        if followed.code.cut_off.is_some() {
+            return;
+        }
+        let cgroup = self.sizes.entry(followed.cgroup).or_default();
+        (followed.has_been_read, followed.unread_since) = (true, read.unread_since);
+        followed.code.has_source |= read.has_source;
+        if let Some(time) = read.rewritten_by {
+            followed.renew(Renewal::of_everything(time), cgroup);
+        }
+        for entry in read.entries {
+            followed.add(entry, cgroup);
+        }
+        if followed.code.has_source {
+            followed
+                .renewals
+                .take()
+                .into_iter()
+                .for_each(|renewal| followed.renew(renewal, cgroup));
+        }
+        if followed.code.cut_off.is_some() {
+            tracing::warn!(
+                "a perf map or jitdump is past the limit of a million entries or 64 MiB of names, so its code has no names from here on"
+            );
+            fetcher.send(&Request::Unfollow(jit));
+        }
+    }
+
+    pub fn renew(&mut self, jit: JitId, renewals: Vec<Renewal>) {
+        let Some(followed) = self.followed.get_mut(&jit) else { return };
+        for renewal in renewals {
+            if followed.code.has_source || !followed.code.ancestors.is_empty() {
+                followed.renew(renewal, self.sizes.entry(followed.cgroup).or_default());
+            } else if renewal.replaced_code || !followed.has_been_read {
+                followed.renewals.push(renewal);
+            }
+        }
+    }
+
+    /// Gives a process its ancestors, the nearest first.
+    pub fn inherit(&mut self, jit: JitId, ancestors: Vec<(JitId, Time)>) {
+        if let Some(followed) = self.followed.get_mut(&jit)
+            && followed.code.ancestors.is_empty()
+            && !ancestors.is_empty()
+        {
+            followed.code.ancestors = ancestors;
+            let waiting = followed.renewals.take();
+            self.renew(jit, waiting);
         }
     }
 
     pub fn ended(&mut self, jit: JitId) {
-        self.followed.entry(jit).and_modify(|followed| followed.has_ended = true);
-        self.by_pid.retain(|_, other| *other != jit);
+        if let Some(followed) = self.followed.get_mut(&jit) {
+            (followed.has_ended, followed.has_dump) = (true, false);
+            followed.needs_subject = !followed.has_been_read && followed.attempts < MAX_ATTEMPTS;
+        }
     }
 
-    pub fn sampled(&mut self, jit: JitId) {
-        self.followed.entry(jit).and_modify(|followed| followed.samples += 1);
+    /// Notes a sample, and returns whether the process should be followed anew.
+    pub fn sampled(&mut self, jit: JitId) -> bool {
+        self.followed.get_mut(&jit).is_some_and(|followed| {
+            followed.samples += 1;
+            followed.needs_subject && followed.has_ended
+        })
     }
 
     /// Reads each process's file about as often as the process is sampled, and no more.
@@ -114,15 +204,80 @@ impl Jits {
     }
 
     pub fn code(&self, jit: JitId) -> Option<&JitCode> {
-        self.followed.get(&jit)?.code.as_ref()
+        self.followed.get(&jit).map(|followed| &followed.code)
     }
 
     pub fn has_ended(&self, jit: JitId) -> bool {
         self.followed.get(&jit).is_none_or(|followed| followed.has_ended)
     }
 
-    /// Forgets the processes that have ended and are not among `live`.
-    pub fn tidy(&mut self, live: &FxHashSet<JitId>) {
+    /// The time from which entries are known to wait in the process's files.
+    pub fn unread_since(&self, jit: JitId) -> Option<Time> {
+        self.followed.get(&jit)?.unread_since
+    }
+
+    /// Forgets the processes that have ended, and are neither among `live` nor their ancestors.
+    pub fn tidy(&mut self, mut live: FxHashSet<JitId>) {
+        let ancestors =
+            live.iter().filter_map(|&jit| self.code(jit)).flat_map(|code| &code.ancestors);
+        live.extend(ancestors.map(|&(jit, _)| jit).collect::<Vec<_>>());
         self.followed.retain(|jit, followed| !followed.has_ended || live.contains(jit));
+        self.by_pid.retain(|_, jit| self.followed.contains_key(jit));
+        self.sizes.clear();
+        for followed in self.followed.values() {
+            let size = self.sizes.entry(followed.cgroup).or_default();
+            size.entries += followed.size.entries;
+            size.name_bytes += followed.size.name_bytes;
+        }
+    }
+}
+
+impl Followed {
+    fn add(&mut self, entry: JitEntry, cgroup: &mut Size) {
+        // The dump is read first, and its time is exact.
+        let is_in_dump = || {
+            let near = entry.not_before.saturating_sub(SAME_FUNCTION_WITHIN)
+                ..entry.by.saturating_add(SAME_FUNCTION_WITHIN);
+            self.code.entries.covering(entry.start).any(|(_, known)| {
+                known.start == entry.start
+                    && known.not_before == known.by
+                    && near.contains(&known.by)
+            })
+        };
+        let is_repeat = self.has_dump && entry.not_before != entry.by && is_in_dump();
+        if !is_repeat && self.has_room(entry.name.as_bytes().len(), entry.not_before, cgroup) {
+            self.code.entries.add(entry);
+        }
+    }
+
+    fn renew(&mut self, renewal: Renewal, cgroup: &mut Size) {
+        // Most new memory is data, in a place that has no name to lose.
+        let ends_a_name = || {
+            self.code.entries.overlapping(renewal.range.clone()).any(|(_, entry)| {
+                let mut earlier = self.code.renewals.covering(entry.start.max(renewal.range.start));
+                entry.by <= renewal.time
+                    && !earlier.any(|(_, earlier)| {
+                        entry.by <= earlier.time && entry.end() <= earlier.range.end
+                    })
+            })
+        };
+        let ends_inheritance =
+            !self.code.ancestors.is_empty() && renewal == Renewal::of_everything(renewal.time);
+        if (renewal.replaced_code || ends_inheritance || ends_a_name())
+            && self.has_room(0, renewal.time, cgroup)
+        {
+            self.code.change(JitChange::Renewed(renewal));
+        }
+    }
+
+    /// Past a limit, the names end at `time`.
+    fn has_room(&mut self, name_bytes: usize, time: Time, cgroup: &mut Size) -> bool {
+        let fits = self.code.cut_off.is_none()
+            && self.size.grow(name_bytes, PROCESS_LIMIT)
+            && cgroup.grow(name_bytes, CGROUP_LIMIT);
+        if !fits {
+            self.code.change(JitChange::CutOff(time));
+        }
+        fits
     }
 }

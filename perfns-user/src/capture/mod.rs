@@ -7,13 +7,14 @@ mod client;
 pub mod fetcher;
 mod files;
 mod jits;
+mod modules;
 mod parses;
 mod protocol;
 mod store;
 
 pub use self::client::Fetcher;
 pub use self::files::{Files, Status, Witness};
-pub use self::jits::Jits;
+pub use self::jits::{Jits, SLOWEST_PACE};
 pub use self::parses::Origin;
 pub use self::protocol::{Reply, Request, Stored};
 pub use self::store::{Store, StoreConfig, cache_home};

@@ -8,11 +8,12 @@ use memmap2::Mmap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::modules::{self, KernelModules};
 use super::{Store, Stored};
-use crate::ids::{ContentHash, SECOND, Time};
+use crate::ids::{ContentHash, FileId, SECOND, Time};
 use crate::symbols::{Object, Reason, release_pages};
 use crate::wake::Waker;
-use crate::{allocator, clock, procfs};
+use crate::{allocator, clock};
 
 /// How long, and how many, new copies are kept safe from eviction until they are parsed.
 const HOLD_FOR: Time = 3 * SECOND;
@@ -32,39 +33,52 @@ struct Parse {
     is_used: bool,
 }
 
+impl Parse {
+    fn use_result(&mut self) -> Option<Parsed> {
+        self.is_used = true;
+        self.result.get().cloned()
+    }
+}
+
 pub struct Parses {
     pub store: Store,
-    loaded_modules: String,
+
     waker: Waker,
     for_unwinding: bool,
-    started: FxHashMap<Origin, Parse>,
+    started: FxHashMap<Stored, Parse>,
+    /// The kernel's symbols, once for each set of modules.
+    kernels: FxHashMap<FileId, Parse>,
     held: VecDeque<(Time, ContentHash, Arc<Mmap>)>,
 }
 
 impl Parses {
     pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
-        let (started, held) = Default::default();
-        Self {
-            store,
-            loaded_modules: loaded_modules(),
-            waker: waker.clone(),
-            for_unwinding,
-            started,
-            held,
-        }
+        let (started, kernels, held) = Default::default();
+        Self { store, kernels, waker: waker.clone(), for_unwinding, started, held }
     }
 
     /// `None` while it is being parsed, which the first call starts.
-    pub fn get(&mut self, origin: Origin) -> Option<Parsed> {
-        if let Some(parse) = self.started.get_mut(&origin) {
-            parse.is_used = true;
-            return parse.result.get().cloned();
+    pub fn get(&mut self, stored: Stored) -> Option<Parsed> {
+        if let Some(parse) = self.started.get_mut(&stored) {
+            return parse.use_result();
         }
-        let result = match origin {
-            Origin::Kernel => self.spawn(Object::running_kernel),
-            Origin::Stored(stored) => self.spawn(self.parser_of(stored)),
+        self.started.insert(stored, self.spawn(self.parser_of(stored)));
+        None
+    }
+
+    /// The same for the kernel, with those of `modules` that are still loaded.
+    pub fn kernel(&mut self, file: FileId, modules: &KernelModules) -> Option<Parsed> {
+        if let Some(parse) = self.kernels.get_mut(&file) {
+            return parse.use_result();
+        }
+        let modules = modules.clone();
+        let still_loaded = move || {
+            modules::common(&modules, &modules::loaded())
+                .iter()
+                .map(|module| module.name.clone())
+                .collect()
         };
-        self.started.insert(origin, Parse { result, is_used: true });
+        self.kernels.insert(file, self.spawn(|| Object::running_kernel(still_loaded)));
         None
     }
 
@@ -84,21 +98,14 @@ impl Parses {
         }
     }
 
-    /// Has the kernel's symbols read again if its modules have changed, as they do when the first
-    /// container on a host loads the overlay module.
-    pub fn check_kernel_modules(&mut self) {
-        if std::mem::replace(&mut self.loaded_modules, loaded_modules()) != self.loaded_modules {
-            self.forget(Origin::Kernel);
-        }
-    }
-
-    pub fn forget(&mut self, origin: Origin) {
-        self.started.remove(&origin);
+    pub fn forget(&mut self, stored: Stored) {
+        self.started.remove(&stored);
     }
 
     /// Forgets what has not been used since the last call.
     pub fn tidy(&mut self) {
         self.started.retain(|_, parse| std::mem::take(&mut parse.is_used));
+        self.kernels.retain(|_, parse| std::mem::take(&mut parse.is_used));
     }
 
     fn parser_of(&self, stored: Stored) -> impl FnOnce() -> Result<Object, Reason> + use<> {
@@ -118,10 +125,7 @@ impl Parses {
         }
     }
 
-    fn spawn(
-        &self,
-        parse: impl FnOnce() -> Result<Object, Reason> + Send + 'static,
-    ) -> Arc<OnceLock<Parsed>> {
+    fn spawn(&self, parse: impl FnOnce() -> Result<Object, Reason> + Send + 'static) -> Parse {
         let result = Arc::new(OnceLock::new());
         let (slot, waker) = (result.clone(), self.waker.clone());
         tokio::task::spawn_blocking(move || {
@@ -130,12 +134,6 @@ impl Parses {
             waker.wake();
             allocator::release_free_memory();
         });
-        result
+        Parse { result, is_used: true }
     }
-}
-
-/// Their names and addresses, without the counts that change all the time.
-fn loaded_modules() -> String {
-    let modules = procfs::read_text("modules").unwrap_or_default();
-    modules.lines().flat_map(|line| line.split(' ').step_by(5)).collect()
 }

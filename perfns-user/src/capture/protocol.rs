@@ -1,13 +1,14 @@
 //! What the recorder and the fetcher say to each other.
 
 use std::io::{self, Read};
+use std::ops::Range;
 
 use perfns_common::FileVersion;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::StoreConfig;
-use crate::ids::{ContentHash, FileId, Ids, JitId, Time};
+use crate::ids::{Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitId, Time};
 use crate::model::{Mapping, NsInfo};
 use crate::procfs::Subject;
 use crate::symbols::{JitEntry, Reason};
@@ -25,17 +26,31 @@ pub struct Greeting {
 pub enum Request {
     File(FileId, Box<Wanted>),
     Vdso(FileId),
+    /// Compare the subject's memory with the file, of which the store may have a copy.
+    Compare(Box<Wanted>, Option<ContentHash>),
     /// List the process's mappings.
     Listing(Subject),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
     Describe(Subject),
-    /// Follow the process's perf map until it exits.
+    /// Follow the process's perf map until it exits. Asked again, go on through this thread.
     Follow(JitId, Subject),
-    /// Follow the jitdump of this mapping instead.
+    /// Follow the jitdump of this mapping too.
     FollowDump(JitId, Mapping),
     /// Look for new entries this often.
     Pace(JitId, Time),
     Unfollow(JitId),
+}
+
+impl Request {
+    /// The cgroup whose share of the fetcher's threads the request takes.
+    pub fn cgroup(&self) -> CgroupId {
+        match self {
+            Self::File(_, wanted) | Self::Compare(wanted, _) => wanted.subject,
+            Self::Listing(subject) | Self::Describe(subject) => Some(*subject),
+            _ => None,
+        }
+        .map_or(CgroupId(0), |subject| subject.cgroup)
+    }
 }
 
 /// A mapped file: how to recognise it, and where it may be found.
@@ -71,7 +86,9 @@ impl RealFile {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    File(FileId, Result<Stored, Reason>),
+    File(FileId, Result<Captured, Reason>),
+    /// The parts of the mapping in which the memory equals the file.
+    Compared(Ids, Mapping, Vec<Range<Address>>),
     /// `mappings` is `None` if the thread has gone.
     Listing {
         ids: Ids,
@@ -83,9 +100,44 @@ pub enum Reply {
         since: Time,
         thread: Option<(Text, NsInfo, Option<Text>)>,
     },
-    /// The process has a perf map or a jitdump, and these are its new entries.
-    JitEntries(JitId, Vec<JitEntry>),
+    JitRead(JitId, JitRead),
     JitEnded(JitId),
+}
+
+/// What a look at a process's perf map and jitdump has found.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JitRead {
+    pub has_source: bool,
+    /// The perf map was written anew by this time.
+    pub rewritten_by: Option<Time>,
+    pub entries: Vec<JitEntry>,
+    /// More waits to be read, which was written from this time on.
+    pub unread_since: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Captured {
+    pub stored: Stored,
+    pub stamp: Stamp,
+}
+
+/// What an open file's metadata says. The device is left out, because each overlay has its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    /// An overlay may put a layer's number in the upper bits.
+    pub inode: u32,
+    pub size: u64,
+    pub modified: i64,
+    pub changed: i64,
+    pub build_id: Option<BuildId>,
+}
+
+impl Stamp {
+    /// Whether no other content has this stamp. The kernel sets the time of change, except in an
+    /// image such as squashfs, whose times are whole seconds and may be the same in every build.
+    pub fn is_unique(&self) -> bool {
+        self.changed % 1_000_000_000 != 0
+    }
 }
 
 /// A program or library in the store. Recordings hold this.

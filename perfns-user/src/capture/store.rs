@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,12 +14,14 @@ use anyhow::{Context, Result};
 use dashmap::DashSet;
 use memmap2::Mmap;
 use rustix::fs::{
-    AtFlags, Dir, Mode, OFlags, fstat, ioctl_ficlone, openat, renameat, statat, unlinkat,
+    Access, AtFlags, Dir, Mode, OFlags, accessat, fstat, ioctl_ficlone, openat, renameat, statat,
+    unlinkat,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ContentHash;
 use crate::symbols::{Reason, map_file};
+use crate::text::Text;
 use crate::{clock, trusted_path};
 
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -29,12 +31,13 @@ const DRAFT_PREFIX: &str = "draft-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoreConfig {
-    pub path: crate::text::Text,
+    pub path: Text,
     pub max_bytes: u64,
 }
 
 pub struct Store {
-    folder: OwnedFd,
+    /// The folder is looked up for each use, because it may be deleted or replaced at any time.
+    path: PathBuf,
     max_bytes: u64,
     /// How much more may be added before the folder is measured again.
     headroom: Mutex<u64>,
@@ -47,6 +50,7 @@ pub struct Store {
 /// A copy that is not in the store yet.
 pub struct Draft<'a> {
     store: &'a Store,
+    folder: OwnedFd,
     name: String,
     file: File,
 }
@@ -64,28 +68,32 @@ impl Store {
     }
 
     pub fn open(config: &StoreConfig) -> Result<Self> {
-        let folder =
-            trusted_path::open_private_folder(config.path.as_path()).with_context(|| {
-                format!("cannot use the store {} (choose another with --store)", config.path)
-            })?;
-        Ok(Self {
-            folder,
-            max_bytes: config.max_bytes,
-            headroom: Mutex::new(0),
-            known_size: Mutex::default(),
-            drafts: DashSet::new(),
-        })
+        let store = Self::new(config.path.as_path(), config.max_bytes);
+        store.own_folder().map(|_| store)
     }
 
     /// Opens a store only to read from it. Whose it is does not matter, as entries are verified.
-    pub fn open_for_reading(path: &std::path::Path) -> Option<Self> {
-        Some(Self {
-            folder: File::open(path).ok()?.into(),
-            max_bytes: 0,
-            headroom: Mutex::new(0),
-            known_size: Mutex::default(),
-            drafts: DashSet::new(),
-        })
+    pub fn open_for_reading(path: &Path) -> Option<Self> {
+        path.is_dir().then(|| Self::new(path, 0))
+    }
+
+    fn new(path: &Path, max_bytes: u64) -> Self {
+        let (headroom, known_size, drafts) = Default::default();
+        Self { path: path.into(), max_bytes, headroom, known_size, drafts }
+    }
+
+    /// Fails unless files can be added. A folder that has gone is made again.
+    pub fn check(&self) -> Result<()> {
+        let folder = self.own_folder()?;
+        accessat(folder, ".", Access::WRITE_OK, AtFlags::EACCESS).with_context(|| self.cannot_use())
+    }
+
+    fn own_folder(&self) -> Result<OwnedFd> {
+        trusted_path::open_private_folder(&self.path).with_context(|| self.cannot_use())
+    }
+
+    fn cannot_use(&self) -> String {
+        format!("cannot use the store {} (choose another with --store)", Text::from(&*self.path))
     }
 
     /// Copies the first `len` bytes of `source`.
@@ -141,12 +149,13 @@ impl Store {
 
     /// The bytes in the store. It is measured again only if it has changed.
     pub fn size(&self) -> u64 {
-        let changed = fstat(&self.folder).map_or(0, |stat| clock::changed(&stat));
+        let Ok(folder) = self.own_folder() else { return 0 };
+        let changed = fstat(&folder).map_or(0, |stat| clock::changed(&stat));
         let mut known = self.known_size.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if known.0 != changed {
             // A change within the same tick of the clock would go unseen.
             let is_settled = changed + clock::FILE_TIME_LAG < clock::to_wall_clock(clock::now());
-            *known = (if is_settled { changed } else { 0 }, self.evict());
+            *known = (if is_settled { changed } else { 0 }, self.evict(&folder));
         }
         known.1
     }
@@ -154,48 +163,56 @@ impl Store {
     /// For a process that exits while its threads are still copying.
     pub fn remove_own_drafts(&self) {
         for name in self.drafts.iter() {
-            let _ = unlinkat(&self.folder, name.as_str(), AtFlags::empty());
+            let _ = std::fs::remove_file(self.path.join(&*name));
         }
     }
 
-    fn open_entry(&self, hash: ContentHash) -> io::Result<File> {
+    pub fn open_entry(&self, hash: ContentHash) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(openat(&self.folder, hash.to_string(), flags, Mode::empty())?.into())
+        // An entry that another user has put in the folder's place would give wrong names.
+        let is_only_read = self.max_bytes == 0;
+        let folder = if is_only_read {
+            File::open(&self.path)?.into()
+        } else {
+            self.own_folder().map_err(io::Error::other)?
+        };
+        Ok(openat(folder, hash.to_string(), flags, Mode::empty())?.into())
     }
 
     fn draft(&self, len: u64) -> Result<Draft<'_>, Reason> {
         if len > MAX_FILE_BYTES.min(self.max_bytes) {
             return Err(Reason::TooLarge);
         }
+        let folder = self.own_folder().map_err(|_| Reason::StoreFailed)?;
         // Recorders in different pid namespaces can have one pid.
         let name =
             format!("{DRAFT_PREFIX}{}-{}", rustix::thread::gettid().as_raw_nonzero(), clock::now());
         self.drafts.insert(name.clone());
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let Ok(file) = openat(&self.folder, &name, flags, Mode::RUSR | Mode::WUSR) else {
+        let Ok(file) = openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR) else {
             self.drafts.remove(&name);
             return Err(Reason::StoreFailed);
         };
-        Ok(Draft { store: self, name, file: file.into() })
+        Ok(Draft { store: self, folder, name, file: file.into() })
     }
 
-    fn account_for(&self, added: u64) {
+    fn account_for(&self, folder: &OwnedFd, added: u64) {
         let mut headroom = self.headroom.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         // Other recorders add too, so the folder is measured well before it could be full.
         *headroom = headroom
             .checked_sub(added)
-            .unwrap_or_else(|| self.max_bytes.saturating_sub(self.evict()) / 4);
+            .unwrap_or_else(|| self.max_bytes.saturating_sub(self.evict(folder)) / 4);
     }
 
     /// Removes the least recently used entries that are over the cap, and the drafts of recorders
     /// that were killed. Returns the bytes that are left.
-    fn evict(&self) -> u64 {
+    fn evict(&self, folder: &OwnedFd) -> u64 {
         let abandoned_before =
             clock::to_wall_clock(clock::now()) - 2 * COPY_TIME_LIMIT.as_nanos() as i64;
         let mut entries = Vec::new();
-        for entry in Dir::read_from(&self.folder).into_iter().flatten().flatten() {
+        for entry in Dir::read_from(folder).into_iter().flatten().flatten() {
             let name = entry.file_name().to_owned();
-            let Ok(stat) = statat(&self.folder, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+            let Ok(stat) = statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
             let used = clock::modified(&stat);
             // The user may have pointed us at a folder that holds other things.
             if name.to_str().is_ok_and(|name| blake3::Hash::from_hex(name).is_ok()) {
@@ -203,7 +220,7 @@ impl Store {
             } else if name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
                 && used < abandoned_before
             {
-                let _ = unlinkat(&self.folder, &name, AtFlags::empty());
+                let _ = unlinkat(folder, &name, AtFlags::empty());
             }
         }
         entries.sort_unstable();
@@ -212,7 +229,7 @@ impl Store {
             if total <= self.max_bytes {
                 break;
             }
-            let _ = unlinkat(&self.folder, &name, AtFlags::empty());
+            let _ = unlinkat(folder, &name, AtFlags::empty());
             total -= size;
         }
         total
@@ -227,16 +244,16 @@ impl Draft<'_> {
         if existing.is_ok_and(|existing| existing == (hash, len)) && self.store.touch(hash) {
             return Ok(hash);
         }
-        let folder = &self.store.folder;
+        let folder = &self.folder;
         renameat(folder, &self.name, folder, hash.to_string()).map_err(|_| Reason::StoreFailed)?;
-        self.store.account_for(len);
+        self.store.account_for(folder, len);
         Ok(hash)
     }
 }
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        let _ = unlinkat(&self.store.folder, &self.name, AtFlags::empty());
+        let _ = unlinkat(&self.folder, &self.name, AtFlags::empty());
         self.store.drafts.remove(&self.name);
     }
 }

@@ -13,7 +13,7 @@ use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use crate::agent::{self, Limits, Settings, Token};
 use crate::pipeline::Selection;
-use crate::sampler::CallGraph;
+use crate::sampler::{self, CallGraph};
 
 /// A prime, so that it does not fall in step with periodic work.
 const DEFAULT_FREQUENCY: u64 = 19;
@@ -125,7 +125,10 @@ impl Agent {
             listen: flags.listen.or(file.listen),
             token: flags.token_file.or(file.token_file).as_deref().map(Token::read).transpose()?,
             selection: selected.unwrap_or(Selection::Machine),
-            sampler: sampling.config(DEFAULT_FREQUENCY, CallGraph::FramePointers)?,
+            sampler: sampler::Config {
+                samples_idle: false,
+                ..sampling.config(DEFAULT_FREQUENCY, CallGraph::FramePointers)?
+            },
             tracking: flags.tracker.or(file.tracker).for_sampling(!sampling.no_ebpf),
         })
     }

@@ -116,7 +116,7 @@ fn examine() -> Findings {
         Check::new(
             "hardware counters",
             try_event("cycles:u"),
-            "none is needed: cpu-clock is sampled instead",
+            "none is needed: the default event is cpu-clock",
         ),
         Check::new(
             "kernel symbols",
@@ -186,6 +186,8 @@ fn try_tracker() -> Result<Tier> {
         purpose: tracker::Purpose::Sampling,
         max_threads: 1,
         ring_bytes: 64 << 10,
+        filters_samples: false,
+        samples_are_timed: false,
     };
     Ok(Tracker::start(&options, &mut |_, _| {})?.tier())
 }

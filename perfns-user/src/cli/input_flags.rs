@@ -135,7 +135,18 @@ impl ReadingFlags {
             "--since is not before --until: the last ten minutes are --since 10m"
         );
         let cgroups = cgroups.iter().map(|path| containers::relative_path(path)).collect();
-        let filter = Filter { since, until, containers, pods, cgroups, comms, pids, tids, files };
+        let filter = Filter {
+            since,
+            until,
+            containers,
+            pods,
+            cgroups,
+            comms,
+            pids,
+            tids,
+            files,
+            keeps_idle: false,
+        };
         Replay::open(input, filter, SymbolOptions { symbol_dirs, store, inline, source_lines })
     }
 }

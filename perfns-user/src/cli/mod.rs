@@ -70,7 +70,7 @@ pub fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("{error:#}");
+            tracing::error!("{error:#}{}", descriptor_advice(&error));
             ExitCode::FAILURE
         }
     }
@@ -101,6 +101,19 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     })
+}
+
+/// Any call can be the one that runs out of descriptors, and libraries word that as they like.
+fn descriptor_advice(error: &anyhow::Error) -> String {
+    use rustix::process::{Resource, getrlimit};
+    let text = format!("{error:#}");
+    if !text.contains(&format!("os error {}", libc::EMFILE)) {
+        return String::new();
+    }
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(0);
+    format!(
+        ". The limit of {limit} open files is in the way: raise `ulimit -n`, or LimitNOFILE in a service"
+    )
 }
 
 /// Runs an event loop on this thread.

@@ -16,9 +16,10 @@ use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
 use crate::capture::{Store, StoreConfig};
+use crate::containers::Selector;
 use crate::output_file::OutputFile;
-use crate::pipeline::{Mode, Pipeline, SamplingPlan, Selection};
-use crate::recording::{Scribe, Verbosity};
+use crate::pipeline::{Mode, Pipeline, Sampling, SamplingPlan, Selection};
+use crate::recording::{Losses, Scribe, Tally, Verbosity};
 use crate::sampler::CallGraph;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -147,28 +148,50 @@ impl Record {
         }
         .await;
         let (tally, losses) = (scribe.tally(), pipeline.losses());
+        let missed_cpus = pipeline.sampling().map(Sampling::missed_cpus).unwrap_or_default();
+        let no_match = pipeline.selector().and_then(Selector::explain_no_match);
         drop(pipeline);
         let exit_code = stop.exit_code().await;
         recorded?;
         if !self.quiet {
-            if losses.side_band > 0 || losses.tracker_ring > 0 {
-                tracing::warn!(
-                    "the rings filled up before they were read: pass -r 1, or raise -m and --tracker-buffer"
-                );
-            }
-            let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
-            let lost = losses
-                .describe(tally.lost_samples)
-                .map_or_else(|| "nothing lost".into(), |lost| format!("lost {lost}"));
-            // Rounding up would claim names that are not there.
-            tracing::info!(
-                "wrote {}: {} samples, {:.1}% named, {lost}",
-                self.output.display(),
-                tally.samples,
-                (named * 10.0).floor() / 10.0
-            );
+            self.print_closing_line(tally, losses, &missed_cpus);
+        }
+        if let Some(explanation) = no_match {
+            tracing::warn!("{explanation}");
         }
         exit_code
+    }
+
+    fn print_closing_line(&self, tally: Tally, losses: Losses, missed_cpus: &[u32]) {
+        if losses.side_band > 0 || losses.tracker_ring > 0 {
+            tracing::warn!(
+                "the rings filled up before they were read: pass -r 1, or raise -m and --tracker-buffer"
+            );
+        }
+        if tally.throttles > 0 {
+            tracing::warn!(
+                "samples came faster than kernel.perf_event_max_sample_rate allows: lower -F, or raise -c"
+            );
+        }
+        let on_cpus = missed_cpus.iter().map(|cpu| format!("samples on CPU {cpu}"));
+        let lost: Vec<_> = losses
+            .describe(tally.lost_samples, tally.throttles)
+            .into_iter()
+            .chain(on_cpus)
+            .collect();
+        let lost = if lost.is_empty() {
+            "nothing lost".into()
+        } else {
+            format!("lost {}", lost.join(", "))
+        };
+        let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
+        // Rounding up would claim names that are not there.
+        tracing::info!(
+            "wrote {}: {} samples, {:.1}% named, {lost}",
+            self.output.display(),
+            tally.samples,
+            (named * 10.0).floor() / 10.0
+        );
     }
 
     async fn sample(
@@ -227,7 +250,7 @@ impl Record {
             if (files_are_in && (others_are_in || began.elapsed() > JIT_SETTLE_LIMIT))
                 || (began.elapsed() > SETTLE_LIMIT && !pipeline.has_items())
             {
-                return scribe.finish().with_context(|| self.cannot_write());
+                return scribe.finish(pipeline.sources().jits).with_context(|| self.cannot_write());
             }
             pipeline.wait(Duration::from_millis(2)).await;
         }

@@ -68,7 +68,7 @@ fn parse_pages(text: &str) -> Result<usize, String> {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
-    /// The events to sample, each with :u for user or :k for kernel code alone [default: cycles]
+    /// The events to sample, each with :u for user or :k for kernel code alone [default: cpu-clock]
     #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = |name: &str| Counter::parse(name, Rate::Period(1)).map(|counter| counter.name))]
     pub events: Vec<String>,
     /// Samples a second [default: 4000, and 19 for the agent]
@@ -142,7 +142,7 @@ impl SamplingFlags {
             .map(|event| Counter::parse(event, rate))
             .collect::<Result<Vec<_>>>()?;
         if counters.is_empty() {
-            counters.push(Counter::parse("cycles", rate)?);
+            counters.push(Counter::parse("cpu-clock", rate)?);
         }
         let is_alone = counters.len() == 1;
         let counters =
@@ -156,6 +156,7 @@ impl SamplingFlags {
             pages: self.pages,
             cpus,
             prompt_side_band: true,
+            samples_idle: true,
         })
     }
 }

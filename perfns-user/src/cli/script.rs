@@ -29,6 +29,7 @@ impl Script {
     pub fn run(self) -> Result<()> {
         let fields = Fields::parse(&self.fields)?;
         let mut replay = self.input.open(fields.has(Field::SrcLine))?;
+        replay.keep_idle();
         let event_width =
             replay.header().events.iter().map(|event| event.counter.name.len()).max().unwrap_or(0);
         let mut text = TextWriter::new(fields, self.hide_call_graph, event_width.min(64));

@@ -72,6 +72,13 @@ impl Hierarchies {
     }
 }
 
+/// Whether the controller by which perf tells cgroups apart is bound to a v1 hierarchy.
+pub fn perf_is_on_v1() -> bool {
+    let memberships = procfs::read_text("self/cgroup").unwrap_or_default();
+    let mut controllers = memberships.lines().filter_map(|line| line.split(':').nth(1));
+    controllers.any(|list| list.split(',').any(|controller| controller == "perf_event"))
+}
+
 /// A cgroup's path within its hierarchy, from either that or its full path.
 pub fn relative_path(path: &Path) -> Text {
     // A recording may come from a machine that mounts the hierarchy elsewhere.

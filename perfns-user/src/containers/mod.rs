@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::hierarchy::{Hierarchies, open_cgroup, relative_path};
+pub use self::hierarchy::{Hierarchies, open_cgroup, perf_is_on_v1, relative_path};
 pub use self::registry::Cgroups;
 pub use self::runtime_inits::may_run_itself_again;
 pub use self::selector::{Change, Selector};

@@ -1,15 +1,19 @@
-//! Finds the cgroups of containers by name, as they start and restart.
+//! Finds the selected cgroups, by path or by their container's name, each time that they are made.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
 
 use super::{CgroupInfo, Hierarchies, SYSTEMD, open_cgroup, relative_path, runtime_files};
 use crate::clock;
@@ -18,42 +22,108 @@ use crate::ids::{CgroupId, MILLISECOND, SECOND, Time};
 /// How long a new cgroup is given for its runtime's files to appear, and how often to look.
 const RETRY_FOR: Time = 3 * SECOND;
 const RETRY_EVERY: Time = 50 * MILLISECOND;
+const RESCAN_AFTER_PROBLEM: Time = 5 * SECOND;
 
 pub enum Change {
-    Started(CgroupId, OwnedFd),
+    Started(CgroupId, Arc<OwnedFd>),
     Removed(CgroupId),
 }
 
+enum Wanted {
+    Containers(Vec<String>),
+    /// Folders on the v2 hierarchy.
+    Cgroups(Vec<PathBuf>),
+}
+
 pub struct Selector {
-    names: Vec<String>,
+    wanted: Wanted,
     root: PathBuf,
     inotify: OwnedFd,
     watched: FxHashMap<i32, PathBuf>,
     selected: FxHashMap<PathBuf, CgroupId>,
+    has_matched: bool,
     /// New cgroups that may yet turn out to be wanted, and when to give up on them.
     undecided: FxHashMap<PathBuf, Time>,
     retried_at: Time,
+    /// Why the last scan may have missed a cgroup. It is repeated until there is no such reason.
+    problem: Option<String>,
+    scanned_at: Time,
 }
 
 impl Selector {
     /// Also returns the containers that are running now.
-    pub fn new(names: Vec<String>) -> Result<(Self, Vec<Change>)> {
+    pub fn of_containers(names: Vec<String>) -> Result<(Self, Vec<Change>)> {
+        let called = names.join(" or ");
+        let (selector, running) = Self::new(Wanted::Containers(names))?;
+        if running.is_empty() {
+            tracing::warn!("no container called {called} is running");
+        }
+        Ok((selector, running))
+    }
+
+    /// The cgroups must exist now. They are returned too.
+    pub fn of_cgroups(paths: &[PathBuf]) -> Result<(Self, Vec<Change>)> {
+        let folder = |path: &PathBuf| folder_of(&open_cgroup(path)?.1, path);
+        Self::new(Wanted::Cgroups(paths.iter().map(folder).collect::<Result<_>>()?))
+    }
+
+    fn new(wanted: Wanted) -> Result<(Self, Vec<Change>)> {
         let root = Hierarchies::mounted().require_unified()?.to_owned();
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
-            .context("cannot watch for new containers: raise fs.inotify.max_user_instances")?;
+            .context("cannot watch for new cgroups (raise fs.inotify.max_user_instances)")?;
         let (watched, selected, undecided) = Default::default();
         let mut selector = Self {
-            names,
-            root: root.clone(),
+            wanted,
+            root,
             inotify,
             watched,
             selected,
+            has_matched: false,
             undecided,
             retried_at: 0,
+            problem: None,
+            scanned_at: 0,
         };
         let mut changes = Vec::new();
-        selector.scan(&root, false, &mut changes);
+        selector.scan_all(&mut changes);
         Ok((selector, changes))
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.problem.clone()
+    }
+
+    /// If no container has ever matched: says so, and which ones there are.
+    pub fn explain_no_match(&self) -> Option<String> {
+        const MAX_LISTED: usize = 20;
+        let Wanted::Containers(names) = &self.wanted else { return None };
+        if self.has_matched {
+            return None;
+        }
+        let container = |folder: &PathBuf| {
+            runtime_files::complete(CgroupInfo::from_path(relative_path(folder))).container
+        };
+        let containers =
+            self.watched.values().filter(|folder| has_processes(folder)).filter_map(container);
+        // Services are many, and seldom what was meant.
+        let running: BTreeSet<_> = containers
+            .map(|container| (container.is_systemd_service(), container.label().to_string()))
+            .collect();
+        let listed: Vec<_> =
+            running.iter().take(MAX_LISTED).map(|(_, label)| label.as_str()).collect();
+        let others = match running.len() {
+            0 => "No container is running".into(),
+            1..=MAX_LISTED => format!("These are running: {}", listed.join(", ")),
+            all => format!(
+                "These are running: {}, and {} more in `perfns-user ps`",
+                listed.join(", "),
+                all - MAX_LISTED
+            ),
+        };
+        Some(format!(
+            "there are no samples, because no container called {} ran. {others}",
+            names.join(" or ")
+        ))
     }
 
     pub fn poll(&mut self) -> Vec<Change> {
@@ -80,13 +150,14 @@ impl Selector {
                     self.undecided.remove(&path);
                     changes.extend(self.selected.remove(&path).map(Change::Removed));
                 }
-                _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => {
-                    self.scan(&self.root.clone(), false, &mut changes)
-                }
+                _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => self.scan_all(&mut changes),
                 _ => {}
             }
         }
         let now = clock::now();
+        if self.problem.is_some() && now > self.scanned_at + RESCAN_AFTER_PROBLEM {
+            self.scan_all(&mut changes);
+        }
         if now > self.retried_at + RETRY_EVERY {
             self.retried_at = now;
             for (path, until) in std::mem::take(&mut self.undecided) {
@@ -98,21 +169,37 @@ impl Selector {
         changes
     }
 
+    /// Catches up with all that has happened unseen.
+    fn scan_all(&mut self, changes: &mut Vec<Change>) {
+        (self.problem, self.scanned_at) = (None, clock::now());
+        let is_replaced = |folder: &PathBuf, id: &mut CgroupId| {
+            !fs::metadata(folder).is_ok_and(|found| found.ino() == id.0)
+        };
+        changes.extend(self.selected.extract_if(is_replaced).map(|(_, id)| Change::Removed(id)));
+        let before = std::mem::take(&mut self.watched);
+        self.scan(&self.root.clone(), false, changes);
+        for watch in before.into_keys().filter(|watch| !self.watched.contains_key(watch)) {
+            let _ = inotify::remove_watch(&self.inotify, watch);
+        }
+    }
+
     fn scan(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<Change>) {
+        if let Wanted::Cgroups(wanted) = &self.wanted
+            && !wanted.iter().any(|wanted| wanted.starts_with(folder))
+        {
+            return;
+        }
         match self.consider(folder, is_new, changes) {
             Some(true) => return,
             None if is_new => drop(self.undecided.insert(folder.into(), clock::now() + RETRY_FOR)),
             _ => {}
         }
         // Watch first, so that a folder made during the listing is not missed.
-        match inotify::add_watch(
-            &self.inotify,
-            folder,
-            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ONLYDIR,
-        ) {
+        let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ONLYDIR;
+        match inotify::add_watch(&self.inotify, folder, flags) {
             Ok(watch) => drop(self.watched.insert(watch, folder.into())),
-            Err(rustix::io::Errno::NOSPC) => tracing::warn!(
-                "cannot watch all cgroups for new containers: raise fs.inotify.max_user_watches"
+            Err(Errno::NOSPC) => self.note_problem(
+                "cannot watch for new cgroups: raise fs.inotify.max_user_watches".into(),
             ),
             Err(_) => {}
         }
@@ -127,28 +214,62 @@ impl Selector {
         if folder.ancestors().any(|above| self.selected.contains_key(above)) {
             return Some(true);
         }
-        let info = runtime_files::complete(CgroupInfo::from_path(relative_path(folder)));
-        let is_bare = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
-        // runc and crun name the cgroup after the container. They write their state only later,
-        // and with --root somewhere that we cannot know.
-        let is_wanted = self.names.iter().any(|name| {
-            info.container.as_ref().is_some_and(|container| container.is_called(name))
-                || (is_bare
-                    && info.path.file_name().as_bytes() == name.as_bytes()
-                    && (is_new || has_processes(folder)))
-        });
-        if !is_wanted {
-            return info
-                .container
-                .and_then(|container| container.name)
-                .filter(|_| !is_bare)
-                .map(|_| false);
+        let is_wanted = match &self.wanted {
+            Wanted::Containers(names) => is_container_called(names, folder, is_new)?,
+            Wanted::Cgroups(wanted) => wanted.iter().any(|wanted| wanted == folder),
+        };
+        if is_wanted {
+            match open_cgroup(folder) {
+                Ok((id, opened)) => {
+                    self.selected.insert(folder.into(), id);
+                    self.has_matched = true;
+                    changes.push(Change::Started(id, Arc::new(opened)));
+                }
+                Err(error) if folder.exists() => self
+                    .note_problem(format!("cannot open a selected cgroup: {}", error.root_cause())),
+                Err(_) => {}
+            }
         }
-        let (id, opened) = open_cgroup(folder).ok()?;
-        self.selected.insert(folder.into(), id);
-        changes.push(Change::Started(id, opened));
-        Some(true)
+        Some(is_wanted)
     }
+
+    fn note_problem(&mut self, problem: String) {
+        if self.problem.is_none() {
+            tracing::warn!("{problem}");
+            self.problem = Some(problem);
+        }
+    }
+}
+
+/// `None` if that cannot be told yet.
+fn is_container_called(names: &[String], folder: &Path, is_new: bool) -> Option<bool> {
+    let info = runtime_files::complete(CgroupInfo::from_path(relative_path(folder)));
+    let is_bare = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
+    // runc and crun name the cgroup after the container. They write their state only later,
+    // and with --root somewhere that we cannot know.
+    let is_wanted = names.iter().any(|name| {
+        info.container.as_ref().is_some_and(|container| container.is_called(name))
+            || (is_bare
+                && info.path.file_name().as_bytes() == name.as_bytes()
+                && (is_new || has_processes(folder)))
+    });
+    let has_its_name = !is_bare && info.container.is_some_and(|container| container.name.is_some());
+    (is_wanted || has_its_name).then_some(is_wanted)
+}
+
+/// Where an open cgroup, which the user called `given`, is below the mount that is watched.
+fn folder_of(opened: &OwnedFd, given: &Path) -> Result<PathBuf> {
+    let (root, id) = (Hierarchies::mounted().require_unified()?, rustix::fs::fstat(opened)?.st_ino);
+    let real = given.canonicalize().unwrap_or_else(|_| given.into());
+    // It may have been given through another mount of the hierarchy.
+    let names: Vec<_> = real.iter().filter(|name| *name != "/").collect();
+    let mut candidates = (0..=names.len())
+        .filter_map(|skipped| root.join(PathBuf::from_iter(&names[skipped..])).canonicalize().ok());
+    candidates
+        .find(|folder| fs::metadata(folder).is_ok_and(|found| found.ino() == id))
+        .with_context(|| {
+            format!("{} is not below {}: give its path there", given.display(), root.display())
+        })
 }
 
 impl AsFd for Selector {

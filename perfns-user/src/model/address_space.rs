@@ -1,5 +1,6 @@
 //! The executable mappings of a process.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Mapping;
@@ -22,26 +23,35 @@ impl AddressSpace {
     }
 
     /// The mappings that share an address with `range`.
-    pub fn overlapping(&self, range: &Mapping) -> &[Arc<Mapping>] {
+    pub fn overlapping(&self, range: &Range<Address>) -> &[Arc<Mapping>] {
         &self.0[self.indices(range)]
     }
 
     /// Adds `new`, cutting it out of whatever it overlaps.
     pub fn insert(&mut self, new: Arc<Mapping>) {
-        if new.start >= new.end {
-            return;
-        }
-        let replaced = self.indices(&new);
-        let old = &self.0[replaced.clone()];
-        let before = old.first().filter(|old| old.start < new.start);
-        let before = before.map(|old| Arc::new(old.part(old.start, new.start)));
-        let after = old.last().filter(|old| old.end > new.end);
-        let after = after.map(|old| Arc::new(old.part(new.end, old.end)));
-        Arc::make_mut(&mut self.0)
-            .splice(replaced, [before, Some(new), after].into_iter().flatten());
+        self.replace(new.range(), Some(new));
     }
 
-    fn indices(&self, range: &Mapping) -> std::ops::Range<usize> {
+    pub fn remove(&mut self, range: Range<Address>) {
+        if !self.overlapping(&range).is_empty() {
+            self.replace(range, None);
+        }
+    }
+
+    fn replace(&mut self, range: Range<Address>, new: Option<Arc<Mapping>>) {
+        if range.is_empty() {
+            return;
+        }
+        let replaced = self.indices(&range);
+        let old = &self.0[replaced.clone()];
+        let before = old.first().filter(|old| old.start < range.start);
+        let before = before.map(|old| Arc::new(old.part(old.start, range.start)));
+        let after = old.last().filter(|old| old.end > range.end);
+        let after = after.map(|old| Arc::new(old.part(range.end, old.end)));
+        Arc::make_mut(&mut self.0).splice(replaced, [before, new, after].into_iter().flatten());
+    }
+
+    fn indices(&self, range: &Range<Address>) -> Range<usize> {
         let first = self.0.partition_point(|mapping| mapping.end <= range.start);
         first..self.0.partition_point(|mapping| mapping.start < range.end).max(first)
     }

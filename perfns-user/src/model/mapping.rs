@@ -1,5 +1,7 @@
 //! One executable range of a process.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Address, BuildId, FileId, FileOffset, Time};
@@ -18,6 +20,8 @@ pub struct Mapping {
     pub file: Option<FileId>,
     /// The real inode, if the tracker has seen this mapping. `file` is then certain.
     pub sighted_inode: Option<u64>,
+    /// To the kernel this is anonymous memory. It was found to hold a copy of the file.
+    pub is_copy: bool,
 }
 
 /// What perf or /proc says that the mapped file is.
@@ -48,6 +52,35 @@ impl Mapping {
     pub const UNKNOWN_PATH: &str = "[unknown]";
     /// What stands for the folder of a file whose path was lost.
     pub const LOST_FOLDER: &str = "/[unknown]/";
+
+    pub fn anonymous(start: Address, end: Address, time: Time) -> Self {
+        Self {
+            start,
+            end,
+            offset: FileOffset(start.0),
+            path: "//anon".into(),
+            time,
+            ..Self::default()
+        }
+    }
+
+    pub fn range(&self) -> Range<Address> {
+        self.start..self.end
+    }
+
+    /// The part that is within `range`.
+    pub fn clipped(&self, range: &Range<Address>) -> Self {
+        self.part(self.start.max(range.start), self.end.min(range.end))
+    }
+
+    pub fn has_lost_path(&self) -> bool {
+        self.path.as_bytes().starts_with(Self::LOST_FOLDER.as_bytes())
+    }
+
+    /// The inode that perf or /proc gave.
+    pub fn claimed_inode(&self) -> Option<u64> {
+        if let Claim::Inode { inode, .. } = self.claim { Some(inode) } else { None }
+    }
 
     pub fn contains(&self, address: Address) -> bool {
         (self.start..self.end).contains(&address)

@@ -4,9 +4,12 @@
 
 mod address_space;
 mod attachments;
+mod copied_text;
 mod mapping;
 mod nsinfo;
 mod process;
+mod renewal;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -18,12 +21,14 @@ use rustc_hash::FxHashMap;
 
 pub use self::address_space::AddressSpace;
 pub use self::attachments::Attachments;
+pub use self::copied_text::SuspectedCopies;
 pub use self::mapping::{Backing, Claim, Mapping};
 pub use self::nsinfo::{Identity, Namespaces, NsInfo, RootIdentity};
-pub use self::process::Process;
+pub use self::process::{Ancestor, MAX_ANCESTORS, Process};
+pub use self::renewal::{PendingRenewals, Renewal};
 pub use self::thread::Thread;
 use crate::event::{Cause, Event, Fact, Sample, Stream, ThreadChange};
-use crate::ids::{CgroupId, Ids, Pid, SECOND, Time};
+use crate::ids::{CgroupId, FileId, Ids, Pid, SECOND, Time};
 use crate::text::Text;
 
 /// A thread is still sampled while the kernel takes it apart, after its exit was reported.
@@ -40,6 +45,8 @@ pub struct Model {
     side_band_gaps: u32,
     tracker_gaps: u32,
     tracker_gap_since: Time,
+    /// The kernel's symbols, which change with its modules.
+    pub kernel: FileId,
 }
 
 impl Model {
@@ -53,6 +60,10 @@ impl Model {
 
     pub fn process(&self, pid: Pid) -> Option<&Process> {
         self.processes.get(&pid)
+    }
+
+    pub fn process_mut(&mut self, pid: Pid) -> Option<&mut Process> {
+        self.processes.get_mut(&pid)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
@@ -89,7 +100,7 @@ impl Model {
     pub fn apply(&mut self, time: Time, event: &Event) {
         self.remove_exited(time);
         // Records of pid 0 belong to outsiders, and would otherwise all land on the idle task.
-        if event_ids(event).is_some_and(|ids| !ids.is_thread()) {
+        if event.ids().is_some_and(|ids| !ids.is_thread()) {
             return;
         }
         match event {
@@ -97,8 +108,23 @@ impl Model {
             Event::Fork { parent, child } => self.fork(time, *parent, *child),
             Event::Comm { ids, name, exec } => self.rename(time, *ids, name, *exec),
             Event::Exit(ids) => self.exit(time, ids.tid),
-            Event::Map { ids, mapping } => self.entry(*ids).1.map(mapping.clone()),
-            Event::Sighting { ids, mapping } => self.entry(*ids).1.confirm(mapping),
+            Event::Map { ids, mapping } => {
+                self.change_memory(*ids, |process| process.map(mapping.clone()))
+            }
+            Event::Sighting { ids, mapping } => {
+                self.change_memory(*ids, |process| process.confirm(mapping))
+            }
+            Event::NewMemory { ids, range } => {
+                self.change_memory(*ids, |process| process.renew(range.clone(), time))
+            }
+            Event::CopiedText { ids, since, mappings } if self.processes.contains_key(&ids.pid) => {
+                self.change_memory(*ids, |process| {
+                    mappings.iter().for_each(|copy| process.map_copy(copy, *since))
+                });
+            }
+            Event::Descent { child, parent, forked_at, shares_memory } => {
+                self.descend(*child, *parent, if *shares_memory { None } else { Some(*forked_at) });
+            }
             Event::Listing { ids, since, mappings } => {
                 let process = self.processes.get_mut(&ids.pid);
                 if let Some(process) = process.filter(|process| process.space_since <= *since) {
@@ -115,7 +141,10 @@ impl Model {
             }
             Event::Fact(fact) => self.learn(time, fact),
             Event::Gap(stream, opens) => self.gap(time, *stream, *opens),
-            Event::Cgroup { .. } | Event::LostSamples(_) => {}
+            Event::Cgroup { .. }
+            | Event::CopiedText { .. }
+            | Event::LostSamples(_)
+            | Event::Throttled => {}
         }
     }
 
@@ -123,6 +152,7 @@ impl Model {
         match *fact {
             Fact::Thread(ref change) => self.change(time, change),
             Fact::ThreadUnknown(ids) => self.entry(ids).0.nsinfo = None,
+            Fact::Bind { pid: Fact::KERNEL, file, .. } => self.kernel = file,
             Fact::Bind { pid, address, file } => {
                 if let Some(process) = self.processes.get_mut(&pid) {
                     process.bind(address, file);
@@ -156,13 +186,11 @@ impl Model {
             return;
         }
         let inherited = self.process(parent.pid).filter(|_| parent.pid != child.pid);
-        let inherited = inherited.map(|parent| (parent.space.clone(), parent.is_fully_known));
+        let inherited = inherited.map(|process| process.fork(parent.pid, time)).unwrap_or_default();
         self.remove_process(child.pid);
-        let (thread, process) = self.entry(child);
-        thread.comm = comm;
-        (process.space, process.is_fully_known) = inherited.unwrap_or_default();
-        process.space_since = time;
-        process.has_new_mappings = true;
+        self.processes
+            .insert(child.pid, Process { space_since: time, has_new_mappings: true, ..inherited });
+        self.entry(child).0.comm = comm;
     }
 
     fn rename(&mut self, time: Time, ids: Ids, name: &Text, exec: bool) {
@@ -177,14 +205,14 @@ impl Model {
 
     /// Leaves the process with one thread, which has its leader's tid, and with no mappings.
     fn exec(&mut self, time: Time, ids: Ids) {
+        self.stop_sharing(ids.pid);
         let (thread, process) = self.entry(ids);
         // The old leader has exited, so what we know under its tid is not about this thread.
         if thread.exited_at.take().is_some() {
             thread.nsinfo = None;
         }
         thread.attachments = Attachments::default();
-        process.forget_mappings(time);
-        process.jit = None;
+        process.exec(time);
         let others: Vec<_> = process.tids.iter().copied().filter(|&tid| tid != ids.tid).collect();
         others.into_iter().for_each(|tid| self.exit(time, tid));
     }
@@ -228,6 +256,9 @@ impl Model {
             Stream::SideBand => self.processes.values_mut().for_each(|process| {
                 process.forget_mappings(time);
                 (process.jit, process.awaits_tracker_exec) = (None, false);
+                // The exec that would have ended these may be among what was lost.
+                process.sharers = Arc::default();
+                process.ancestors.clear();
             }),
             Stream::Tracker if opens => self.tracker_gap_since = time,
             Stream::Tracker => {
@@ -262,32 +293,15 @@ impl Model {
         if let Some(process) = self.processes.get_mut(&thread.ids.pid) {
             process.tids.remove(&tid);
             if process.tids.is_empty() {
-                self.processes.remove(&thread.ids.pid);
+                self.remove_process(thread.ids.pid);
             }
         }
     }
 
     fn remove_process(&mut self, pid: Pid) {
+        self.stop_sharing(pid);
         for tid in self.processes.remove(&pid).into_iter().flat_map(|process| process.tids) {
             self.threads.remove(&tid);
         }
-    }
-}
-
-/// The thread that an event is about.
-fn event_ids(event: &Event) -> Option<Ids> {
-    match *event {
-        Event::Sample(Sample { ids, .. })
-        | Event::Fork { child: ids, .. }
-        | Event::Comm { ids, .. }
-        | Event::Exit(ids)
-        | Event::Map { ids, .. }
-        | Event::Namespaces { ids, .. }
-        | Event::Sighting { ids, .. }
-        | Event::Listing { ids, .. }
-        | Event::Fact(Fact::Thread(ThreadChange { ids, .. }) | Fact::ThreadUnknown(ids)) => {
-            Some(ids)
-        }
-        _ => None,
     }
 }

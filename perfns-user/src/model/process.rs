@@ -1,11 +1,15 @@
 //! What the threads of one process share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{AddressSpace, Backing, Mapping};
+use super::{AddressSpace, Backing, Mapping, PendingRenewals, Renewal, SuspectedCopies};
 use crate::ids::{Address, FileId, JitId, Pid, Time};
+
+/// Enough for a daemon's two forks, a master and its worker.
+pub const MAX_ANCESTORS: usize = 4;
 
 #[derive(Default)]
 pub struct Process {
@@ -22,19 +26,93 @@ pub struct Process {
     /// perf has reported an exec that the tracker has yet to.
     pub(super) awaits_tracker_exec: bool,
     pub jit: Option<JitId>,
+    pub renewals: PendingRenewals,
+    /// The processes whose generated code this one may have inherited, the nearest first.
+    pub ancestors: Vec<Ancestor>,
+    pub suspected_copies: SuspectedCopies,
+    /// All the processes that have this address space, if it is not this one alone.
+    pub sharers: Arc<[Pid]>,
     pub(super) tids: FxHashSet<Pid>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ancestor {
+    pub pid: Pid,
+    /// Its [`Process::space_since`], which tells whether the pid still means that program.
+    pub space_since: Time,
+    pub jit: Option<JitId>,
+    /// When its memory was copied. Memory that is shared never is.
+    pub until: Time,
+}
+
 impl Process {
+    /// What a child gets of this process, whose id is `pid`, from a fork at `time`.
+    pub(super) fn fork(&self, pid: Pid, time: Time) -> Self {
+        Self {
+            space: self.space.clone(),
+            is_fully_known: self.is_fully_known,
+            suspected_copies: self.suspected_copies.clone(),
+            ancestors: self.lineage(pid, time),
+            ..Self::default()
+        }
+    }
+
+    /// The ancestors of a child that had this process's memory until `until`.
+    pub(super) fn lineage(&self, pid: Pid, until: Time) -> Vec<Ancestor> {
+        let own = Ancestor { pid, space_since: self.space_since, jit: self.jit, until };
+        [own].into_iter().chain(self.ancestors.iter().copied()).take(MAX_ANCESTORS).collect()
+    }
+
     pub(super) fn forget_mappings(&mut self, time: Time) {
         self.space = AddressSpace::default();
         self.space_since = time;
+        self.suspected_copies = SuspectedCopies::default();
         (self.is_fully_known, self.listing_was_asked_for) = (false, false);
     }
 
-    pub(super) fn map(&mut self, mapping: Arc<Mapping>) {
+    pub(super) fn exec(&mut self, time: Time) {
+        let everything = Renewal::of_everything(time);
+        self.displace(&everything.range, time, |_| true);
+        self.renewals.push(everything);
+        self.forget_mappings(time);
+        self.jit = None;
+        self.ancestors.clear();
+    }
+
+    pub(super) fn map(&mut self, new: Arc<Mapping>) {
+        if new.start >= new.end {
+            return;
+        }
+        // perf reports a change of protection, and all that it is merged with, as a mapping.
+        let is_other = |old: &Mapping| match new.backing() {
+            Backing::Anonymous => old.backing() != Backing::Anonymous,
+            _ => (&old.path, old.load_bias()) != (&new.path, new.load_bias()),
+        };
+        self.displace(&new.range(), new.time, is_other);
+        if new.backing() == Backing::File {
+            self.suspected_copies.remove_within(&new.range());
+        }
+        self.suspected_copies.add_neighbours(&new, &self.space);
         self.has_new_mappings = true;
-        self.space.insert(mapping);
+        self.space.insert(new);
+    }
+
+    pub(super) fn renew(&mut self, range: Range<Address>, time: Time) {
+        self.displace(&range, time, |_| true);
+        self.renewals.push(Renewal { range: range.clone(), time, replaced_code: false });
+        self.space.remove(range);
+    }
+
+    /// Notes that the mappings in `range` for which `goes` holds are being replaced.
+    fn displace(&mut self, range: &Range<Address>, time: Time, goes: impl Fn(&Mapping) -> bool) {
+        for old in self.space.overlapping(range).iter().filter(|old| goes(old)) {
+            let part = old.clipped(range);
+            if old.may_hold_generated_code() {
+                self.renewals.push(Renewal { range: part.range(), time, replaced_code: true });
+            } else if old.backing() == Backing::File {
+                self.suspected_copies.add(part);
+            }
+        }
     }
 
     pub(super) fn bind(&mut self, address: Address, file: FileId) {
@@ -47,40 +125,73 @@ impl Process {
     /// Joins the tracker's view of a mapping with perf's. Where they disagree, perf's is out of
     /// date, because the tracker looked later.
     pub(super) fn confirm(&mut self, seen: &Arc<Mapping>) {
+        let is_anonymous = |known: &Mapping| known.backing() == Backing::Anonymous || known.is_copy;
+        if seen.backing() == Backing::Anonymous {
+            return self.map_around(seen, is_anonymous);
+        }
+        let known = self.space.find(seen.start);
+        // To the kernel, anonymous memory that is shared, or has huge pages, is a file.
+        let is_nameless = seen.path.as_bytes() == Mapping::LOST_FOLDER.as_bytes();
+        if is_nameless && known.is_some_and(|known| is_anonymous(known)) {
+            return;
+        }
         let agrees = |known: &&Arc<Mapping>| {
             known.backing() == Backing::File
                 && known.load_bias() == seen.load_bias()
                 && known.sighted_inode.is_none_or(|inode| Some(inode) == seen.sighted_inode)
         };
-        let Some(known) = self.space.find(seen.start).filter(agrees) else {
-            return self.map(seen.clone());
+        let joined = match known.filter(agrees) {
+            Some(known) if known.sighted_inode.is_some() && known.end >= seen.end => return,
+            Some(known) => Mapping {
+                end: known.end.max(seen.end),
+                claim: if seen.build_id().is_some() { seen.claim } else { known.claim },
+                file: seen.file,
+                sighted_inode: seen.sighted_inode,
+                ..Mapping::clone(known)
+            },
+            // Code that was moved has the path of the place that it came from.
+            None => {
+                let origin = self.space.mappings().iter().find(|known| known.file == seen.file);
+                Mapping { path: origin.unwrap_or(seen).path.clone(), ..Mapping::clone(seen) }
+            }
         };
-        if known.sighted_inode.is_none() {
-            let (file, sighted_inode) = (seen.file, seen.sighted_inode);
-            let confirmed = Mapping { file, sighted_inode, ..Mapping::clone(known) };
-            self.map(Arc::new(confirmed));
-        }
+        self.map(Arc::new(joined));
     }
 
     /// Adds what /proc listed, where the kernel has not told us something more recent.
     pub(super) fn fill_in(&mut self, listed: &Arc<Mapping>) {
-        let lacks_path = |known: &Mapping| {
-            known.path.as_bytes().starts_with(Mapping::LOST_FOLDER.as_bytes())
+        let lacks_path = |known: &&Arc<Mapping>| {
+            known.has_lost_path()
                 && known.load_bias() == listed.load_bias()
-                && known.path.file_name() == listed.path.file_name()
+                && (known.path.file_name() == listed.path.file_name()
+                    || known.sighted_inode == listed.claimed_inode())
         };
-        let known = self.space.overlapping(listed).to_vec();
-        let mut next = listed.start;
-        for known in known {
-            if lacks_path(&known) {
-                self.space.insert(Arc::new(Mapping {
-                    path: listed.path.clone(),
-                    ..Mapping::clone(&known)
-                }));
-            }
-            self.map(Arc::new(listed.part(next, known.start)));
-            next = known.end;
+        for known in self.space.overlapping(&listed.range()).to_vec().iter().filter(lacks_path) {
+            self.space
+                .insert(Arc::new(Mapping { path: listed.path.clone(), ..Mapping::clone(known) }));
+            self.has_new_mappings = true;
         }
-        self.map(Arc::new(listed.part(next, listed.end)));
+        self.map_around(listed, |_| true);
+    }
+
+    /// Takes `copy` for a file mapping, where the anonymous memory of `since` is still there.
+    pub(super) fn map_copy(&mut self, copy: &Mapping, since: Time) {
+        for known in self.space.overlapping(&copy.range()).to_vec() {
+            if known.backing() == Backing::Anonymous && known.time <= since {
+                self.map(Arc::new(Mapping { is_copy: true, ..copy.clipped(&known.range()) }));
+            }
+        }
+    }
+
+    /// Maps the parts of `new` that have no mapping for which `stays` holds.
+    fn map_around(&mut self, new: &Mapping, stays: impl Fn(&Mapping) -> bool) {
+        let known = self.space.overlapping(&new.range()).iter().filter(|known| stays(known));
+        let mut next = new.start;
+        for kept in known.map(|known| known.range()).chain([new.end..new.end]).collect::<Vec<_>>() {
+            if next < kept.start {
+                self.map(Arc::new(new.part(next, kept.start)));
+            }
+            next = kept.end;
+        }
     }
 }

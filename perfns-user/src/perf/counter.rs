@@ -81,8 +81,45 @@ impl Counter {
         })
     }
 
+    /// The reverse of [`Self::parse`], as far as that goes.
+    pub fn name_from_numbers(&self) -> String {
+        let Self { kind, config, .. } = *self;
+        // A hybrid processor's kind of core is in the upper half.
+        let number = config as u32 as usize;
+        let in_table = |table: &[&[&str]]| table.get(number).map(|names| names[0].to_owned());
+        let cache = || {
+            let operation = CACHE_OPERATIONS.get(number >> 8 & 0xff)?.get(number >> 16)?;
+            Some(format!("{}-{operation}", CACHES.get(number & 0xff)?))
+        };
+        let name = match kind {
+            sys::PERF_TYPE_HARDWARE => in_table(&HARDWARE),
+            sys::PERF_TYPE_SOFTWARE if config == u64::from(sys::PERF_COUNT_SW_DUMMY) => {
+                Some("dummy".into())
+            }
+            sys::PERF_TYPE_SOFTWARE => in_table(&SOFTWARE),
+            sys::PERF_TYPE_HW_CACHE => cache(),
+            sys::PERF_TYPE_TRACEPOINT => Some(format!("tracepoint-{config}")),
+            sys::PERF_TYPE_RAW => Some(format!("r{config:x}")),
+            _ => None,
+        };
+        let modifier = match (self.counts_user, self.counts_kernel) {
+            (true, false) => ":u",
+            (false, true) => ":k",
+            _ => "",
+        };
+        name.unwrap_or_else(|| format!("type-{kind}-config-{config:#x}")) + modifier
+    }
+
     pub fn is_clock(&self) -> bool {
         self.kind == sys::PERF_TYPE_SOFTWARE && self.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+    }
+
+    /// Whether its samples stand for time on a CPU.
+    pub fn measures_cpu_use(&self) -> bool {
+        self.is_clock()
+            || (self.name.contains("cycles")
+                && !self.name.contains("stalled")
+                && !self.name.contains("idle"))
     }
 
     /// About how many samples a busy CPU takes in a second.

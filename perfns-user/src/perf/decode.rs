@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use byteorder::LittleEndian;
 use linux_perf_data::linux_perf_event_reader::{
-    CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleFormat, SampleRecord,
+    CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, RecordType, SampleFormat,
+    SampleRecord,
 };
 use perf_event_open_sys::bindings as sys;
 
 use super::MISC_UNWOUND_FULLY;
+use super::counter_values::{fixed_words, without_counter_values};
 use crate::arch;
 use crate::event::{Event, Registers, Sample, UserStack};
 use crate::ids::{Address, BuildId, CgroupId, FileOffset, Ids, Time};
@@ -18,12 +20,31 @@ use crate::text::Text;
 /// `None` for a record that is malformed, or of no use to a CPU profile.
 pub fn decode(raw: &RawEventRecord<'_>) -> Option<(Time, Event)> {
     let body = raw.data.as_slice();
+    if raw.record_type == RecordType::SAMPLE
+        && raw.parse_info.sample_format.contains(SampleFormat::READ)
+    {
+        let (body, mut layout) = (without_counter_values(raw, &body)?, raw.parse_info);
+        layout.sample_format.remove(SampleFormat::READ);
+        return decode(&RawEventRecord::new(
+            raw.record_type,
+            raw.misc,
+            RawData::Single(&body),
+            layout,
+        ));
+    }
     if would_panic(raw, &body) {
         return None;
     }
     if raw.record_type == RecordType::SAMPLE {
-        let record =
-            SampleRecord::parse::<LittleEndian>(raw.data, raw.misc, &raw.parse_info).ok()?;
+        // The fields that we have no use for are left unread, since newer kernels change them.
+        let parse_up_to = |last: SampleFormat| {
+            let mut layout = raw.parse_info;
+            layout.sample_format &=
+                SampleFormat::from_bits_truncate(2 * last.bits() - 1) | SampleFormat::IDENTIFIER;
+            SampleRecord::parse::<LittleEndian>(raw.data, raw.misc, &layout).ok()
+        };
+        let record = parse_up_to(SampleFormat::STACK_USER)
+            .or_else(|| parse_up_to(SampleFormat::STREAM_ID))?;
         return Some((record.timestamp.unwrap_or(0), Event::Sample(sample(&record, raw, &body))));
     }
     let time = raw.timestamp().unwrap_or(0);
@@ -68,6 +89,12 @@ pub fn decode(raw: &RawEventRecord<'_>) -> Option<(Time, Event)> {
             )?
         }
         EventRecord::Lost(lost) => Event::LostSamples(lost.count),
+        // The kernel takes a CPU that sleeps through its ticks for one that is sampled too fast.
+        EventRecord::Throttle(_) if raw.common_data().ok()?.tid != Some(0) => Event::Throttled,
+        // perf sums up the losses in records of this kind too, but those have no time.
+        EventRecord::Raw(_) if raw.record_type == RecordType::LOST_SAMPLES && time != 0 => {
+            Event::LostSamples(word(&body, 0)?)
+        }
         EventRecord::Raw(_) if raw.record_type == RecordType::NAMESPACES => namespaces(&body)?,
         EventRecord::Raw(_) if raw.record_type == RecordType::CGROUP => {
             Event::Cgroup { id: CgroupId(word(&body, 0)?), path: Text::until_nul(body.get(8..)?) }
@@ -86,8 +113,7 @@ fn would_panic(raw: &RawEventRecord<'_>, body: &[u8]) -> bool {
             body.get(BUILD_ID_LENGTH_AT).is_some_and(|&len| len > 20)
         }
         RecordType::SAMPLE if format.contains(SampleFormat::CALLCHAIN) => {
-            // The parser also misreads samples that have READ.
-            format.contains(SampleFormat::READ) || call_chain(format, body).is_none()
+            call_chain(format, body).is_none()
         }
         _ => false,
     }
@@ -95,16 +121,7 @@ fn would_panic(raw: &RawEventRecord<'_>, body: &[u8]) -> bool {
 
 /// The parser gives a call chain only a word at a time, which is slow.
 fn call_chain(format: SampleFormat, body: &[u8]) -> Option<&[[u8; 8]]> {
-    let words_before = SampleFormat::IDENTIFIER
-        | SampleFormat::IP
-        | SampleFormat::TID
-        | SampleFormat::TIME
-        | SampleFormat::ADDR
-        | SampleFormat::ID
-        | SampleFormat::STREAM_ID
-        | SampleFormat::CPU
-        | SampleFormat::PERIOD;
-    let at = (format & words_before).bits().count_ones() as usize;
+    let at = fixed_words(format);
     let (len, rest) = body.as_chunks().0.get(at..)?.split_first()?;
     rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)
 }

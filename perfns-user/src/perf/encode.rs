@@ -132,7 +132,21 @@ impl Encoder {
                 let mut record = Record::new(out, sys::PERF_RECORD_LOST, 0);
                 record.word(Self::id_of(0)).word(count).trailer(Ids::default(), time);
             }
-            Event::Fact(_) | Event::Sighting { .. } | Event::Listing { .. } | Event::Gap(..) => {}
+            Event::Throttled => {
+                let mut record = Record::new(out, sys::PERF_RECORD_THROTTLE, 0);
+                record
+                    .word(time)
+                    .word(Self::id_of(0))
+                    .word(Self::id_of(0))
+                    .trailer(Ids::new(-1, -1), time);
+            }
+            Event::Fact(_)
+            | Event::Sighting { .. }
+            | Event::NewMemory { .. }
+            | Event::Descent { .. }
+            | Event::CopiedText { .. }
+            | Event::Listing { .. }
+            | Event::Gap(..) => {}
         }
     }
 

@@ -1,10 +1,12 @@
 //! The kernel's perf interface, as its rings and perf.data files both use it.
 
 mod counter;
+mod counter_values;
 mod decode;
 mod encode;
 
 pub use self::counter::{Attr, Counter, Rate};
+pub use self::counter_values::counter_values;
 pub use self::decode::decode;
 pub use self::encode::{Encoder, Record, SAMPLE_TYPE};
 

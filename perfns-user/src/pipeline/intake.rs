@@ -9,7 +9,7 @@ use super::Pipeline;
 use crate::capture::Reply;
 use crate::event::{Cause, Event, Fact, Stream, ThreadChange};
 use crate::ids::{Ids, Pid, Time};
-use crate::model::{Backing, Mapping, NsInfo};
+use crate::model::{Claim, Mapping, NsInfo};
 use crate::procfs::Subject;
 use crate::tracker::{Record, SeenMapping};
 use crate::{clock, containers};
@@ -41,10 +41,12 @@ impl LiveThreads {
 impl Pipeline {
     pub(super) fn take_in(
         &mut self,
-        records: Vec<(Time, Record)>,
+        mut records: Vec<(Time, Record)>,
         mut side_band: Vec<(Time, Event)>,
     ) {
         let (mut sightings, mut ended, mut listed) = (Vec::new(), Vec::new(), FxHashSet::default());
+        // There are two rings. A file's first sighting has its path, so sightings keep their order.
+        records.sort_by_key(|(time, record)| if let Record::Event(_) = record { *time } else { 0 });
         for (time, record) in records {
             match record {
                 Record::Mapping(seen) => sightings.push((time, seen)),
@@ -111,7 +113,8 @@ impl Pipeline {
                 if let Some(identity) =
                     change.identity.filter(|_| !is_known && listed.insert(ids.pid))
                 {
-                    sampling.listings.ask_for_mappings(Subject { ids, proof: identity.into() });
+                    let (proof, cgroup) = (identity.into(), change.nsinfo.cgroup);
+                    sampling.listings.ask_for_mappings(Subject { ids, proof, cgroup });
                 }
             }
             _ => {}
@@ -122,25 +125,36 @@ impl Pipeline {
         );
     }
 
+    /// Whether a record of perf's is about no thread, or about one that is tracked.
+    fn is_selected(&self, event: &Event) -> bool {
+        let is_tracked = |ids: Ids| self.live.of(ids).is_some();
+        match *event {
+            Event::Fork { parent, child } => is_tracked(parent) || is_tracked(child),
+            Event::Exit(ids) => is_tracked(ids) || self.model.thread(ids.tid).is_some(),
+            _ => event.ids().is_none_or(is_tracked),
+        }
+    }
+
     fn take_side_band(&mut self, time: Time, event: Event) {
+        if self.filters_side_band && !self.is_selected(&event) {
+            return;
+        }
         let Some(sampling) = &mut self.sampling else { return };
         match &event {
             Event::Cgroup { id, path } => return self.cgroups.add(*id, path.clone()),
-            Event::Comm { ids, exec: true, .. } => sampling.unfollow(ids.pid),
-            Event::Fork { child, .. } if child.is_leader() => sampling.unfollow(child.pid),
+            Event::Comm { ids, exec: true, .. } => {
+                sampling.jits.saw_exec(&mut sampling.fetcher, ids.pid)
+            }
+            Event::Fork { child, .. } if child.is_leader() => {
+                sampling.jits.unfollow(&mut sampling.fetcher, child.pid)
+            }
             Event::Gap(Stream::SideBand, false) => {
-                sampling.unfollow_all();
+                sampling.jits.unfollow_all(&mut sampling.fetcher);
                 self.tracker.iter_mut().for_each(|tracker| tracker.rescan_all());
             }
             Event::Map { ids, mapping } if ids.is_thread() => {
                 let (state, modelled) = (self.live.of(*ids), self.model.thread(ids.tid));
                 let identity = state.and_then(|state| state.identity);
-                // Swapping one library for another of the same size changes nothing that it watches.
-                if let (Some(tracker), Some(identity), Backing::File) =
-                    (&mut self.tracker, identity, mapping.backing())
-                {
-                    tracker.rescan(identity.kernel_pid);
-                }
                 let nsinfo = state.map(|state| &*state.nsinfo).or_else(|| modelled?.nsinfo());
                 let witness =
                     sampling.witness(state.map_or(*ids, |state| state.ids), identity, nsinfo, time);
@@ -194,7 +208,9 @@ impl Pipeline {
                 witness,
             )
         };
-        let (file, name) = sampling.capture_sighted(seen, hint);
+        let file = sampling.files.for_sighting(&mut sampling.fetcher, seen, hint);
+        let name = sampling.files.name_of(file).unwrap_or_default();
+        mapping.claim = sampling.files.build_id_of(file).map_or(Claim::None, Claim::BuildId);
         mapping.path =
             [Mapping::LOST_FOLDER.as_bytes(), name.as_bytes()].concat().as_slice().into();
         (mapping.file, mapping.sighted_inode) = (Some(file), Some(seen.version.inode));
@@ -202,10 +218,12 @@ impl Pipeline {
     }
 
     pub(super) fn take_replies(&mut self) -> Result<()> {
-        while let Some(reply) =
-            self.sampling.as_mut().map(|sampling| sampling.next_reply()).transpose()?.flatten()
-        {
+        let Some(sampling) = &mut self.sampling else { return Ok(()) };
+        while let Some(reply) = sampling.next_reply()? {
             match reply {
+                Reply::Compared(ids, suspect, equal) => self
+                    .merge
+                    .push(suspect.time, sampling.comparisons.answered(ids, &suspect, &equal)),
                 Reply::Listing { ids, since, mappings: Some(mappings) } => {
                     let mappings = mappings.into_iter().map(Arc::new).collect();
                     self.merge.push(clock::now(), Event::Listing { ids, since, mappings });

@@ -26,8 +26,8 @@ impl Listings {
         let mut queued = VecDeque::new();
         for process in existing.chunk_by(|a, b| a.pid == b.pid) {
             // The last thread, because a leader that has exited lists no mappings.
-            queued.extend(process.last().map(|&ids| Request::Listing(Subject { ids, proof })));
-            queued.extend(process.iter().map(|&ids| Request::Describe(Subject { ids, proof })));
+            queued.extend(process.last().map(|&ids| Request::Listing(Subject::new(ids, proof))));
+            queued.extend(process.iter().map(|&ids| Request::Describe(Subject::new(ids, proof))));
         }
         Self { queued, under_way: 0, awaits_command: matches!(target, Target::Command { .. }) }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Sampling;
 use crate::capture::{Status, Witness};
 use crate::event::{Event, Fact, Sample, Stream};
-use crate::ids::{Ids, JitId, Time};
+use crate::ids::{FileId, Ids, JitId, Time};
 use crate::merge::Merge;
 use crate::model::{AddressSpace, Identity, Model, NsInfo};
 use crate::text::Text;
@@ -22,6 +22,8 @@ pub struct Located {
     pub nsinfo: Option<Arc<NsInfo>>,
     pub space: AddressSpace,
     pub jit: Option<JitId>,
+    /// The symbols of the kernel, with the modules that it had.
+    pub kernel: FileId,
     /// For a sample with pid 0, if the tracker has said.
     pub is_outside: Option<bool>,
 }
@@ -46,7 +48,7 @@ impl OwnCounters {
 }
 
 impl Sampling {
-    /// `None` for a sample that another event has taken as well.
+    /// `None` for a sample that another event has taken as well, or that is not wanted.
     pub(super) fn locate(
         &mut self,
         model: &mut Model,
@@ -54,11 +56,12 @@ impl Sampling {
         time: Time,
         mut sample: Sample,
     ) -> Option<Located> {
-        let ids = sample.ids;
+        let (ids, kernel) = (sample.ids, model.kernel);
         if !ids.is_thread() {
             let is_outside = model.pid_zero_is_outside(sample.cpu).filter(|_| ids.pid.0 == 0);
             sample.user_stack = None;
-            return Some(Located { sample, is_outside, ..Located::default() });
+            let is_wanted = ids.pid.0 != 0 || !self.is_unwanted_idle(is_outside);
+            return is_wanted.then(|| Located { sample, is_outside, kernel, ..Located::default() });
         }
         let (maps_are_stale, threads_are_stale) =
             (model.is_in_gap(Stream::SideBand), model.is_in_gap(Stream::Tracker));
@@ -95,7 +98,8 @@ impl Sampling {
                     .into_iter()
                     .for_each(|subject| self.listings.ask_for_mappings(subject));
             }
-            let process = if process.has_new_mappings {
+            let must_follow_anew = process.jit.is_some_and(|jit| self.jits.sampled(jit));
+            let process = if process.has_new_mappings || must_follow_anew {
                 self.capture_new_mappings(model, upcoming, time, ids, witness(self));
                 model.entry(ids).1
             } else {
@@ -111,10 +115,10 @@ impl Sampling {
                 let witness = witness(self);
                 self.files.needed(&mut self.fetcher, file, leaf, witness);
             }
-            jit.into_iter().for_each(|jit| self.jits.sampled(jit));
         }
         let (nsinfo, space) = (nsinfo.filter(|_| !threads_are_stale), space.unwrap_or_default());
-        let mut located = Located { sample, comm, identity, nsinfo, space, jit, is_outside: None };
+        let mut located =
+            Located { sample, comm, identity, nsinfo, space, jit, kernel, is_outside: None };
         if !self.unwind(&mut located) {
             self.held_stack_bytes += stack_size(&located);
         }
@@ -154,24 +158,21 @@ impl Sampling {
     ) {
         let (pid, process) = (ids.pid, model.entry(ids).1);
         process.has_new_mappings = false;
-        let (space, mut lacks_jit) = (process.space.clone(), process.jit.is_none());
-        // If the pid has moved on to another program, the map in its /tmp is not this one's.
+        let space = process.space.clone();
+        // If the pid has gone to another process, the map in its /tmp is not this one's.
         let is_superseded = || {
-            upcoming.waiting().any(|(_, event)| match event {
-                Event::Comm { ids, exec: true, .. } => ids.pid == pid,
-                Event::Fork { child, .. } => child.tid == pid,
-                _ => false,
-            })
+            upcoming
+                .waiting()
+                .any(|(_, event)| matches!(event, Event::Fork { child, .. } if child.tid == pid))
         };
+        let has_generated_code = space
+            .mappings()
+            .iter()
+            .any(|mapping| mapping.may_hold_generated_code() || mapping.is_jitdump());
+        if has_generated_code && !is_superseded() {
+            self.follow_generated(model, time, pid, witness);
+        }
         for mapping in space.mappings() {
-            if (mapping.is_jitdump() || (lacks_jit && mapping.may_hold_generated_code()))
-                && !is_superseded()
-            {
-                let jit = self.follow_if_generated(mapping, witness);
-                if std::mem::take(&mut lacks_jit) {
-                    model.apply(time, &Event::Fact(Fact::Jit { pid, jit }));
-                }
-            }
             if let Some(file) = mapping.file {
                 self.files.needed(&mut self.fetcher, file, mapping, witness);
             } else if let Some(file) = self.files.for_mapping(&mut self.fetcher, mapping, witness) {

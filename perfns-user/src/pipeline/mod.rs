@@ -4,6 +4,8 @@
 //! on intake, to grab what may be about to vanish, and after the merge, to advance the model.
 
 mod changes;
+mod comparisons;
+mod generated;
 mod intake;
 mod limits;
 mod listings;
@@ -16,7 +18,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub use self::changes::{Change, ThreadState};
@@ -24,12 +26,13 @@ use self::intake::LiveThreads;
 pub use self::locate::Located;
 pub use self::sampling::{Sampling, SamplingPlan, Sources};
 pub use self::selection::Selection;
-use crate::containers::{Cgroups, Selector};
+use crate::containers::{self, Cgroups, Selector};
 use crate::event::Event;
 use crate::ids::{SECOND, Time};
 use crate::merge::Merge;
 use crate::model::Model;
 use crate::recording::Losses;
+use crate::sampler::Target;
 use crate::tracker::{self, Purpose, Tier, Tracker};
 use crate::wake::{Waker, Watch};
 use crate::{allocator, clock};
@@ -72,6 +75,11 @@ pub struct Pipeline {
     model: Model,
     pub cgroups: Cgroups,
     sampling: Option<Sampling>,
+    /// The perf events see the whole machine, of which only the tracked threads are wanted.
+    filters_side_band: bool,
+    /// The selection is of tasks, which nothing can take the place of.
+    selects_tasks: bool,
+    has_stopped: bool,
     /// Items whose turn has come. A sample that waits for a file holds up those behind it.
     ready: VecDeque<(Time, Item)>,
     /// The time up to which the merge has let events through.
@@ -87,14 +95,30 @@ pub struct Pipeline {
 impl Pipeline {
     /// Starts tracking. Sampling is made ready, and waits for [`Self::begin`].
     pub async fn start(selection: Selection, tracking: Tracking, mode: Mode) -> Result<Self> {
-        let (scope, target, selector) = selection.resolve()?;
+        let (scope, mut target, selector) = selection.resolve()?;
         let Tracking { tier, max_threads, ring_bytes, .. } = tracking;
         let (purpose, plan) = match mode {
             Mode::List => (Purpose::Listing, None),
             Mode::Watch => (Purpose::Watching, None),
             Mode::Sample(plan) => (Purpose::Sampling, Some(plan)),
         };
-        let options = tracker::Options { scope, tier, purpose, max_threads, ring_bytes };
+        // perf cannot go by a v2 cgroup while its controller is on a v1 hierarchy.
+        let filters_samples =
+            plan.is_some() && matches!(target, Target::Cgroups(_)) && containers::perf_is_on_v1();
+        if filters_samples {
+            target = Target::Machine;
+        }
+        let selects_tasks = !target.is_cpu_wide();
+        let samples_are_timed = plan.as_ref().is_some_and(|plan| plan.sampler.uses_hardware());
+        let options = tracker::Options {
+            scope,
+            tier,
+            purpose,
+            max_threads,
+            ring_bytes,
+            filters_samples,
+            samples_are_timed,
+        };
         let (waker, mut records) = (Waker::default(), Vec::new());
         let files = plan.as_ref().map(|plan| plan.open_files(&waker)).transpose()?;
         let started = tracking
@@ -105,15 +129,18 @@ impl Pipeline {
             Some(Err(error)) => (None, Some(error)),
             started => (started.transpose()?, None),
         };
+        ensure!(
+            !filters_samples || tracker.is_some(),
+            "the perf_event controller is on a cgroup v1 hierarchy, so selecting by cgroup or container needs eBPF: run this with sudo and without --no-ebpf, or select with -p"
+        );
         let sampling = plan
             .zip(files)
             .map(|(plan, files)| Sampling::start(plan, files, target, tracker.as_mut(), &waker))
             .transpose()?;
         limits::warn(tracker.is_some(), failure.as_ref(), sampling.is_some());
 
-        let polled = tracker.as_ref().map(|tracker| waker.watch(&tracker.ring_fd()));
-        let _watches = polled
-            .into_iter()
+        let _watches = (tracker.iter().flat_map(Tracker::ring_fds))
+            .map(|ring| waker.watch(&ring))
             .chain(selector.as_ref().map(|selector| waker.watch(selector)))
             .collect::<Result<_, _>>()?;
         let (live, merge, model, ready) = Default::default();
@@ -128,6 +155,9 @@ impl Pipeline {
             model,
             cgroups,
             sampling,
+            filters_side_band: filters_samples,
+            selects_tasks,
+            has_stopped: false,
             ready,
             passed: clock::now(),
             read_at: 0,
@@ -160,16 +190,21 @@ impl Pipeline {
         self.sampling.iter_mut().for_each(Sampling::stop);
         self.read(true, Time::MAX)?;
         if let Some(sampling) = &mut self.sampling {
-            sampling.read_final_losses(&mut self.ready);
+            sampling.read_final_losses(&mut self.merge);
             self.cgroups.measure_all();
         }
-        Ok(())
+        self.has_stopped = true;
+        self.drain()
     }
 
     /// Takes in only what the fetcher sends, for after [`Self::stop`].
     pub fn drain(&mut self) -> Result<()> {
         self.cgroups.collect();
-        self.take_replies()
+        self.take_replies()?;
+        if self.has_stopped {
+            self.let_through(Time::MAX);
+        }
+        Ok(())
     }
 
     pub fn next(&mut self) -> Option<(Time, Item)> {
@@ -184,7 +219,7 @@ impl Pipeline {
 
     /// Whether items are held up behind a sample that waits for a file.
     pub fn has_items(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || (self.has_stopped && self.has_records())
     }
 
     /// Whether records wait for the merge to reach their time.
@@ -216,6 +251,24 @@ impl Pipeline {
         let tracker = self.tracker.as_ref().map(Tracker::losses).unwrap_or_default();
         let side_band = self.sampling.as_ref().map_or(0, Sampling::lost_side_band);
         Losses { side_band, tracker_ring: tracker.ring_full, tracker_map: tracker.map_full }
+    }
+
+    /// What keeps the selection from being sampled or named now, each with its fix.
+    pub fn problems(&self) -> Vec<String> {
+        let Some(sampling) = &self.sampling else { return Vec::new() };
+        let mut problems: Vec<_> = sampling.sampler.problems().collect();
+        problems.extend(sampling.store().check().err().map(|error| format!("{error:#}")));
+        problems.extend(self.selector.as_ref().and_then(Selector::problem));
+        let lives = |thread: &crate::model::Thread| thread.exited_at.is_none();
+        let has_threads = self.live.nsinfos().next().is_some() || self.model.threads().any(lives);
+        if self.selects_tasks && !has_threads && !self.has_records() {
+            problems.push("the selected processes have exited: select with --cgroup or --container, which follow a restart".into());
+        }
+        problems
+    }
+
+    pub fn selector(&self) -> Option<&Selector> {
+        self.selector.as_ref()
     }
 
     /// Looks for threads that were changed by tasks which are not tracked.

@@ -26,7 +26,7 @@ impl Ranked for Event {
             // A gap opens at the time of the last record that got through.
             Self::Gap(..) => 3,
             Self::Sample(_) => 2,
-            Self::Sighting { .. } | Self::Fact(Fact::Jit { .. }) => 1,
+            Self::Sighting { .. } | Self::Descent { .. } | Self::Fact(Fact::Jit { .. }) => 1,
             _ => 0,
         }
     }
@@ -54,9 +54,11 @@ impl Pipeline {
         let (mut records, mut side_band) = (Vec::new(), Vec::new());
         let mut keep = |time, record: Record| records.push((time, record));
         let now = clock::now();
-        let maintain = now > self.maintained_at + SECOND / 4;
+        let maintain = now > self.maintained_at + SECOND / 4 || limit == Time::MAX;
         for change in self.selector.iter_mut().flat_map(Selector::poll) {
-            self.sampling.iter_mut().try_for_each(|sampling| sampling.follow_selection(&change))?;
+            if let Some(sampling) = &mut self.sampling {
+                sampling.follow_selection(&change);
+            }
             match (&mut self.tracker, change) {
                 (Some(tracker), containers::Change::Started(id, _)) => {
                     tracker.select_cgroups(&[id], &mut keep)?
@@ -70,12 +72,18 @@ impl Pipeline {
                 Event::Sample(_) => self.merge.push(time, event),
                 _ => side_band.push((time, event)),
             });
+            if advance {
+                sampling.check_kernel_modules(&mut self.merge);
+            }
         }
         if let Some(tracker) = &mut self.tracker {
             tracker.read(&mut keep);
             // A loss must be known before the merge passes its time.
             if advance {
                 tracker.repair(&mut keep)?;
+            }
+            if maintain && let dropped @ 1.. = tracker.take_dropped_samples() {
+                self.merge.push(now, Event::LostSamples(dropped));
             }
         }
         self.take_in(records, side_band);
@@ -88,12 +96,20 @@ impl Pipeline {
             self.maintained_at = now;
         }
         if advance {
-            (self.advanced_at, self.passed) = (now, self.passed.max(limit.min(now)));
-            while let Some((time, event)) = self.merge.pop(limit) {
-                self.advance(time, event);
-            }
+            self.advanced_at = now;
+            self.let_through(limit);
         }
         Ok(())
+    }
+
+    pub(super) fn let_through(&mut self, limit: Time) {
+        while !self.sampling.as_mut().is_some_and(|sampling| sampling.comparisons.are_awaited()) {
+            let Some((time, event)) = self.merge.pop(limit) else {
+                self.passed = self.passed.max(limit.min(self.advanced_at));
+                return;
+            };
+            self.advance(time, event);
+        }
     }
 
     fn advance(&mut self, time: Time, event: Event) {
@@ -110,8 +126,11 @@ impl Pipeline {
             }
             return self.model.apply(time, &event);
         };
-        self.model.apply(time, &event);
+        sampling.apply(&mut self.model, time, &event);
         let item = match event {
+            Event::Sample(sample) if sampling.awaits_comparison(&mut self.model, time, &sample) => {
+                return self.merge.push(time, Event::Sample(sample));
+            }
             Event::Sample(sample) => {
                 let Some(located) = sampling.locate(&mut self.model, &self.merge, time, sample)
                 else {
@@ -120,7 +139,7 @@ impl Pipeline {
                 located.nsinfo.iter().for_each(|nsinfo| self.cgroups.sampled(nsinfo));
                 Item::Sample(located)
             }
-            Event::LostSamples(_) => Item::Event(event),
+            Event::LostSamples(_) | Event::Throttled => Item::Event(event),
             Event::Fork { child: ids, .. }
             | Event::Comm { ids, .. }
             | Event::Exit(ids)

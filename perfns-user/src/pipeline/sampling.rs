@@ -1,22 +1,21 @@
 //! The half of the pipeline that `watch` does without: the sampler, and the capture of files.
 
-use std::collections::VecDeque;
-
 use anyhow::Result;
 use perfns_common::FileVersion;
 
-use super::Item;
+use super::comparisons::Comparisons;
 use super::listings::Listings;
 use crate::capture::{Fetcher, Files, Jits, Reply, Store, StoreConfig, Witness};
 use crate::containers::{self, Cgroups};
-use crate::event::Event;
-use crate::ids::{FileId, Ids, JitId, Pid, Time};
+use crate::event::{Event, Fact};
+use crate::ids::{Address, Ids, JitId, Pid, Time};
+use crate::merge::Merge;
 use crate::model::{Backing, Identity, Mapping, Model, NsInfo};
 use crate::procfs::{self, Proof, Subject};
 use crate::recording::Start;
 use crate::sampler::{self, CallGraph, Cgroup, Sampler, Target};
-use crate::text::Text;
-use crate::tracker::{SeenMapping, Tracker};
+
+use crate::tracker::Tracker;
 use crate::unwind::Unwinder;
 use crate::wake::Waker;
 use crate::{arch, clock};
@@ -37,10 +36,14 @@ impl SamplingPlan {
     pub(super) fn open_files(&self, waker: &Waker) -> Result<Files> {
         let for_unwinding = matches!(self.sampler.call_graph, CallGraph::Dwarf { .. });
         let mut files = Files::new(Store::open(&self.store)?, for_unwinding, waker);
-        if self.sampler.counters.iter().any(|counter| counter.counts_kernel) {
+        if self.samples_kernel() {
             files.status(Files::KERNEL);
         }
         Ok(files)
+    }
+
+    fn samples_kernel(&self) -> bool {
+        self.sampler.counters.iter().any(|counter| counter.counts_kernel)
     }
 }
 
@@ -55,6 +58,8 @@ pub struct Sampling {
     plan: SamplingPlan,
     pub(super) has_tracker: bool,
     own_mount_ns: u32,
+    /// No task is outside the recorder's pid namespace.
+    sees_every_task: bool,
     pub(super) sampler: Sampler,
     pub(super) fetcher: Fetcher,
     pub(super) files: Files,
@@ -64,6 +69,7 @@ pub struct Sampling {
     pub(super) held_stack_bytes: usize,
 
     pub(super) listings: Listings,
+    pub(super) comparisons: Comparisons,
 }
 
 impl Sampling {
@@ -96,7 +102,9 @@ impl Sampling {
             unwinder: Unwinder::default(),
             held_stack_bytes: 0,
             listings,
-
+            comparisons: Comparisons::default(),
+            sees_every_task: procfs::own_namespace("pid")
+                .is_ok_and(|(_, inode)| inode == INITIAL_PID_NAMESPACE),
             plan,
         })
     }
@@ -115,14 +123,24 @@ impl Sampling {
             arch: arch::NAME.into(),
             perfns_version: env!("CARGO_PKG_VERSION").into(),
             has_tracker: self.has_tracker,
-            sees_every_task: procfs::own_namespace("pid")
-                .is_ok_and(|(_, inode)| inode == INITIAL_PID_NAMESPACE),
+            sees_every_task: self.sees_every_task,
             store: self.plan.store.path.clone(),
         }
     }
 
     pub fn threads_have_exited(&self) -> bool {
         self.sampler.threads_have_exited()
+    }
+
+    /// The CPUs on which some of the selection went unsampled at any time.
+    pub fn missed_cpus(&self) -> Vec<u32> {
+        self.sampler.missed_cpus()
+    }
+
+    /// Whether a sample with pid 0 is one of the idle task that is not wanted.
+    pub(super) fn is_unwanted_idle(&self, is_outside: Option<bool>) -> bool {
+        !self.plan.sampler.samples_idle
+            && is_outside.map_or(self.sees_every_task, |outside| !outside)
     }
 
     pub fn store(&self) -> &Store {
@@ -134,7 +152,6 @@ impl Sampling {
     }
 
     pub(super) fn sources<'a>(&'a mut self, cgroups: &'a mut Cgroups) -> Sources<'a> {
-        self.files.check_kernel_modules();
         Sources { files: &mut self.files, jits: &self.jits, cgroups }
     }
 
@@ -154,30 +171,45 @@ impl Sampling {
     pub(super) fn read(&mut self, maintain: bool, emit: &mut dyn FnMut(Time, Event)) {
         self.sampler.read(emit);
         if maintain {
-            self.sampler.follow_hotplug(emit);
+            self.sampler.maintain(emit);
             self.jits.pace(&mut self.fetcher);
         }
     }
 
-    pub(super) fn read_final_losses(&mut self, ready: &mut VecDeque<(Time, Item)>) {
-        self.sampler
-            .read_final_losses(&mut |time, event| ready.push_back((time, Item::Event(event))));
-        self.unfollow_all();
+    pub(super) fn check_kernel_modules(&mut self, merge: &mut Merge<Event>) {
+        if self.plan.samples_kernel() {
+            self.files.check_kernel_modules(|time, file| {
+                merge.push(
+                    time,
+                    Event::Fact(Fact::Bind { pid: Fact::KERNEL, address: Address(0), file }),
+                )
+            });
+        }
     }
 
-    pub(super) fn follow_selection(&mut self, change: &containers::Change) -> Result<()> {
+    pub(super) fn read_final_losses(&mut self, merge: &mut Merge<Event>) {
+        self.sampler.read_final_losses(&mut |time, event| merge.push(time, event));
+        self.jits.unfollow_all(&mut self.fetcher);
+    }
+
+    pub(super) fn follow_selection(&mut self, change: &containers::Change) {
         match change {
             containers::Change::Started(id, folder) => {
-                // A container that has gone again already is no error.
-                if let Err(error) =
-                    self.sampler.add_cgroup(Cgroup { id: *id, folder: folder.try_clone()? })
-                {
-                    tracing::warn!("cannot sample a container that has just started: {error:#}");
-                }
+                self.sampler.add_cgroup(Cgroup { id: *id, folder: folder.clone() })
             }
             containers::Change::Removed(id) => self.sampler.remove_cgroup(*id),
         }
-        Ok(())
+    }
+
+    /// The same as [`Self::witness`], for a thread as the model has it.
+    pub(super) fn witness_in(&self, model: &Model, ids: Ids, time: Time) -> Witness {
+        let thread = model.thread(ids.tid);
+        self.witness(
+            ids,
+            thread.and_then(|thread| thread.identity),
+            thread.and_then(|thread| thread.nsinfo()),
+            time,
+        )
     }
 
     /// How the fetcher can reach a thread that had these ids at `time`.
@@ -190,14 +222,18 @@ impl Sampling {
     ) -> Witness {
         let untracked = || (!self.has_tracker).then(|| Proof::AliveAt(clock::to_boot_clock(time)));
         Witness {
-            subject: identity
-                .map(Proof::from)
-                .or_else(untracked)
-                .map(|proof| Subject { ids, proof }),
+            subject: identity.map(Proof::from).or_else(untracked).map(|proof| Subject {
+                ids,
+                proof,
+                cgroup: nsinfo.map(|nsinfo| nsinfo.cgroup).unwrap_or_default(),
+            }),
             shares_our_root: nsinfo.is_some_and(|nsinfo| {
                 nsinfo.namespaces.mnt == self.own_mount_ns && nsinfo.is_chrooted() == Some(false)
             }),
             root_inode: nsinfo.map(|nsinfo| nsinfo.root_identity.inode),
+            root_mount: identity
+                .and(nsinfo)
+                .map(|nsinfo| nsinfo.mount_ns_id << 32 | nsinfo.root_identity.mount),
         }
     }
 
@@ -206,45 +242,12 @@ impl Sampling {
         if !self.plan.capture_early {
             return None;
         }
-        // A file with no build id cannot be recognised again, so it waits for a sample.
-        if mapping.backing() == Backing::File && mapping.build_id().is_some() {
-            self.files.for_mapping(&mut self.fetcher, mapping, witness);
+        if mapping.backing() == Backing::File && !mapping.is_jitdump() {
+            self.files.fetch_early(&mut self.fetcher, mapping, witness);
         }
-        self.follow_if_generated(mapping, witness)
-    }
-
-    pub(super) fn follow_if_generated(
-        &mut self,
-        mapping: &Mapping,
-        witness: Witness,
-    ) -> Option<JitId> {
-        let is_dump = mapping.is_jitdump();
-        let jit = self.jits.follow(
-            &mut self.fetcher,
-            witness.subject.filter(|_| is_dump || mapping.may_hold_generated_code())?,
-        );
-        if is_dump {
-            self.jits.add_dump(&mut self.fetcher, jit, mapping);
-        }
-        Some(jit)
-    }
-
-    /// Returns the file, and its name on its own file system.
-    pub(super) fn capture_sighted(
-        &mut self,
-        seen: &SeenMapping,
-        hint: impl FnOnce() -> (Mapping, Witness),
-    ) -> (FileId, Text) {
-        let file = self.files.for_sighting(&mut self.fetcher, seen, hint);
-        (file, self.files.name_of(file).unwrap_or_default())
-    }
-
-    pub(super) fn unfollow(&mut self, pid: Pid) {
-        self.jits.unfollow(&mut self.fetcher, pid);
-    }
-
-    pub(super) fn unfollow_all(&mut self) {
-        self.jits.unfollow_all(&mut self.fetcher);
+        // perf does not say whether a deleted file has a build id, so that waits for a sample.
+        let is_generated = mapping.backing() == Backing::Anonymous || mapping.is_jitdump();
+        is_generated.then(|| self.follow_if_generated(mapping, witness))?
     }
 
     /// The next reply that is for the model. Those about files and generated code are kept here.
@@ -254,10 +257,11 @@ impl Sampling {
             self.listings.send_some(&mut self.fetcher);
             match self.fetcher.receive()? {
                 Some(Reply::File(file, outcome)) => self.files.arrived(file, outcome),
-                Some(Reply::JitEntries(jit, entries)) => self.jits.arrived(jit, entries),
+                Some(Reply::JitRead(jit, read)) => self.jits.arrived(&mut self.fetcher, jit, read),
                 Some(Reply::JitEnded(jit)) => self.jits.ended(jit),
+                reply @ (None | Some(Reply::Compared(..))) => return Ok(reply),
                 reply => {
-                    reply.iter().for_each(|_| self.listings.answered());
+                    self.listings.answered();
                     return Ok(reply);
                 }
             }
@@ -266,8 +270,12 @@ impl Sampling {
 
     pub(super) fn tidy(&mut self, model: &Model) -> Vec<FileVersion> {
         self.unwinder = Unwinder::default();
-        self.jits.tidy(&model.processes().filter_map(|process| process.jit).collect());
+        let inherited =
+            model.processes().flat_map(|process| &process.ancestors).map(|ancestor| ancestor.jit);
+        self.jits.tidy(
+            model.processes().map(|process| process.jit).chain(inherited).flatten().collect(),
+        );
         let mappings = model.processes().flat_map(|process| process.space.mappings());
-        self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect())
+        self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect(), model.kernel)
     }
 }

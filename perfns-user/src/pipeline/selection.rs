@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-use crate::containers::{self, Change, Selector};
+use crate::containers::{Change, Selector};
 use crate::ids::{Ids, Pid};
 use crate::procfs;
 use crate::sampler::{Cgroup, Target};
@@ -22,6 +22,7 @@ pub enum Selection {
         inherit: bool,
     },
     Threads(Vec<Pid>),
+    /// By path, including those that are made there again.
     Cgroups(Vec<PathBuf>),
     /// By name or id, including those that start later.
     Containers(Vec<String>),
@@ -30,12 +31,17 @@ pub enum Selection {
 
 impl Selection {
     pub(super) fn resolve(self) -> Result<(Scope, Target, Option<Selector>)> {
-        let with_cgroups = |cgroups: Vec<Cgroup>, selector| {
-            (
-                Scope::Cgroups(cgroups.iter().map(|cgroup| cgroup.id).collect()),
-                Target::Cgroups(cgroups),
-                selector,
-            )
+        let with_cgroups = |(selector, present): (Selector, Vec<Change>)| {
+            let cgroup = |change| {
+                if let Change::Started(id, folder) = change {
+                    Some(Cgroup { id, folder })
+                } else {
+                    None
+                }
+            };
+            let cgroups: Vec<_> = present.into_iter().filter_map(cgroup).collect();
+            let scope = Scope::Cgroups(cgroups.iter().map(|cgroup| cgroup.id).collect());
+            (scope, Target::Cgroups(cgroups), Some(selector))
         };
         Ok(match self {
             Self::Command { pid, inherit } => {
@@ -67,31 +73,8 @@ impl Selection {
                 let target = Target::Threads(tids.iter().map(ids).collect::<Result<_>>()?);
                 (Scope::Threads(tids), target, None)
             }
-            Self::Cgroups(paths) => {
-                // One that is below another would be sampled twice.
-                let mut paths: Vec<_> =
-                    paths.iter().map(|path| (containers::relative_path(path), path)).collect();
-                paths.sort_by(|a, b| a.0.as_path().cmp(b.0.as_path()));
-                paths.dedup_by(|inner, outer| inner.0.as_path().starts_with(outer.0.as_path()));
-                let open = |(_, path): &(_, &PathBuf)| {
-                    containers::open_cgroup(path).map(|(id, folder)| Cgroup { id, folder })
-                };
-                with_cgroups(paths.iter().map(open).collect::<Result<_>>()?, None)
-            }
-            Self::Containers(names) => {
-                let (selector, running) = Selector::new(names.clone())?;
-                if running.is_empty() {
-                    tracing::warn!("no container called {} is running", names.join(" or "));
-                }
-                let cgroup = |change| {
-                    if let Change::Started(id, folder) = change {
-                        Some(Cgroup { id, folder })
-                    } else {
-                        None
-                    }
-                };
-                with_cgroups(running.into_iter().filter_map(cgroup).collect(), Some(selector))
-            }
+            Self::Cgroups(paths) => with_cgroups(Selector::of_cgroups(&paths)?),
+            Self::Containers(names) => with_cgroups(Selector::of_containers(names)?),
             Self::Machine => (Scope::All, Target::Machine, None),
         })
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ThreadDir;
 use crate::clock::OWN_SHIFT;
-use crate::ids::{Ids, KernelPid, SECOND};
+use crate::ids::{CgroupId, Ids, KernelPid, SECOND};
 use crate::model::Identity;
 use crate::tracker::Liveness;
 
@@ -17,6 +17,8 @@ use crate::tracker::Liveness;
 pub struct Subject {
     pub ids: Ids,
     pub proof: Proof,
+    /// Whose limits the look counts against. 0 if that is not known.
+    pub cgroup: CgroupId,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -28,6 +30,12 @@ pub enum Proof {
     },
     /// The thread had this tid at this time since boot, so whoever started later is another.
     AliveAt(u64),
+}
+
+impl Subject {
+    pub fn new(ids: Ids, proof: Proof) -> Self {
+        Self { ids, proof, cgroup: CgroupId(0) }
+    }
 }
 
 impl From<Identity> for Proof {

@@ -1,5 +1,6 @@
 //! What is read from one verified thread's folder.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -55,8 +56,15 @@ impl ThreadDir<'_> {
         let pid = rustix::process::Pid::from_raw(self.subject.ids.pid.0)
             .ok_or(io::ErrorKind::NotFound)?;
         let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-        self.confirm(true)?;
+        self.confirm(false)?;
         Ok(pidfd)
+    }
+
+    /// The process's memory, to read. After an exec it reads as empty.
+    pub fn memory(&self) -> io::Result<File> {
+        let memory = openat(&self.dir, "mem", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        self.confirm(true)?;
+        Ok(memory.into())
     }
 
     /// The executable mappings, with their paths under the thread's root.

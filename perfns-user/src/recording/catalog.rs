@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::notes::{Losses, Note, Start};
+use super::notes::{self, Losses, Note, Start};
 use crate::capture::Origin;
 use crate::containers::{CgroupInfo, Usage};
 use crate::ids::{CgroupId, FileId, FileOffset, JitId, Time};
-use crate::symbols::{Description, JitCode, Reason, Symbol};
+use crate::symbols::{Description, JitCode, Reason, SignalReturns, Symbol};
 
 #[derive(Default)]
 pub struct Catalog {
@@ -28,6 +28,7 @@ pub struct CatalogObject {
     pub origin: Origin,
     pub description: Description,
     symbols: BTreeMap<FileOffset, Symbol>,
+    pub signal_returns: SignalReturns,
 }
 
 impl CatalogObject {
@@ -52,16 +53,32 @@ impl Catalog {
             Note::Fact(..) => {}
             Note::File(file, outcome) => drop(self.files.insert(file, outcome)),
             Note::Object(index, origin, description) => {
-                self.objects
-                    .insert(index, CatalogObject { origin, description, symbols: BTreeMap::new() });
+                self.objects.insert(
+                    index,
+                    CatalogObject {
+                        origin,
+                        description,
+                        symbols: BTreeMap::new(),
+                        signal_returns: SignalReturns::default(),
+                    },
+                );
             }
-            Note::Symbol(index, symbol) => {
-                if let Some(object) = self.objects.get_mut(&index) {
-                    object.symbols.insert(symbol.start, symbol);
+            Note::Symbol(index, symbol) => match self.objects.get_mut(&index) {
+                Some(object) if symbol.start == symbol.end => {
+                    object.signal_returns.add(symbol.start)
+                }
+                Some(object) => drop(object.symbols.insert(symbol.start, symbol)),
+                None => {}
+            },
+            Note::JitFound(jit) => self.jits.entry(jit).or_default().has_source = true,
+            Note::Jit(jit, entry) if entry.size > 0 => {
+                self.jits.entry(jit).or_default().entries.add(entry)
+            }
+            Note::Jit(jit, entry) => {
+                if let Some(change) = notes::change_in(&entry) {
+                    self.jits.entry(jit).or_default().change(change);
                 }
             }
-            Note::JitFound(jit) => drop(self.jits.entry(jit).or_default()),
-            Note::Jit(jit, entry) => self.jits.entry(jit).or_default().add(entry),
             Note::Cgroup(id, info) => drop(self.cgroups.insert(id, Arc::new(info))),
             Note::Usage(id, time, usage) => self.usage.push((id, time, usage)),
             Note::Losses(losses) => self.losses = losses,

@@ -1,13 +1,13 @@
-//! Writes the symbols that one recording's samples need, as they become available.
+//! Writes the symbols of files that one recording's samples need, as they become available.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::notes::Note;
-use crate::capture::{Files, Jits, Origin, Status};
-use crate::ids::{Address, BuildId, FileId, FileOffset, JitId};
-use crate::symbols::Reason;
+use crate::capture::{Files, Origin, Status};
+use crate::ids::{BuildId, FileId, FileOffset};
+use crate::symbols::{Reason, Symbol};
 
 #[derive(Default)]
 struct FileNeeds {
@@ -29,20 +29,11 @@ impl FileNeeds {
 }
 
 #[derive(Default)]
-struct JitNeeds {
-    addresses: BTreeMap<Address, u64>,
-    unhandled: Vec<Address>,
-    entries_seen: usize,
-    named: FxHashSet<Address>,
-    written: FxHashSet<u32>,
-    is_noted: bool,
-}
-
-#[derive(Default)]
 pub struct Embedder {
     files: FxHashMap<FileId, FileNeeds>,
-    jits: FxHashMap<JitId, JitNeeds>,
-    objects: FxHashMap<Origin, u32>,
+
+    /// The kernel is another object with each set of modules.
+    objects: FxHashMap<(Origin, Option<FileId>), u32>,
     written: FxHashSet<(u32, FileOffset)>,
 }
 
@@ -51,15 +42,6 @@ impl Embedder {
         let needs = self.files.entry(file).or_default();
         let leaves = needs.offsets.entry(offset).or_insert_with(|| {
             needs.unhandled.push(offset);
-            0
-        });
-        *leaves += u64::from(is_leaf);
-    }
-
-    pub fn need_generated(&mut self, jit: JitId, address: Address, is_leaf: bool) {
-        let needs = self.jits.entry(jit).or_default();
-        let leaves = needs.addresses.entry(address).or_insert_with(|| {
-            needs.unhandled.push(address);
             0
         });
         *leaves += u64::from(is_leaf);
@@ -87,8 +69,15 @@ impl Embedder {
                 Status::Ready(origin, object) => (origin, object),
             };
             let next_index = self.objects.len() as u32;
-            let index = *self.objects.entry(origin).or_insert_with(|| {
+            let key = (origin, (origin == Origin::Kernel).then_some(file));
+            let index = *self.objects.entry(key).or_insert_with(|| {
                 write(&Note::Object(next_index, origin, object.description.clone()));
+                for start in object.signal_returns.starts() {
+                    write(&Note::Symbol(
+                        next_index,
+                        Symbol { start, end: start, entry: start, name: None },
+                    ));
+                }
                 next_index
             });
             if needs.noted.replace(Ok(index)) != Some(Ok(index)) {
@@ -96,7 +85,11 @@ impl Embedder {
                 needs.unhandled = needs.offsets.keys().copied().collect();
                 needs.build_id = object.description.build_id;
             }
-            if file == Files::KERNEL {
+            // A handler returns to the first byte of such code, not to the byte after a call.
+            let returned_to = |offset: &FileOffset| object.signal_returns.just_after(*offset);
+            let signal_returns: Vec<_> = needs.unhandled.iter().filter_map(returned_to).collect();
+            needs.unhandled.extend(signal_returns);
+            if origin == Origin::Kernel {
                 // What looks like a return address may be an interrupted function's first byte.
                 let with_next = |offset: &FileOffset| [offset.0, offset.0.saturating_add(1)];
                 needs.unhandled =
@@ -120,41 +113,10 @@ impl Embedder {
         is_complete
     }
 
-    /// Writes every entry that has ever covered a sampled address. The reader tells them apart by time.
-    pub fn write_generated(&mut self, jits: &Jits, write: &mut dyn FnMut(&Note)) {
-        for (&jit, needs) in &mut self.jits {
-            let Some(code) = jits.code(jit) else { continue };
-            if !std::mem::replace(&mut needs.is_noted, true) {
-                write(&Note::JitFound(jit));
-            }
-            for entry in
-                &code.entries()[std::mem::replace(&mut needs.entries_seen, code.entries().len())..]
-            {
-                needs.unhandled.extend(
-                    needs.addresses.range(entry.start..entry.end()).map(|(address, _)| *address),
-                );
-            }
-            needs.unhandled.sort_unstable();
-            needs.unhandled.dedup();
-            for address in needs.unhandled.drain(..) {
-                for entry in code.covering(address) {
-                    needs.named.insert(address);
-                    if needs.written.insert(entry.serial) {
-                        write(&Note::Jit(jit, entry.clone()));
-                    }
-                }
-            }
-        }
-    }
-
     /// Says of the files that are still awaited that they came too late.
     pub fn give_up(&self, write: &mut dyn FnMut(&Note)) {
         let awaited = self.files.iter().filter(|(_, needs)| needs.noted.is_none());
         awaited.for_each(|(&file, _)| write(&Note::File(file, Err(Reason::TimedOut))));
-    }
-
-    pub fn jits(&self) -> impl Iterator<Item = JitId> {
-        self.jits.keys().copied()
     }
 
     pub fn build_id(&self, file: FileId) -> Option<BuildId> {
@@ -163,11 +125,6 @@ impl Embedder {
 
     /// The samples whose leaf has a name so far.
     pub fn named_samples(&self) -> u64 {
-        let in_files = self.files.values().map(FileNeeds::named_leaves);
-        let generated = self
-            .jits
-            .values()
-            .flat_map(|needs| needs.named.iter().map(|address| needs.addresses[address]));
-        in_files.chain(generated).sum()
+        self.files.values().map(FileNeeds::named_leaves).sum()
     }
 }

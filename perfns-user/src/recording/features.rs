@@ -14,18 +14,19 @@ use crate::text::Text;
 pub const ATTR_SIZE: usize = sys::PERF_ATTR_SIZE_VER3 as usize;
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
 
-const BUILD_IDS: u32 = 2;
-const HOSTNAME: u32 = 3;
-const OS_RELEASE: u32 = 4;
-const VERSION: u32 = 5;
-const ARCH: u32 = 6;
+pub const BUILD_IDS: u32 = 2;
+pub const HOSTNAME: u32 = 3;
+pub const OS_RELEASE: u32 = 4;
+pub const VERSION: u32 = 5;
+pub const ARCH: u32 = 6;
 const CPU_COUNT: u32 = 7;
-const COMMAND_LINE: u32 = 11;
-const EVENT_DESCRIPTIONS: u32 = 12;
+pub const COMMAND_LINE: u32 = 11;
+pub const EVENT_DESCRIPTIONS: u32 = 12;
 const SAMPLE_TIMES: u32 = 21;
 const CLOCK_RESOLUTION: u32 = 23;
-const COMPRESSION: u32 = 27;
-const CLOCK_DATA: u32 = 29;
+pub const FOLDER_FORMAT: u32 = 24;
+pub const COMPRESSION: u32 = 27;
+pub const CLOCK_DATA: u32 = 29;
 /// As proposed to perf. Released versions ignore it.
 pub const BOOT_ID: u32 = 36;
 

@@ -1,7 +1,7 @@
 //! Lays out a perf.data file. After every flush it is one that can be read.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use zstd::stream::raw::{Encoder as Compressor, InBuffer, Operation, OutBuffer};
@@ -110,6 +110,14 @@ impl FileWriter {
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Copies what has been flushed to the empty file `to`, and goes on there.
+    pub fn move_to(&mut self, mut to: File) -> io::Result<()> {
+        (&self.file).rewind()?;
+        io::copy(&mut (&self.file).take(self.size()), &mut to)?;
+        self.file = to;
+        Ok(())
     }
 
     /// After a failure the file holds all up to the last flush, and must not be written further.

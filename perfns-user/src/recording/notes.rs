@@ -7,10 +7,11 @@ use super::RECORD_NOTES;
 use crate::capture::Origin;
 use crate::containers::{CgroupInfo, Usage};
 use crate::event::Fact;
-use crate::ids::{CgroupId, FileId, JitId, Time};
+use crate::ids::{Address, CgroupId, FileId, JitId, Time};
+use crate::model::Renewal;
 use crate::perf::{Counter, Record};
 use crate::sampler::CallGraph;
-use crate::symbols::{Description, JitEntry, Reason, Symbol};
+use crate::symbols::{Description, JitChange, JitEntry, Reason, Symbol};
 use crate::text::Text;
 
 /// Raise it with any change to the types that a note holds, and keep reading the earlier ones.
@@ -27,9 +28,11 @@ pub enum Note {
     /// A later note on the same file replaces an earlier one.
     File(FileId, Result<u32, Reason>),
     Object(u32, Origin, Description),
+    /// One of no length marks the code that a signal handler returns to.
     Symbol(u32, Symbol),
     /// The process has a perf map or a jitdump.
     JitFound(JitId),
+    /// One of no size is a [`JitChange`].
     Jit(JitId, JitEntry),
     Cgroup(CgroupId, CgroupInfo),
     Usage(CgroupId, Time, Usage),
@@ -37,6 +40,50 @@ pub enum Note {
     Losses(Losses),
     /// The recorder finished the file.
     End,
+}
+
+// The serial of an entry that is a change.
+const RENEWED: u32 = 0;
+const REPLACED: u32 = 1;
+const CUT_OFF: u32 = 2;
+const INHERITED: u32 = 3;
+
+impl Note {
+    pub fn of_change(jit: JitId, change: JitChange) -> Self {
+        let (serial, start, end, by) = match change {
+            JitChange::Renewed(Renewal { range, time, replaced_code }) => {
+                (if replaced_code { REPLACED } else { RENEWED }, range.start.0, range.end.0, time)
+            }
+            JitChange::CutOff(time) => (CUT_OFF, 0, 0, time),
+            JitChange::Inherited(from, until) => (INHERITED, from.0.into(), 0, until),
+        };
+        Self::Jit(
+            jit,
+            JitEntry {
+                serial,
+                start: Address(start),
+                size: 0,
+                name: Text::default(),
+                not_before: end,
+                by,
+            },
+        )
+    }
+}
+
+/// The change that an entry of no size stands for.
+pub fn change_in(entry: &JitEntry) -> Option<JitChange> {
+    let JitEntry { serial, start, not_before: end, by: time, .. } = *entry;
+    match serial {
+        RENEWED | REPLACED => Some(JitChange::Renewed(Renewal {
+            range: start..Address(end),
+            time,
+            replaced_code: serial == REPLACED,
+        })),
+        CUT_OFF => Some(JitChange::CutOff(time)),
+        INHERITED => Some(JitChange::Inherited(JitId(start.0 as u32), time)),
+        _ => None,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,16 +127,20 @@ impl Losses {
     }
 
     /// A list of what was lost, or `None` if nothing was.
-    pub fn describe(self, samples: u64) -> Option<String> {
+    pub fn describe(self, samples: u64, throttles: u64) -> Option<String> {
         let counts = [
             (samples, "samples"),
             (self.side_band, "side-band records"),
             (self.tracker_ring.saturating_add(self.tracker_map), "tracker records"),
         ];
+        let throttled = (throttles > 0).then(|| {
+            format!("samples each of the {throttles} times that the kernel throttled sampling")
+        });
         let lost: Vec<_> = counts
             .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{count} {what}"))
+            .chain(throttled)
             .collect();
         (!lost.is_empty()).then(|| lost.join(", "))
     }

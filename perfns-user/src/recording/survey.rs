@@ -1,47 +1,45 @@
-//! A first pass over a perf.data file: checks every size that the parser would believe, finds
-//! where the sound part ends, and gathers the notes.
+//! A first pass over a perf.data file: finds where the sound part ends, and gathers all that holds
+//! for the whole of it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+use anyhow::{Context, Result, ensure};
 
-use super::notes::{self, NewerVersion, Note};
+use super::event_list::{EventList, MAX_EVENTS};
+use super::notes::{self, NewerVersion};
+use super::records::{Record, Records};
 use super::{
-    Catalog, DATA_SECTION_AT, FEATURE_BITS_AT, HEADER_SIZE, MAGIC, RECORD_COMPRESSED,
-    RECORD_FINISHED_ROUND, RECORD_NOTES,
+    Catalog, DATA_SECTION_AT, FEATURE_BITS_AT, HEADER_SIZE, MAGIC, RECORD_NOTES, features, word,
 };
 use crate::perf;
+use crate::text::Text;
 
 const PIPE_HEADER_SIZE: u64 = 16;
-const MAX_EVENTS: u64 = 4096;
 const MAX_FEATURE_BYTES: u64 = 256 << 20;
-/// The parser holds two rounds in memory.
-const MAX_UNPACKED_ROUND: u64 = 256 << 20;
+const MAX_ID_BYTES: u64 = 64 << 20;
+const DAMAGED_LIST: &str = "its list of events is damaged: copy the file again, or record it again";
 
-const FEATURE_EVENT_DESCRIPTIONS: u32 = 12;
-const RECORD_TRACING_DATA: u32 = 66;
-const RECORD_AUXTRACE: u32 = 71;
+// In a pipe, these records take the place of the header.
+const RECORD_ATTR: u32 = 64;
+const RECORD_BUILD_ID: u32 = 67;
+const RECORD_EVENT_UPDATE: u32 = 78;
 const RECORD_FEATURE: u32 = 80;
-const RECORD_COMPRESSED_PADDED: u32 = 83;
+const UPDATE_NAME: u64 = 2;
 
+#[derive(Default)]
 pub struct Survey {
-    /// What the parser is shown in place of the file's own header. It is 16 bytes in pipe mode.
-    pub header: Vec<u8>,
-    /// Where the parser must stop reading.
-    pub end: u64,
+    /// Where the sound records are.
+    pub data: Range<u64>,
+    pub events: EventList,
+    /// The header features, by their bit.
+    pub sections: BTreeMap<u32, Vec<u8>>,
     pub catalog: Catalog,
     /// Why only a part of the file can be read.
     pub damage: Option<String>,
-}
-
-fn word(bytes: &[u8], at: u64) -> u64 {
-    bytes
-        .get(at as usize..)
-        .and_then(<[u8]>::first_chunk)
-        .map_or(0, |word| u64::from_le_bytes(*word))
 }
 
 fn read_header(file: &File) -> Result<Vec<u8>> {
@@ -65,7 +63,7 @@ fn read_header(file: &File) -> Result<Vec<u8>> {
         (word(&header, 16), word(&header, 24), word(&header, 32));
     let is_sound = len >= HEADER_SIZE
         && (64..=4096).contains(&attr_size)
-        && (1..=MAX_EVENTS).contains(&(attrs_size / attr_size))
+        && (1..=MAX_EVENTS as u64).contains(&(attrs_size / attr_size))
         && attrs_at.saturating_add(attrs_size) <= len
         && word(&header, DATA_SECTION_AT) <= len;
     ensure!(
@@ -76,30 +74,19 @@ fn read_header(file: &File) -> Result<Vec<u8>> {
 }
 
 pub fn survey(file: &File) -> Result<Survey> {
-    let (mut header, len) = (read_header(file)?, file.metadata()?.len());
-    let mut catalog = Catalog::default();
+    let (header, len) = (read_header(file)?, file.metadata()?.len());
+    let mut survey = Survey::default();
     if header.len() as u64 == PIPE_HEADER_SIZE {
-        let (end, damage) = walk(file, PIPE_HEADER_SIZE, len, &mut |note| catalog.add(note))?;
-        return Ok(Survey { header, end, catalog, damage });
+        survey.walk(file, PIPE_HEADER_SIZE..len)?;
+    } else {
+        survey.events = read_events(file, &header).ok().context(DAMAGED_LIST)?;
+        survey.walk_file(file, &header, len)?;
     }
-    let (data_at, stated) = (word(&header, DATA_SECTION_AT), word(&header, DATA_SECTION_AT + 8));
-    // A perf that is killed leaves the size at 0.
-    let stated_end = if stated == 0 { len } else { data_at.saturating_add(stated) };
-    let (end, mut damage) =
-        walk(file, data_at, stated_end.min(len), &mut |note| catalog.add(note))?;
-    if stated_end > len {
-        damage = Some(format!("it is cut short at byte {len}"));
-    } else if damage.is_none() && (stated == 0 || (catalog.start.is_some() && !catalog.has_ended)) {
-        damage = Some("its recorder did not finish it".into());
+    ensure!(!survey.events.is_empty(), DAMAGED_LIST);
+    if let Some(section) = survey.sections.get(&features::EVENT_DESCRIPTIONS) {
+        survey.events.read_names(section);
     }
-    if end != stated_end || stated == 0 || !features_are_sound(file, &header, end, len) {
-        header[FEATURE_BITS_AT as usize..].fill(0);
-        damage = damage.or_else(|| Some("its header features are cut short or damaged".into()));
-    }
-    header[DATA_SECTION_AT as usize + 8..][..8].copy_from_slice(&(end - data_at).to_le_bytes());
-    // The list of event types is long retired.
-    header[DATA_SECTION_AT as usize + 16..][..16].fill(0);
-    Ok(Survey { header, end: len, catalog, damage })
+    Ok(survey)
 }
 
 /// Cuts a file that was not finished back to its sound part, and makes its header agree.
@@ -107,11 +94,10 @@ pub fn seal(file: &File) -> Result<()> {
     let (header, len) = (read_header(file)?, file.metadata()?.len());
     let data_at = word(&header, DATA_SECTION_AT);
     let stated_end = data_at.saturating_add(word(&header, DATA_SECTION_AT + 8));
-    let (end, _) = walk(file, data_at, stated_end.min(len), &mut |_| {})?;
-    if end != stated_end
-        || header[FEATURE_BITS_AT as usize..] == [0; 32]
-        || !features_are_sound(file, &header, end, len)
-    {
+    let mut survey = Survey::default();
+    survey.walk(file, data_at..stated_end.min(len))?;
+    let end = survey.data.end;
+    if end != stated_end || !read_features(file, &header, end).is_ok_and(|all| !all.is_empty()) {
         file.write_all_at(&(end - data_at).to_le_bytes(), DATA_SECTION_AT + 8)?;
         file.write_all_at(&[0; 32], FEATURE_BITS_AT)?;
         file.set_len(end)?;
@@ -119,137 +105,91 @@ pub fn seal(file: &File) -> Result<()> {
     Ok(())
 }
 
-/// Returns where the last sound record ends, and what was wrong if that is before `end`.
-fn walk(
-    mut file: &File,
-    start: u64,
-    end: u64,
-    each: &mut dyn FnMut(Note),
-) -> Result<(u64, Option<String>)> {
-    file.seek(SeekFrom::Start(start))?;
-    let mut walker = Walker {
-        reader: BufReader::with_capacity(1 << 16, file),
-        body: Vec::new(),
-        decoder: None,
-        unpacked: 0,
-    };
-    let mut position = start;
-    while position < end {
-        match walker.record(end - position, each) {
-            Ok(size) => position += size,
+impl Survey {
+    fn walk_file(&mut self, file: &File, header: &[u8], len: u64) -> Result<()> {
+        let (data_at, stated) = (word(header, DATA_SECTION_AT), word(header, DATA_SECTION_AT + 8));
+        // A perf that is killed leaves the size at 0.
+        let stated_end = if stated == 0 { len } else { data_at.saturating_add(stated) };
+        self.walk(file, data_at..stated_end.min(len))?;
+        if stated_end > len {
+            self.damage = Some(format!("it is cut short at byte {len}"));
+        } else if stated == 0 || (self.catalog.start.is_some() && !self.catalog.has_ended) {
+            self.damage.get_or_insert("its recorder did not finish it".into());
+        }
+        match read_features(file, header, stated_end) {
+            Ok(sections) if self.data.end == stated_end => self.sections.extend(sections),
+            _ => drop(
+                self.damage.get_or_insert("its header features are cut short or damaged".into()),
+            ),
+        }
+        Ok(())
+    }
+
+    fn walk(&mut self, file: &File, data: Range<u64>) -> Result<()> {
+        let mut records = Records::new(file, data.clone())?;
+        let mut take_all = || -> Result<()> {
+            while let Some(record) = records.next()? {
+                self.take(&record)?;
+            }
+            Ok(())
+        };
+        match take_all() {
             Err(error) if error.is::<NewerVersion>() => return Err(error),
             Err(error) => {
-                return Ok((
-                    position,
-                    Some(format!("it is damaged at byte {position}: {error:#}")),
-                ));
+                self.damage = Some(format!("it is damaged at byte {}: {error:#}", records.position))
             }
+            Ok(()) => {}
         }
+        self.data = data.start..records.position;
+        Ok(())
     }
-    Ok((position, None))
-}
 
-struct Walker<'a> {
-    reader: BufReader<&'a File>,
-    body: Vec<u8>,
-    decoder: Option<(Decoder<'static>, Vec<u8>)>,
-    /// In this round.
-    unpacked: u64,
-}
-
-impl Walker<'_> {
-    fn record(&mut self, room: u64, each: &mut dyn FnMut(Note)) -> Result<u64> {
-        let mut header = [0; perf::HEADER_SIZE];
-        self.reader.read_exact(&mut header).context("a record is cut short")?;
-        let (kind, _, size) = perf::split_header(header);
-        ensure!(
-            kind != 0 && size >= perf::HEADER_SIZE && size as u64 <= room,
-            "a record's size is {size}"
-        );
-        let body_size = size - perf::HEADER_SIZE;
-        if kind < RECORD_NOTES {
-            self.reader.seek_relative(body_size as i64)?;
-            return Ok(size as u64);
-        }
-        self.body.resize(body_size, 0);
-        self.reader.read_exact(&mut self.body)?;
+    fn take(&mut self, &Record { kind, misc, body }: &Record<'_>) -> Result<()> {
+        let after = |bytes| body.get(bytes..).unwrap_or_default();
         match kind {
-            RECORD_NOTES => notes::unpack(&self.body, each)?,
-            RECORD_FINISHED_ROUND => self.unpacked = 0,
-            RECORD_COMPRESSED => self.unpack(0..body_size)?,
-            RECORD_COMPRESSED_PADDED => {
-                self.unpack(8..(word(&self.body, 0) as usize).saturating_add(8))?
+            RECORD_NOTES => notes::unpack(body, &mut |note| self.catalog.add(note))?,
+            RECORD_ATTR => self.events.add_record(body).ok().context("an event is malformed")?,
+            RECORD_FEATURE => drop(self.sections.insert(word(body, 0) as u32, after(8).into())),
+            RECORD_EVENT_UPDATE if word(body, 0) == UPDATE_NAME => {
+                self.events.set_name(word(body, 8), Text::until_nul(after(16)).to_string())
             }
-            RECORD_FEATURE if word(&self.body, 0) as u32 == FEATURE_EVENT_DESCRIPTIONS => {
-                ensure!(
-                    self.body.get(8..).and_then(check_event_descriptions).is_some(),
-                    "the list of events is malformed"
-                );
-            }
-            RECORD_AUXTRACE | RECORD_TRACING_DATA => {
-                bail!("it holds trace data, which perfns does not read")
+            RECORD_BUILD_ID => {
+                let section = self.sections.entry(features::BUILD_IDS).or_default();
+                perf::Record::new(section, kind, misc.into()).bytes(body);
             }
             _ => {}
         }
-        Ok(size as u64)
-    }
-
-    fn unpack(&mut self, part: std::ops::Range<usize>) -> Result<()> {
-        let packed = self.body.get(part).context("a compressed record is cut short")?;
-        let (decoder, scratch) = match &mut self.decoder {
-            Some(decoder) => decoder,
-            empty => empty.insert((Decoder::new()?, vec![0; 1 << 17])),
-        };
-        let mut input = InBuffer::around(packed);
-        loop {
-            let mut output = OutBuffer::around(&mut scratch[..]);
-            decoder.run(&mut input, &mut output)?;
-            self.unpacked += output.pos() as u64;
-            ensure!(
-                self.unpacked <= MAX_UNPACKED_ROUND,
-                "one round unpacks to more than {} MiB",
-                MAX_UNPACKED_ROUND >> 20
-            );
-            if output.pos() < output.capacity() && input.pos() == packed.len() {
-                return Ok(());
-            }
-        }
+        Ok(())
     }
 }
 
-fn features_are_sound(file: &File, header: &[u8], table_at: u64, len: u64) -> bool {
-    let bits = &header[FEATURE_BITS_AT as usize..];
-    let (mut budget, present) =
-        (MAX_FEATURE_BYTES, (0..256).filter(|&bit| bits[bit as usize / 8] >> (bit % 8) & 1 == 1));
-    let mut check = |index: u64, feature: u32| -> io::Result<bool> {
-        let mut entry = [0; 16];
-        file.read_exact_at(&mut entry, table_at + 16 * index)?;
-        let (offset, size) = (word(&entry, 0), word(&entry, 8));
-        if offset.saturating_add(size) > len || size > budget {
-            return Ok(false);
-        }
-        budget -= size;
-        let mut section =
-            vec![0; if feature == FEATURE_EVENT_DESCRIPTIONS { size as usize } else { 0 }];
-        file.read_exact_at(&mut section, offset)?;
-        Ok(feature != FEATURE_EVENT_DESCRIPTIONS || check_event_descriptions(&section).is_some())
+fn read_events(file: &File, header: &[u8]) -> io::Result<EventList> {
+    let (entry_size, mut events, mut budget) =
+        (word(header, 16) as usize, EventList::default(), MAX_ID_BYTES);
+    for entry in read_section(file, &header[24..], &mut budget)?.chunks_exact(entry_size) {
+        let (attr, ids) = entry.split_at(entry_size - 16);
+        events.add(attr, &read_section(file, ids, &mut budget)?)?;
+    }
+    Ok(events)
+}
+
+fn read_features(file: &File, header: &[u8], table_at: u64) -> io::Result<BTreeMap<u32, Vec<u8>>> {
+    let (bits, mut budget) =
+        (header.get(FEATURE_BITS_AT as usize..).unwrap_or(&[0; 32]), MAX_FEATURE_BYTES);
+    let present = (0..256).filter(|&bit| bits[bit as usize / 8] >> (bit % 8) & 1 == 1);
+    let read = |(index, feature): (u64, u32)| {
+        let mut place = [0; 16];
+        file.read_exact_at(&mut place, table_at.saturating_add(16 * index))?;
+        Ok((feature, read_section(file, &place, &mut budget)?))
     };
-    (0..).zip(present).all(|(index, feature)| check(index, feature).unwrap_or(false))
+    (0..).zip(present).map(read).collect()
 }
 
-/// The parser reserves memory by the counts in here.
-fn check_event_descriptions(mut section: &[u8]) -> Option<()> {
-    let number =
-        |rest: &mut &[u8]| Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) as usize);
-    let (count, attr_size) = (number(&mut section)?, number(&mut section)?);
-    if !(1..=MAX_EVENTS).contains(&(count as u64)) || attr_size < 64 {
-        return None;
-    }
-    for _ in 0..count {
-        let attr = section.split_off(..attr_size)?;
-        (number(&mut &attr[4..])? == attr_size).then_some(())?;
-        let (ids, name_size) = (number(&mut section)?, number(&mut section)?);
-        section.split_off(..name_size + 8 * ids)?;
-    }
-    Some(())
+/// `place` is an offset and a size.
+fn read_section(file: &File, place: &[u8], budget: &mut u64) -> io::Result<Vec<u8>> {
+    let (offset, size) = (word(place, 0), word(place, 8));
+    *budget = budget.checked_sub(size).ok_or(io::ErrorKind::InvalidData)?;
+    let mut section = vec![0; size as usize];
+    file.read_exact_at(&mut section, offset)?;
+    Ok(section)
 }

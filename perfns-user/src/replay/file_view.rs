@@ -6,19 +6,22 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::finder::{Finder, Need, Sources};
-use super::functions::{CodeKind, Frame, Module};
+use super::finder::{Finder, Need, Sources, fits};
+use super::functions::{CodeKind, Frame, Module, SignalReturn};
 use super::resolver::Naming;
 use crate::capture::Origin;
 use crate::ids::{Address, FileOffset};
+use crate::model::Mapping;
 use crate::recording::CatalogObject;
-use crate::symbols::{Object, Reason, Segment, SourceLines, Symbol};
+use crate::symbols::{Object, Reason, Segment, SourceLines, Symbol, has_other_code};
 use crate::text::Text;
 
 pub struct FileView<'a> {
     module: Arc<Module>,
     /// The symbols in the recording.
     recorded: Result<&'a CatalogObject, Reason>,
+    /// One of its mappings, which a file that is found later must fit.
+    mapping: Option<Mapping>,
     /// The whole file's symbols, where they can be had at report time.
     found: OnceCell<Option<Arc<Object>>>,
     lines: OnceCell<Option<SourceLines>>,
@@ -30,22 +33,27 @@ pub struct FileView<'a> {
 }
 
 impl<'a> FileView<'a> {
-    pub fn recorded(mut module: Module, mut recorded: Result<&'a CatalogObject, Reason>) -> Self {
+    pub fn recorded(mut module: Module, recorded: Result<&'a CatalogObject, Reason>) -> Self {
         if let Ok(object) = recorded {
-            let captured = object.description.build_id;
-            if module
-                .build_id
-                .is_some_and(|mapped| !captured.is_some_and(|captured| captured.matches(&mapped)))
-            {
-                recorded = Err(Reason::Mismatch);
-            } else {
-                module.build_id = captured;
-                module.stored =
-                    if let Origin::Stored(stored) = object.origin { Some(stored) } else { None };
-            }
+            module.build_id = object.description.build_id;
+            module.stored =
+                if let Origin::Stored(stored) = object.origin { Some(stored) } else { None };
         }
         let (found, lines, frames, frames_at) = Default::default();
-        Self { module: Arc::new(module), recorded, found, lines, shift: 0, frames, frames_at }
+        Self {
+            module: Arc::new(module),
+            recorded,
+            mapping: None,
+            found,
+            lines,
+            shift: 0,
+            frames,
+            frames_at,
+        }
+    }
+
+    pub fn mapped_as(self, mapping: &Mapping) -> Self {
+        Self { mapping: Some(mapping.clone()), ..self }
     }
 
     /// For a file of stock perf's, which holds no symbols.
@@ -104,6 +112,7 @@ impl<'a> FileView<'a> {
             symbol_end: end,
             line: None,
             is_inlined: false,
+            signal_return: self.signal_return(offset),
         };
 
         let wants_source =
@@ -119,6 +128,13 @@ impl<'a> FileView<'a> {
             Some(Frame { function, line: source.line, is_inlined: true, ..outer.clone() })
         });
         inlined.chain([Frame { line, ..outer.clone() }]).collect()
+    }
+
+    fn signal_return(&self, offset: FileOffset) -> Option<SignalReturn> {
+        let recorded = self.recorded.ok().map(|object| &object.signal_returns);
+        let returns = recorded.or_else(|| Some(&self.object()?.signal_returns))?;
+        let just_before = returns.just_after(offset).map(|_| SignalReturn::JustBefore);
+        just_before.or_else(|| returns.contain(offset).then_some(SignalReturn::Within))
     }
 
     fn symbol(&self, offset: FileOffset, finder: &mut Finder) -> Option<Symbol> {
@@ -137,21 +153,37 @@ impl<'a> FileView<'a> {
             entry: back(found.entry),
             ..found
         });
-        found.filter(|symbol| symbol.name.is_some() || recorded.is_none()).or(recorded.cloned())
+        // The unwind tables of the file that ran say where its functions begin and end.
+        let straddles = |found: &Symbol, own: &Symbol| {
+            (found.entry < own.entry && found.end < own.end)
+                || (own.entry < found.entry && own.end < found.end)
+        };
+        found
+            .filter(|found| {
+                recorded.is_none_or(|own| found.name.is_some() && !straddles(found, own))
+            })
+            .or(recorded.cloned())
     }
 
+    /// A build id only leads to a file. Tools that rewrite a program keep it, and builds can share it.
     fn find_object(&self, finder: &mut Finder) -> Option<Object> {
         // The store has nothing to add: the recording's symbols came from there.
         let mut sources = Sources::default();
         self.look_up(&mut sources, finder, Need::Symbols);
-        match (&sources.program, &sources.debug_file) {
-            (Some(program), debug_file) => {
-                Object::parse(program, debug_file.as_deref(), false).ok()
-            }
-            (None, debug_file) => {
-                Object::parse_debug_file(debug_file.as_ref()?, self.segments()).ok()
-            }
+        let Sources { program, debug_file } = sources;
+        let Ok(CatalogObject { description, .. }) = self.recorded else {
+            let object = Object::parse(program.as_ref()?, debug_file.as_deref(), false).ok()?;
+            return fits(&object.description.segments, self.mapping.as_ref()?).then_some(object);
+        };
+        let ran = || finder.stored(self.module.stored?.content);
+        if program
+            .as_ref()
+            .is_some_and(|found| ran().is_some_and(|ran| has_other_code(found, &ran)))
+        {
+            return None;
         }
+        let found = program.as_deref().or(debug_file.as_deref())?;
+        Object::parse_as(description, found, debug_file.as_deref()).ok()
     }
 
     fn lines(&self, finder: &mut Finder) -> Option<&SourceLines> {

@@ -22,6 +22,8 @@ pub struct Filter {
     pub tids: Vec<Pid>,
     /// The leaf's file, by its path or its name.
     pub files: Vec<String>,
+    /// For outputs that list samples, and add none up.
+    pub keeps_idle: bool,
 }
 
 fn any<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {

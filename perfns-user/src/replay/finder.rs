@@ -9,9 +9,11 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, openat2};
 
 use super::debuginfod::Debuginfod;
+use crate::arch;
 use crate::capture::{Store, Stored};
 use crate::ids::{BuildId, ContentHash};
-use crate::symbols::{ElfSummary, SourceLines, map_file};
+use crate::model::Mapping;
+use crate::symbols::{ElfSummary, Segment, SourceLines, map_file};
 
 const MAX_FOLDER_DEPTH: usize = 32;
 
@@ -168,4 +170,21 @@ fn index(folders: &[PathBuf]) -> FxHashMap<BuildId, Vec<PathBuf>> {
         }
     }
     index
+}
+
+/// Whether the mapping lies within the pages of one of a program's executable `segments`, or is a
+/// loader's first mapping of the whole file.
+pub fn fits(segments: &[Segment], mapping: &Mapping) -> bool {
+    // The recording's page size is not known, but its mappings are aligned to it.
+    let alignment = 1
+        << (mapping.start.0 | mapping.end.0 | mapping.offset.0 | arch::LARGEST_PAGE)
+            .trailing_zeros();
+    let end = mapping.offset_of(mapping.end).0;
+    mapping.offset.0 == 0
+        || segments.iter().any(|segment| {
+            let (first, last) = (segment.offset.0, segment.offset.0.saturating_add(segment.size));
+            first < mapping.offset.0.saturating_add(alignment)
+                && end < last.saturating_add(alignment)
+                && mapping.offset.0 < last
+        })
 }

@@ -4,28 +4,27 @@
 //! For a container that has gone, that is the host's file of the same path.
 
 use std::fs::File;
-use std::io::Read;
 
 use anyhow::Result;
 use memmap2::Mmap;
 use rustc_hash::FxHashMap;
 use rustix::fs::{fstat, major, minor};
 
-use super::finder::{Finder, Need, Sources, in_perf_cache, open_regular};
+use super::finder::{Finder, Need, Sources, fits, in_perf_cache, open_regular};
+use super::foreign_kernel::ForeignKernel;
 use crate::clock;
-use crate::event::Event;
-use crate::ids::{Address, BuildId};
+use crate::event::{Event, Fact};
+use crate::ids::BuildId;
 use crate::model::{Backing, Claim, Mapping};
-use crate::recording::{KERNEL_NAME, Reader};
-use crate::symbols::{ElfSummary, Object, Reason, kernel_build_id, map_file, symbol_address};
+use crate::recording::Reader;
+use crate::symbols::{ElfSummary, Reason, map_file};
 use crate::text::Text;
 
 pub struct Foreign {
     build_ids: FxHashMap<Text, BuildId>,
     /// What was mapped under each path, or `None` if several files were.
     claims: FxHashMap<Text, Option<Claim>>,
-    /// The symbol that perf noted the kernel's place by, and its address.
-    kernel_anchor: Option<(Text, Address)>,
+    pub kernel: ForeignKernel,
     is_from_this_host: bool,
     /// In nanoseconds since 1970.
     written_at: i64,
@@ -37,7 +36,7 @@ impl Foreign {
         let mut foreign = Self {
             build_ids: reader.header.build_ids.clone(),
             claims: FxHashMap::default(),
-            kernel_anchor: None,
+            kernel: ForeignKernel::new(&reader.header),
             is_from_this_host: reader
                 .header
                 .hostname
@@ -46,10 +45,9 @@ impl Foreign {
             written_at: clock::modified(&fstat(reader.file())?),
         };
         reader.events(&mut |_, event| {
-            let Event::Map { mapping, .. } = event else { return Ok(()) };
-            if let Some(anchor) = mapping.path.as_bytes().strip_prefix(KERNEL_NAME.as_bytes()) {
-                foreign.kernel_anchor = Some((anchor.into(), Address(mapping.offset.0)));
-                foreign.build_ids.extend(mapping.build_id().map(|id| (KERNEL_NAME.into(), id)));
+            let Event::Map { ids, mapping } = event else { return Ok(()) };
+            if ids.pid == Fact::KERNEL {
+                foreign.kernel.add(mapping);
             }
             // /proc gives no generation, so that is left out.
             let claim = match mapping.claim {
@@ -66,35 +64,6 @@ impl Foreign {
             Ok(())
         })?;
         Ok(foreign)
-    }
-
-    /// The kernel, and what to add to a sampled address to look it up there.
-    pub fn kernel(&self) -> Result<(Object, u64), Reason> {
-        let id = self.build_ids.get(&KERNEL_NAME.into());
-        let (anchor, recorded_at) = self
-            .kernel_anchor
-            .as_ref()
-            .filter(|(_, address)| address.0 != 0)
-            .ok_or(Reason::KernelHidden)?;
-        let running = || crate::procfs::open("kallsyms").ok();
-        let is_running =
-            id.zip(kernel_build_id()).is_some_and(|(recorded, running)| recorded.matches(&running));
-        let saved = id.and_then(|id| open_regular(&in_perf_cache(&id.to_string(), "kallsyms")?));
-        let mut kallsyms = Vec::new();
-        let source = saved
-            .or_else(|| (is_running || (id.is_none() && self.is_from_this_host)).then(running)?);
-        source
-            .and_then(|mut file| file.read_to_end(&mut kallsyms).ok())
-            .ok_or(Reason::KernelHidden)?;
-        // The kernel is placed anew at each boot. With no build id, only its place can vouch for it.
-        let shift = symbol_address(&kallsyms, anchor.as_bytes())
-            .ok_or(Reason::KernelHidden)?
-            .0
-            .wrapping_sub(recorded_at.0);
-        if id.is_none() && shift != 0 {
-            return Err(Reason::Unverifiable);
-        }
-        Ok((Object::saved_kernel(&kallsyms)?, shift))
     }
 
     pub fn sources(&self, finder: &mut Finder, mapping: &Mapping) -> Result<Sources, Reason> {
@@ -141,9 +110,9 @@ impl Foreign {
             None => {}
         }
         let is_plausible = |program: &Mmap| {
-            mapping.build_id().is_some()
-                || mapping.backing() == Backing::Vdso
-                || fits(program, mapping)
+            let segments =
+                || ElfSummary::parse(&program[..]).map(|elf| elf.segments).unwrap_or_default();
+            mapping.backing() == Backing::Vdso || fits(&segments(), mapping)
         };
         match &sources.program {
             Some(program) if !is_plausible(program) => Err(Reason::Mismatch),
@@ -173,19 +142,4 @@ impl Foreign {
     fn is_only_file_at_its_path(&self, mapping: &Mapping) -> bool {
         matches!(self.claims.get(&mapping.path), Some(Some(Claim::Inode { major: 1.., .. })))
     }
-}
-
-/// Whether the mapping lies within the pages of one of the program's executable segments, or is a
-/// loader's first mapping of the whole file.
-fn fits(program: &[u8], mapping: &Mapping) -> bool {
-    const LARGEST_PAGE: u64 = 64 << 10;
-    let segments = ElfSummary::parse(program).map(|elf| elf.segments).unwrap_or_default();
-    let end = mapping.offset_of(mapping.end).0;
-    mapping.offset.0 == 0
-        || segments.iter().any(|segment| {
-            let (first, last) = (segment.offset.0, segment.offset.0.saturating_add(segment.size));
-            first < mapping.offset.0.saturating_add(LARGEST_PAGE)
-                && end < last.saturating_add(LARGEST_PAGE)
-                && mapping.offset.0 < last
-        })
 }

@@ -88,6 +88,22 @@ pub struct Frame {
     /// `FILE:LINE`, if source lines were asked for and found.
     pub line: Option<Text>,
     pub is_inlined: bool,
+    pub signal_return: Option<SignalReturn>,
+}
+
+/// Where an address is, by the code that a signal handler returns to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SignalReturn {
+    JustBefore,
+    Within,
+}
+
+impl Frame {
+    /// A caller has been looked up by the byte before its address.
+    pub(super) fn is_in_signal_return(&self, is_caller: bool) -> bool {
+        self.signal_return
+            == Some(if is_caller { SignalReturn::JustBefore } else { SignalReturn::Within })
+    }
 }
 
 type Key = (Arc<Module>, Result<Text, Reason>, FileOffset);

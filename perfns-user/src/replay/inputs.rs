@@ -11,6 +11,8 @@ use super::Filter;
 use crate::recording::Reader;
 use crate::segments::{self, Segment};
 
+const PERFS_MAIN_FILE: &str = "data";
+
 pub enum Inputs {
     File(Option<PathBuf>),
     Folder {
@@ -23,6 +25,14 @@ pub enum Inputs {
 
 impl Inputs {
     pub fn new(path: PathBuf, filter: &Filter) -> Result<Self> {
+        // perf record --threads and --kcore write a folder.
+        let path = if path.join(PERFS_MAIN_FILE).is_file()
+            && segments::list(&path).is_ok_and(|all| all.is_empty())
+        {
+            path.join(PERFS_MAIN_FILE)
+        } else {
+            path
+        };
         if !path.is_dir() {
             return Ok(Self::File(Some(path)));
         }
@@ -101,8 +111,31 @@ fn read(path: &Path, file: io::Result<File>) -> Result<(String, Reader)> {
         };
         anyhow::anyhow!("cannot open {name} ({error}): {fix}")
     })?;
-    let reader = Reader::open(file).with_context(|| format!("cannot read {name}"))?;
+    let mut reader = Reader::open(file).with_context(|| format!("cannot read {name}"))?;
+    if reader.header.has_parts {
+        reader.parts =
+            parts_beside(path).with_context(|| format!("cannot read the files beside {name}"))?;
+        ensure!(
+            !reader.parts.is_empty(),
+            "the samples of {name} are in the files data.0, data.1 and so on: give -i the folder that has them all"
+        );
+    }
     Ok((name, reader))
+}
+
+fn parts_beside(main: &Path) -> io::Result<Vec<File>> {
+    let main = std::path::absolute(main)?;
+    let mut parts = Vec::new();
+    for entry in std::fs::read_dir(main.parent().unwrap_or(&main))? {
+        let path = entry?.path();
+        let number = path.extension().and_then(|number| number.to_str()?.parse::<u32>().ok());
+        if number.is_some() && path.file_stem() == Some(PERFS_MAIN_FILE.as_ref()) && path.is_file()
+        {
+            parts.push((number, File::open(path)?));
+        }
+    }
+    parts.sort_by_key(|(number, _)| *number);
+    Ok(parts.into_iter().map(|(_, file)| file).collect())
 }
 
 /// A recording is read twice, so one from a pipe is first copied to a file that has no name.

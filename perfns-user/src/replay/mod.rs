@@ -5,6 +5,7 @@ mod file_view;
 mod filter;
 mod finder;
 mod foreign;
+mod foreign_kernel;
 mod functions;
 mod inputs;
 mod playback;
@@ -83,6 +84,11 @@ impl Replay {
         })
     }
 
+    /// Has the idle task's samples passed on too.
+    pub fn keep_idle(&mut self) {
+        self.filter.keeps_idle = true;
+    }
+
     /// Of the first recording.
     pub fn header(&self) -> &Header {
         &self.header
@@ -108,20 +114,26 @@ impl Replay {
         while let Some((name, reader)) =
             self.first.take().map_or_else(|| self.inputs.next_reader(), |first| Ok(Some(first)))?
         {
-            let cut_off =
+            let ending =
                 Playback::new(&reader, &self.filter, &mut self.naming, &mut summary)?.run(visit)?;
             if let Some(damage) = reader
                 .damage
                 .as_ref()
-                .or(cut_off.as_ref())
+                .or(ending.damage.as_ref())
                 .filter(|_| !self.inputs.is_at_open_segment())
             {
                 summary.is_partial = true;
                 tracing::warn!("{name} is incomplete, so this is a partial result: {damage}");
             }
+            if let count @ 1.. = ending.unreadable_samples {
+                summary.is_partial = true;
+                tracing::warn!(
+                    "{count} samples of {name} are malformed or of no event that it lists, so this is a partial result"
+                );
+            }
         }
         summary.is_partial |= self.inputs.has_skipped();
-        if let Some(losses) = summary.losses.describe(summary.lost_samples) {
+        if let Some(losses) = summary.losses.describe(summary.lost_samples, summary.throttles) {
             tracing::warn!("the recording lost {losses}");
         }
         Ok(summary)

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::resolver::{Naming, Resolver};
+use super::resolver::{Context, Naming, Resolver};
 use super::{Filter, Frame, Resolved, Summary, Visitor};
 use crate::containers::CgroupInfo;
 use crate::event::{Event, Sample};
 use crate::ids::{Address, CgroupId, Time};
 use crate::model::Model;
-use crate::recording::{KERNEL_NAME, Reader};
+use crate::recording::{Ending, KERNEL_NAME, Reader};
+use crate::sampler::CallGraph;
 use crate::symbols::Reason;
 use crate::text::Text;
 
@@ -27,6 +28,8 @@ pub struct Playback<'a> {
     cgroups: FxHashMap<CgroupId, Arc<CgroupInfo>>,
     kernel_text: Option<Address>,
     frames: Vec<Frame>,
+    /// Its call chains are as the kernel followed them.
+    by_frame_pointer: bool,
 }
 
 impl<'a> Playback<'a> {
@@ -61,15 +64,19 @@ impl<'a> Playback<'a> {
             cgroups: reader.catalog.cgroups.clone(),
             kernel_text: None,
             frames: Vec::new(),
+            by_frame_pointer: reader
+                .catalog
+                .start
+                .as_ref()
+                .is_none_or(|start| start.call_graph == CallGraph::FramePointers),
         })
     }
 
-    /// Returns what ended the recording early.
-    pub fn run(mut self, visit: &mut Visitor<'_>) -> Result<Option<String>> {
-        let cut_off = self.reader.events(&mut |time, event| self.play(time, event, visit))?;
+    pub fn run(mut self, visit: &mut Visitor<'_>) -> Result<Ending> {
+        let ending = self.reader.events(&mut |time, event| self.play(time, event, visit))?;
         self.summary.losses.add(self.reader.catalog.losses);
         self.add_usage();
-        Ok(cut_off)
+        Ok(ending)
     }
 
     fn play(&mut self, time: Time, event: &mut Event, visit: &mut Visitor<'_>) -> Result<()> {
@@ -79,6 +86,7 @@ impl<'a> Playback<'a> {
             Event::LostSamples(count) if self.is_in_range(time) => {
                 self.summary.lost_samples = self.summary.lost_samples.saturating_add(*count);
             }
+            Event::Throttled if self.is_in_range(time) => self.summary.throttles += 1,
             Event::Cgroup { id, path } => {
                 self.cgroups
                     .entry(*id)
@@ -97,6 +105,14 @@ impl<'a> Playback<'a> {
     fn sample(&mut self, time: Time, sample: &mut Sample, visit: &mut Visitor<'_>) -> Result<()> {
         let (ids, is_outside, wall_time) =
             (sample.ids, self.is_outside(sample), self.wall_time(time));
+        let is_idle = ids.pid.0 == 0 && !is_outside;
+        if is_idle
+            && !self.filter.keeps_idle
+            && self.reader.header.events[sample.event].counter.measures_cpu_use()
+        {
+            self.summary.idle_samples += 1;
+            return Ok(());
+        }
         let thread = self.model.thread(ids.tid).filter(|_| ids.is_thread());
         let nsinfo = thread.and_then(|thread| thread.nsinfo.clone());
         let cgroup_ids = nsinfo.as_ref().map(|nsinfo| [nsinfo.cgroup, nsinfo.legacy_cgroup]);
@@ -113,11 +129,13 @@ impl<'a> Playback<'a> {
         let process_name = leader.unwrap_or(&comm).clone();
 
         let process = self.model.process(ids.pid).filter(|_| ids.is_thread());
+        let by_frame_pointer = self.by_frame_pointer && sample.user_stack.is_none();
         process.into_iter().for_each(|process| self.resolver.unwind(self.naming, sample, process));
         let ns_pid = nsinfo.as_ref().map(|nsinfo| nsinfo.ns_pid.0).filter(|&pid| pid != 0);
         let owner = process.map(|process| (process, ns_pid.unwrap_or(ids.pid.0 as u32)));
         let owner = owner.ok_or(if is_outside { Reason::Outsider } else { Reason::NoMapping });
-        self.resolver.resolve(self.naming, time, sample, owner, &mut self.frames);
+        let context = Context { time, owner, kernel: self.model.kernel, by_frame_pointer };
+        let lacks_a_frame = self.resolver.resolve(self.naming, sample, context, &mut self.frames);
 
         let (event, functions) = (&self.reader.header.events[sample.event], &self.naming.functions);
         let has_user_stack = event.has_call_chains && !sample.user_frames().is_empty();
@@ -135,7 +153,8 @@ impl<'a> Playback<'a> {
             process_name,
             nsinfo,
             cgroup: cgroup.cloned(),
-            is_complete: has_user_stack.then(|| sample.unwound_fully || has_first()),
+            is_complete: has_user_stack
+                .then(|| !lacks_a_frame && (sample.unwound_fully || has_first())),
             frames: &self.frames,
             kernel_text: self.kernel_text,
             thread: ids.is_thread().then(|| self.model.entry(ids).0),

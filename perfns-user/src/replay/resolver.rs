@@ -10,12 +10,12 @@ use super::file_view::FileView;
 use super::finder::{Finder, Sources};
 use super::foreign::Foreign;
 use super::functions::{CodeKind, Frame, FunctionId, Functions, Module, Runtime};
-use crate::capture::Files;
+
 use crate::event::Sample;
 use crate::ids::{Address, FileId, FileOffset, JitId, Time};
 use crate::model::{Backing, Claim, Mapping, Process};
 use crate::recording::{Catalog, KERNEL_NAME, Reader};
-use crate::symbols::{Object, Reason};
+use crate::symbols::{JitCode, Object, Reason};
 use crate::text::Text;
 use crate::unwind::{Lookup, Unwinder};
 
@@ -28,15 +28,27 @@ pub struct Naming {
     pub options: SymbolOptions,
 }
 
+/// What a sample's addresses meant at its time.
+#[derive(Clone, Copy)]
+pub struct Context<'p> {
+    pub time: Time,
+    /// The thread's process and its innermost pid, or why there is none.
+    pub owner: Result<(&'p Process, u32), Reason>,
+    pub kernel: FileId,
+    pub by_frame_pointer: bool,
+}
+
 pub struct Resolver<'a> {
     catalog: &'a Catalog,
     foreign: Option<Foreign>,
-    kernel: Option<FileView<'a>>,
+    kernels: FxHashMap<FileId, FileView<'a>>,
+    /// Of a file of stock perf's.
+    kernel_modules: FxHashMap<Text, FileView<'a>>,
     views: Vec<FileView<'a>>,
     view_of_file: FxHashMap<(Text, Option<FileId>, Claim), usize>,
     /// By the mapping's address in our memory, which is unique while it is kept here.
     view_of_mapping: FxHashMap<usize, (Arc<Mapping>, Option<usize>)>,
-    generated: FxHashMap<(JitId, u32), FunctionId>,
+    generated: FxHashMap<(JitId, JitId, u32), FunctionId>,
     unmapped: FxHashMap<Reason, FunctionId>,
     unwinder: Unwinder,
 }
@@ -49,7 +61,8 @@ impl<'a> Resolver<'a> {
         Ok(Self {
             catalog: &reader.catalog,
             foreign,
-            kernel: None,
+            kernels: FxHashMap::default(),
+            kernel_modules: FxHashMap::default(),
             views,
             view_of_file,
             view_of_mapping,
@@ -72,33 +85,51 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// `owner` is the thread's process and its innermost pid, or why there is none.
+    /// Returns whether a frame is known to be missing from the stack.
     pub fn resolve(
         &mut self,
         naming: &mut Naming,
-        time: Time,
         sample: &Sample,
-        owner: Result<(&Process, u32), Reason>,
+        context: Context<'_>,
         frames: &mut Vec<Frame>,
-    ) {
+    ) -> bool {
+        let Context { time, owner, kernel, by_frame_pointer } = context;
+        let mut lacks_a_frame = false;
         frames.clear();
         for (index, &address) in sample.frames.iter().enumerate() {
             let (lookup, first) = (sample.lookup_address(index), frames.len());
+            let mut is_signal_return = false;
             let offset = if index < sample.kernel_frames {
                 let was_interrupted = (frames.last())
                     .is_some_and(|inner| naming.functions[inner.function].is_interrupt_entry);
                 let lookup = if was_interrupted { address } else { lookup };
-                frames.extend_from_slice(self.kernel().frames(FileOffset(lookup.0), naming));
+                frames.extend_from_slice(
+                    self.kernel_view(kernel, lookup).frames(FileOffset(lookup.0), naming),
+                );
                 None
             } else {
                 let mapping = self.add_user_frames(naming, time, lookup, owner, frames);
+                is_signal_return = frames[first..]
+                    .last()
+                    .is_some_and(|frame| frame.is_in_signal_return(lookup != address));
+                // A handler returns to the first byte of that code, not to the byte after a call.
+                if is_signal_return && lookup != address {
+                    frames.truncate(first);
+                    self.add_user_frames(naming, time, address, owner, frames);
+                }
                 mapping.map(|mapping| mapping.offset_of(address))
             };
             let offset = offset.unwrap_or(FileOffset(address.0));
             frames[first..]
                 .iter_mut()
                 .for_each(|frame| (frame.address, frame.offset) = (address, offset));
+            // The next frame pointer is the interrupted function's, and leads to its caller.
+            if is_signal_return && by_frame_pointer && index + 1 < sample.frames.len() {
+                frames.push(self.unmapped(naming, Reason::Interrupted));
+                lacks_a_frame = true;
+            }
         }
+        lacks_a_frame
     }
 
     /// Returns the mapping, if the frames are of its file and not of generated code.
@@ -143,14 +174,23 @@ impl<'a> Resolver<'a> {
         }))
     }
 
-    fn kernel(&mut self) -> &mut FileView<'a> {
-        self.kernel.get_or_insert_with(|| {
-            let module = Module::named(KERNEL_NAME, CodeKind::Kernel);
-            match &self.foreign {
-                Some(foreign) => FileView::found(module, foreign.kernel()),
-                None => FileView::recorded(module, self.catalog.object_of(Files::KERNEL)),
-            }
-        })
+    fn kernel_view(&mut self, kernel: FileId, address: Address) -> &mut FileView<'a> {
+        let named = |name: Text| Module::named(name, CodeKind::Kernel);
+        let Some(Foreign { kernel: foreign, .. }) = &self.foreign else {
+            let open =
+                || FileView::recorded(named(KERNEL_NAME.into()), self.catalog.object_of(kernel));
+            return self.kernels.entry(kernel).or_insert_with(open);
+        };
+        match foreign.module_at(address) {
+            Some(name) => self
+                .kernel_modules
+                .entry(name.clone())
+                .or_insert_with(|| FileView::found(named(name.clone()), Err(Reason::Unverifiable))),
+            None => self
+                .kernels
+                .entry(kernel)
+                .or_insert_with(|| FileView::found(named(KERNEL_NAME.into()), foreign.symbols())),
+        }
     }
 
     /// `None` for anonymous memory.
@@ -193,13 +233,14 @@ impl<'a> Resolver<'a> {
             })
         };
         let no_map = if self.foreign.is_some() { Reason::Unverifiable } else { Reason::NoJitMap };
-        let code =
-            process.jit.and_then(|jit| Some((jit, self.catalog.jits.get(&jit)?))).ok_or(no_map);
-        match code.and_then(|(jit, code)| Ok((jit, code.find(address, time)?))) {
-            Ok((jit, entry)) => {
+        let find =
+            |jit| Ok((jit, JitCode::find(|jit| self.catalog.jits.get(&jit), jit, address, time)?));
+        match process.jit.ok_or(no_map).and_then(find) {
+            Ok((jit, (owner, entry))) => {
                 let intern =
                     || naming.functions.intern(&module(), Ok(entry.name.clone()), FileOffset(0));
-                let function = *self.generated.entry((jit, entry.serial)).or_insert_with(intern);
+                let function =
+                    *self.generated.entry((jit, owner, entry.serial)).or_insert_with(intern);
                 Frame {
                     symbol_start: FileOffset(entry.start.0),
                     symbol_end: FileOffset(entry.end().0),
@@ -225,7 +266,8 @@ fn open_view<'a>(
         let is_file = mapping.backing() == Backing::File;
         let file =
             mapping.file.ok_or(if is_file { Reason::NotRecorded } else { Reason::KernelProvided });
-        return FileView::recorded(module, file.and_then(|file| catalog.object_of(file)));
+        return FileView::recorded(module, file.and_then(|file| catalog.object_of(file)))
+            .mapped_as(mapping);
     };
     let sources = foreign.sources(&mut naming.finder, mapping);
     let wants_lines = naming.options.inline || naming.options.source_lines;
@@ -246,5 +288,6 @@ fn bare(function: FunctionId) -> Frame {
         symbol_end: none,
         line: None,
         is_inlined: false,
+        signal_return: None,
     }
 }

@@ -19,6 +19,10 @@ pub struct Summary {
     /// By event, the period before the filters on threads and files, which only hide rows.
     pub periods: Vec<u128>,
     pub lost_samples: u64,
+    /// How often the kernel paused sampling, because it came too fast.
+    pub throttles: u64,
+    /// Those that were left out, because an idle CPU is not in use.
+    pub idle_samples: u64,
     pub losses: Losses,
     /// Some file could be read only in part.
     pub is_partial: bool,

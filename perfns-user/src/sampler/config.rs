@@ -31,11 +31,25 @@ pub struct Config {
     pub cpus: Option<Vec<u32>>,
     /// Wake the reader for every side-band record, not only when a ring fills up.
     pub prompt_side_band: bool,
+    /// Take samples of the idle task too.
+    pub samples_idle: bool,
 }
 
 impl Config {
+    /// An event that follows a thread everywhere cannot be limited to some CPUs, and on a hybrid
+    /// processor it counts on only one kind of core.
+    pub(super) fn needs_an_event_per_cpu(&self) -> bool {
+        self.cpus.is_some() || self.uses_hardware()
+    }
+
+    pub fn uses_hardware(&self) -> bool {
+        self.counters.iter().any(|counter| counter.kind != sys::PERF_TYPE_SOFTWARE)
+    }
+
     pub(super) fn sample_attr(&self, counter: &Counter, has_tracker: bool) -> Attr {
         let mut attr = counter.attr();
+        // Hardware counters ignore this or refuse it, so their idle samples are dropped later.
+        attr.set_exclude_idle((!self.samples_idle && counter.is_clock()).into());
         attr.sample_type = u64::from(
             sys::PERF_SAMPLE_IDENTIFIER
                 | sys::PERF_SAMPLE_IP
@@ -96,7 +110,7 @@ pub(super) fn side_band_attr(has_tracker: bool) -> Attr {
     attr.set_comm_exec(1);
     attr.set_mmap(1);
     attr.set_mmap2(1);
-    attr.set_build_id(1);
+    // Never `build_id`: on Linux 6.1 it leaves its flag set in other recorders' records.
     if !has_tracker {
         attr.set_cgroup(1);
         attr.set_namespaces(1);
@@ -113,6 +127,22 @@ pub fn probe(attr: &Attr) -> io::Result<()> {
     PerfEvent::open(&attr, Subject::Ourselves, None).map(drop)
 }
 
+/// The event does not exist, or not on one CPU.
+#[derive(Debug)]
+pub struct Unsupported(String);
+
+impl std::error::Error for Unsupported {}
+
+impl std::fmt::Display for Unsupported {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            formatter,
+            "this machine cannot sample the event '{}' (most virtual machines have no hardware counters): use -e cpu-clock",
+            self.0
+        )
+    }
+}
+
 /// Says why the kernel refused an event, and what to do about it.
 pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
     result.map_err(|error| match error.raw_os_error().unwrap_or(0) {
@@ -122,9 +152,7 @@ pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
             let also = if level > 2 { " and set it to 2" } else { "" };
             anyhow!("no permission to sample '{name}' here (kernel.perf_event_paranoid is {level}): run this with sudo, or grant CAP_PERFMON and CAP_BPF{also}")
         }
-        libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV => {
-            anyhow!("this machine cannot sample the event '{name}' (most virtual machines have no hardware counters): use -e cpu-clock")
-        }
+        libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV => Unsupported(name.into()).into(),
         libc::EMFILE | libc::ENFILE => {
             let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(0);
             anyhow!("each thread needs descriptors on each CPU, and the limit of {limit} open files is in the way: raise `ulimit -Hn`, or select a cgroup with --cgroup")

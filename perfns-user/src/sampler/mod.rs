@@ -5,6 +5,7 @@
 
 mod config;
 pub mod cpus;
+mod failures;
 mod opening;
 mod ring;
 mod stream;
@@ -12,14 +13,14 @@ mod sys;
 mod target;
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 pub use self::config::{CallGraph, Config, explain, probe};
+use self::failures::Failures;
 use self::stream::Stream;
-use self::sys::Subject;
+use self::sys::PerfEvent;
 pub use self::sys::attr_bytes;
 pub use self::target::{Cgroup, Target};
 use crate::clock;
@@ -44,7 +45,7 @@ pub struct Sampler {
     sample_attrs: Vec<Attr>,
     side_band_attr: Attr,
     streams: BTreeMap<RingKey, Stream>,
-    counter_of_id: FxHashMap<u64, usize>,
+    failures: Failures,
     is_sampling: bool,
     may_sample_twice: bool,
     lost_side_band: u64,
@@ -90,15 +91,27 @@ impl Sampler {
             sample_attrs,
             side_band_attr,
             streams: BTreeMap::new(),
-            counter_of_id: FxHashMap::default(),
+            failures: Failures::default(),
             is_sampling: false,
             may_sample_twice: false,
             lost_side_band: 0,
         };
         if sampler.target.is_cpu_wide() {
-            cpus::online().into_iter().try_for_each(|cpu| sampler.open_cpu(cpu))?;
+            for cpu in cpus::online() {
+                let opened = sampler.open_cpu(cpu);
+                sampler.failures.tolerate(cpu, opened)?;
+            }
         } else {
             sampler.open_threads(&present)?;
+        }
+        if sampler.sample_events().next().is_none() {
+            if let Some(error) = sampler.failures.take_first() {
+                return Err(error);
+            }
+            anyhow::ensure!(
+                sampler.target.is_cpu_wide(),
+                "the target exited before sampling began: give a running process"
+            );
         }
         Ok(sampler)
     }
@@ -108,11 +121,8 @@ impl Sampler {
         if on && matches!(self.target, Target::Command { .. }) {
             return;
         }
-        let samples = self.streams.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
         // This fails only for a thread that has gone.
-        samples
-            .flat_map(|(_, stream)| &stream.events)
-            .for_each(|(event, _)| drop(event.set_enabled(on)));
+        self.sample_events().for_each(|event| drop(event.set_enabled(on)));
     }
 
     /// Whether a thread may have inherited events and been given its own as well.
@@ -149,11 +159,10 @@ impl Sampler {
                 continue;
             }
             stream.drain(|time, mut event| {
-                if let Event::Sample(sample) = &mut event {
-                    sample.event = self.counter_of_id.get(&sample.counter).copied().unwrap_or(0);
-                    if let Rate::Period(period) = self.config.counters[sample.event].rate {
-                        sample.period = period;
-                    }
+                if let Event::Sample(sample) = &mut event
+                    && let Rate::Period(period) = self.config.counters[sample.event].rate
+                {
+                    sample.period = period;
                 }
                 emit(time, event);
             });
@@ -171,51 +180,71 @@ impl Sampler {
         }
     }
 
-    /// Follows CPUs that came online. Events that are tied to a thread do so by themselves.
-    pub fn follow_hotplug(&mut self, emit: &mut dyn FnMut(Time, Event)) {
-        if !self.target.is_cpu_wide() {
+    /// Follows CPUs that came online, and tries again those that failed. Events that are tied to a
+    /// thread follow by themselves.
+    pub fn maintain(&mut self, emit: &mut dyn FnMut(Time, Event)) {
+        let online = cpus::online();
+        if self.target.is_cpu_wide() {
+            online.iter().for_each(|&cpu| self.maintain_cpu(cpu, emit));
+        }
+        self.failures.set_online(&online);
+    }
+
+    fn maintain_cpu(&mut self, cpu: u32, emit: &mut dyn FnMut(Time, Event)) {
+        let side_band = RingKey::SideBand(cpu);
+        if self.streams.get(&side_band).is_some_and(Stream::has_stopped) {
+            self.read(emit);
+            self.streams.remove(&side_band);
+            self.streams.remove(&RingKey::CpuSamples(cpu));
+        }
+        if !self.failures.is_retry_due(cpu).unwrap_or(!self.streams.contains_key(&side_band)) {
             return;
         }
-        for cpu in cpus::online() {
-            if self.streams.get(&RingKey::SideBand(cpu)).is_some_and(|stream| !stream.has_stopped())
-            {
-                continue;
-            }
-            self.read(emit);
-            self.streams.remove(&RingKey::SideBand(cpu));
-            self.streams.remove(&RingKey::CpuSamples(cpu));
+        let count = |sampler: &Self| {
+            sampler.streams.get(&side_band).map_or(0, |stream| stream.events().count())
+        };
+        let (before, began) = (count(self), clock::now());
+        let opened = self.open_cpu(cpu);
+        self.failures.note(cpu, opened);
+        if count(self) > before {
             // Whatever has run there so far has mapped files unseen.
-            emit(clock::now(), Event::Gap(event::Stream::SideBand, true));
-            if let Err(error) = self.open_cpu(cpu) {
-                tracing::warn!("cannot sample CPU {cpu}, which came online: {error:#}");
-                self.streams.remove(&RingKey::SideBand(cpu));
-            }
+            emit(began, Event::Gap(event::Stream::SideBand, true));
             emit(clock::now(), Event::Gap(event::Stream::SideBand, false));
         }
     }
 
-    pub fn add_cgroup(&mut self, cgroup: Cgroup) -> Result<()> {
-        let cpus: Vec<_> = self
-            .streams
-            .keys()
-            .filter_map(|key| if let RingKey::SideBand(cpu) = key { Some(*cpu) } else { None })
-            .collect();
-        for cpu in cpus {
-            self.attach(Subject::Cgroup(cgroup.folder.as_fd()), cpu, Some(cgroup.id), true)?;
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.failures.problems()
+    }
+
+    pub fn missed_cpus(&self) -> Vec<u32> {
+        self.failures.missed.iter().copied().collect()
+    }
+
+    pub fn add_cgroup(&mut self, cgroup: Cgroup) {
+        let Target::Cgroups(cgroups) = &mut self.target else { return };
+        cgroups.push(cgroup);
+        for cpu in cpus::online() {
+            // Any other has just come online, which `maintain` sees to.
+            if self.streams.contains_key(&RingKey::SideBand(cpu)) {
+                let opened = self.open_cpu(cpu);
+                self.failures.note(cpu, opened);
+            }
         }
-        if let Target::Cgroups(cgroups) = &mut self.target {
-            cgroups.push(cgroup);
-        }
-        Ok(())
     }
 
     /// Closes the events on a cgroup that has been removed, which keep the kernel from freeing it.
     pub fn remove_cgroup(&mut self, id: CgroupId) {
-        self.streams
-            .values_mut()
-            .for_each(|stream| stream.events.retain(|(_, cgroup)| *cgroup != Some(id)));
         if let Target::Cgroups(cgroups) = &mut self.target {
             cgroups.retain(|cgroup| cgroup.id != id);
+            self.streams
+                .values_mut()
+                .for_each(|stream| stream.close_events(|role| role.cgroup == Some(id)));
         }
+    }
+
+    fn sample_events(&self) -> impl Iterator<Item = &PerfEvent> {
+        let samples = self.streams.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
+        samples.flat_map(|(_, stream)| stream.events())
     }
 }

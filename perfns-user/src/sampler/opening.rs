@@ -2,34 +2,39 @@
 
 use std::os::fd::AsFd;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::stream::{Placement, Stream};
+use super::stream::{Placement, Role, Stream};
 use super::sys::Subject;
 use super::{RingKey, Sampler, Target};
 use crate::ids::{CgroupId, Pid};
 use crate::procfs;
 
 impl Sampler {
+    /// Opens whatever a CPU-wide target lacks on this CPU.
     pub(super) fn open_cpu(&mut self, cpu: u32) -> Result<()> {
         self.add_cpu_rings(Subject::Everyone, cpu, true)?;
         let Target::Cgroups(cgroups) = &self.target else {
             return self.attach(Subject::Everyone, cpu, None, true);
         };
-        let cgroups: Vec<_> =
-            cgroups.iter().map(|cgroup| (cgroup.id, cgroup.folder.try_clone())).collect();
-        cgroups.into_iter().try_for_each(|(id, folder)| {
-            self.attach(Subject::Cgroup(folder?.as_fd()), cpu, Some(id), true)
-        })
+        // One that fails keeps no other from its turn.
+        cgroups
+            .clone()
+            .iter()
+            .map(|cgroup| {
+                self.attach(Subject::Cgroup(cgroup.folder.as_fd()), cpu, Some(cgroup.id), true)
+            })
+            .fold(Ok(()), Result::and)
     }
 
     pub(super) fn open_threads(&mut self, cpus: &[u32]) -> Result<()> {
         const MAX_ROUNDS: usize = 8;
-        // A ring of a thread's own cannot be limited to some CPUs.
-        let shares_rings = self.target.inherits() || self.config.cpus.is_some();
-        cpus.iter()
-            .try_for_each(|&cpu| self.add_cpu_rings(Subject::Ourselves, cpu, shares_rings))?;
+        let shares_rings = self.target.inherits() || self.config.needs_an_event_per_cpu();
+        for &cpu in cpus {
+            let opened = self.add_cpu_rings(Subject::Ourselves, cpu, shares_rings);
+            self.failures.tolerate(cpu, opened)?;
+        }
         let mut attached = FxHashSet::default();
         // A thread that starts meanwhile has no events unless its creator already had them.
         for round in 0..MAX_ROUNDS {
@@ -37,9 +42,11 @@ impl Sampler {
             new.retain(|(tid, _)| attached.insert(*tid));
             self.may_sample_twice |= round > 0 && !new.is_empty();
             for &(tid, is_sampled) in &new {
-                cpus.iter().try_for_each(|&cpu| {
-                    self.attach(Subject::Thread(tid), cpu, None, is_sampled && shares_rings)
-                })?;
+                for &cpu in cpus {
+                    let opened =
+                        self.attach(Subject::Thread(tid), cpu, None, is_sampled && shares_rings);
+                    self.failures.tolerate(cpu, opened)?;
+                }
                 if is_sampled && !self.target.inherits() {
                     self.open_thread_ring(tid, !shares_rings)?;
                 }
@@ -48,10 +55,7 @@ impl Sampler {
                 break;
             }
         }
-        ensure!(
-            !self.counter_of_id.is_empty(),
-            "the target exited before sampling began: give a running process"
-        );
+
         Ok(())
     }
 
@@ -83,9 +87,12 @@ impl Sampler {
             wake_at_once: self.config.prompt_side_band,
             ..samples
         };
-        let ring = Stream::new(&self.side_band_attr, side_band, &self.waker)?;
-        self.streams.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
-        if with_samples && self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu)) {
+        if !self.streams.contains_key(&RingKey::SideBand(cpu)) {
+            let ring = Stream::new(&self.side_band_attr, side_band, &self.waker)?;
+            self.streams.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
+        }
+        let is_chosen = self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu));
+        if with_samples && is_chosen && !self.streams.contains_key(&RingKey::CpuSamples(cpu)) {
             let ring = Stream::new(&self.sample_attrs[0], samples, &self.waker)?;
             self.streams.extend(ring.map(|ring| (RingKey::CpuSamples(cpu), ring)));
         }
@@ -108,16 +115,18 @@ impl Sampler {
         Ok(())
     }
 
-    pub(super) fn attach(
+    fn attach(
         &mut self,
         subject: Subject<'_>,
         cpu: u32,
         cgroup: Option<CgroupId>,
         with_samples: bool,
     ) -> Result<()> {
+        let role = Role { cgroup, counter: 0 };
         if let Some(stream) = self.streams.get_mut(&RingKey::SideBand(cpu))
+            && !(self.target.is_cpu_wide() && stream.has(role))
             && let Some(event) =
-                stream.add(&self.side_band_attr, "dummy", subject, Some(cpu), cgroup)?
+                stream.add(&self.side_band_attr, "dummy", subject, Some(cpu), role)?
             && self.side_band_attr.enable_on_exec() == 0
         {
             event.set_enabled(true)?;
@@ -139,10 +148,14 @@ impl Sampler {
         for (index, (attr, counter)) in
             self.sample_attrs.iter().zip(&self.config.counters).enumerate()
         {
-            let Some(event) = stream.add(attr, &counter.name, subject, cpu, cgroup)? else {
+            let role = Role { cgroup, counter: index };
+            if self.target.is_cpu_wide() && stream.has(role) {
+                continue;
+            }
+            let Some(event) = stream.add(attr, &counter.name, subject, cpu, role)? else {
                 continue;
             };
-            self.counter_of_id.insert(event.id()?, index);
+
             if let Some(hook) = &self.sample_hook {
                 event.run_with_each_sample(hook.as_fd())?;
             }

@@ -8,6 +8,8 @@ use linux_perf_data::linux_perf_event_reader::{
     PerfEventAttr, RawEventRecord, RecordParseInfo, RecordType,
 };
 use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashMap;
+use rustix::fs::{Access, AtFlags, accessat};
 use rustix::param::page_size;
 
 use super::ring::Ring;
@@ -21,12 +23,23 @@ pub struct Stream {
     pub watch: Watch,
     ring: Ring,
     layout: RecordParseInfo,
-    /// Each with the cgroup that it is for, if any.
-    pub events: Vec<(PerfEvent, Option<CgroupId>)>,
+    events: FxHashMap<Role, Vec<PerfEvent>>,
+    counter_of_id: FxHashMap<u64, usize>,
+    /// Of events that were closed, whose last samples may still be in the ring.
+    closed_ids: Vec<u64>,
     /// The time of the last record that was read.
     pub last_time: Time,
     /// Records that the kernel has said were lost.
-    pub lost: u64,
+    lost: u64,
+    lost_by_closed: u64,
+}
+
+/// What an event is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Role {
+    pub cgroup: Option<CgroupId>,
+    /// Its place among the counters. 0 for a side-band event.
+    pub counter: usize,
 }
 
 /// Where a ring is, and how it behaves.
@@ -52,7 +65,7 @@ impl Stream {
                 if place.wake_at_once { 1 } else { (place.pages * page_size() / 4) as u32 };
             owner.read_format = sys::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
             let Some(owner) =
-                unless_gone(PerfEvent::open(&owner, place.owner, place.cpu), "dummy")?
+                unless_gone(PerfEvent::open(&owner, place.owner, place.cpu), place.owner, "dummy")?
             else {
                 return Ok(None);
             };
@@ -70,7 +83,18 @@ impl Stream {
         let (attr, _) = PerfEventAttr::parse::<_, byteorder::LittleEndian>(attr_bytes(attr))?;
         let layout = RecordParseInfo::new(&attr, Endianness::LittleEndian);
         let watch = waker.watch(&ring.owner)?;
-        Ok(Some(Self { watch, ring, layout, events: Vec::new(), last_time: 0, lost: 0 }))
+        let (events, counter_of_id, closed_ids) = Default::default();
+        Ok(Some(Self {
+            watch,
+            ring,
+            layout,
+            events,
+            counter_of_id,
+            closed_ids,
+            last_time: 0,
+            lost: 0,
+            lost_by_closed: 0,
+        }))
     }
 
     /// Opens an event that writes to this ring. `None` if its subject has gone.
@@ -80,38 +104,69 @@ impl Stream {
         name: &str,
         subject: Subject<'_>,
         cpu: Option<u32>,
-        cgroup: Option<CgroupId>,
+        role: Role,
     ) -> Result<Option<&PerfEvent>> {
         let mut counting_loss = *attr;
         counting_loss.read_format = sys::PERF_FORMAT_LOST.into();
         // Kernels before 6.0 cannot count what an event lost.
         let opened = PerfEvent::open(&counting_loss, subject, cpu)
             .or_else(|_| PerfEvent::open(attr, subject, cpu));
-        let Some(event) = unless_gone(opened, name)? else { return Ok(None) };
+        let Some(event) = unless_gone(opened, subject, name)? else { return Ok(None) };
         event.write_to(&self.ring.owner)?;
-        self.events.push((event, cgroup));
-        Ok(self.events.last().map(|(event, _)| event))
+        self.counter_of_id.insert(event.id()?, role.counter);
+        let events = self.events.entry(role).or_default();
+        events.push(event);
+        Ok(events.last())
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.events.contains_key(&role)
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.events.values().flatten()
+    }
+
+    pub fn close_events(&mut self, is_closed: impl Fn(Role) -> bool) {
+        for event in
+            self.events.extract_if(|&role, _| is_closed(role)).flat_map(|(_, events)| events)
+        {
+            self.lost_by_closed += event.read_extra().unwrap_or(0);
+            self.closed_ids.extend(event.id());
+        }
     }
 
     /// Reads the waiting records, and returns the least room that the ring has had.
     pub fn drain(&mut self, mut emit: impl FnMut(Time, Event)) -> usize {
-        self.ring.drain(|kind, misc, body| {
-            if let Some((time, event)) =
+        let room = self.ring.drain(|kind, mut misc, body| {
+            if kind == sys::PERF_RECORD_MMAP2 {
+                // On Linux 6.1, another recorder that asks for build ids leaves this set in ours.
+                misc &= !(sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
+            }
+            if let Some((time, mut event)) =
                 perf::decode(&RawEventRecord::new(RecordType(kind), misc, body, self.layout))
             {
                 self.last_time = self.last_time.max(time);
-                if let Event::LostSamples(count) = event {
-                    self.lost += count;
+                match &mut event {
+                    Event::Sample(sample) => {
+                        sample.event = self.counter_of_id.get(&sample.counter).copied().unwrap_or(0)
+                    }
+                    Event::LostSamples(count) => self.lost += *count,
+                    _ => {}
                 }
                 emit(time, event);
             }
-        })
+        });
+        for id in self.closed_ids.drain(..) {
+            self.counter_of_id.remove(&id);
+        }
+        room
     }
 
     /// Records lost since the last that got through. The kernel reports those only with the next.
     pub fn take_unreported_loss(&mut self) -> u64 {
-        let total: u64 = self.events.iter().filter_map(|(event, _)| event.read_extra()).sum();
-        let unreported = total.saturating_sub(self.lost);
+        let by_open: u64 = self.events().filter_map(PerfEvent::read_extra).sum();
+        let unreported = (by_open + self.lost_by_closed).saturating_sub(self.lost);
         self.lost += unreported;
         unreported
     }
@@ -124,8 +179,14 @@ impl Stream {
     }
 }
 
-fn unless_gone(opened: io::Result<PerfEvent>, name: &str) -> Result<Option<PerfEvent>> {
+fn unless_gone(
+    opened: io::Result<PerfEvent>,
+    subject: Subject<'_>,
+    name: &str,
+) -> Result<Option<PerfEvent>> {
+    let is_removed_cgroup = || matches!(subject, Subject::Cgroup(folder) if accessat(folder, "cgroup.procs", Access::EXISTS, AtFlags::empty()).is_err());
     match opened {
+        Err(_) if is_removed_cgroup() => Ok(None),
         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
         opened => super::config::explain(opened, name).map(Some),
     }

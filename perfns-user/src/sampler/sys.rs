@@ -28,7 +28,8 @@ impl PerfEvent {
             Subject::Thread(tid) => (tid.0, 0),
             Subject::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
             Subject::Everyone => (-1, 0),
-            Subject::Ourselves => (0, 0),
+            // The main thread, since another may end before the event should.
+            Subject::Ourselves => (std::process::id() as i32, 0),
         };
         let (mut attr, cpu) = (*attr, cpu.map_or(-1, |cpu| cpu as i32));
         let flags = (flags | sys::PERF_FLAG_FD_CLOEXEC).into();

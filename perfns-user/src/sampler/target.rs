@@ -1,6 +1,7 @@
 //! Whose activity is sampled.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use crate::ids::{CgroupId, Ids, Pid};
 
@@ -18,14 +19,15 @@ pub enum Target {
     Machine,
 }
 
+#[derive(Clone)]
 pub struct Cgroup {
     pub id: CgroupId,
-    pub folder: OwnedFd,
+    pub folder: Arc<OwnedFd>,
 }
 
 impl Target {
     /// Whether events are tied to CPUs, rather than to threads.
-    pub(super) fn is_cpu_wide(&self) -> bool {
+    pub fn is_cpu_wide(&self) -> bool {
         matches!(self, Self::Cgroups(_) | Self::Machine)
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use memmap2::Mmap;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{Endianness, FileKind, ReadCache, ReadRef};
+use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{BuildId, FileOffset};
@@ -167,6 +167,25 @@ impl ElfSummary {
     pub fn build_id_hex(&self) -> String {
         self.full_build_id.iter().map(|byte| format!("{byte:02x}")).collect()
     }
+}
+
+/// The file's bytes from `address` to the end of the segment that has it.
+pub(super) fn loaded_from<'a>(file: &object::File<'a>, address: u64) -> Option<&'a [u8]> {
+    file.segments().find_map(|segment| {
+        let rest = segment.data().ok()?.get(address.checked_sub(segment.address())? as usize..)?;
+        (!rest.is_empty()).then_some(rest)
+    })
+}
+
+/// Whether the code of `found` is known to differ from that at the same addresses in `ran`.
+pub fn has_other_code(found: &[u8], ran: &[u8]) -> bool {
+    let (Ok(found), Ok(ran)) = (object::File::parse(found), object::File::parse(ran)) else {
+        return false;
+    };
+    found.section_by_name(".text").is_some_and(|text| {
+        let code = text.data().unwrap_or_default();
+        !loaded_from(&ran, text.address()).is_some_and(|own| own.starts_with(code))
+    })
 }
 
 /// Maps a file of the store, or one that the user has named. Never a container's own.

@@ -8,9 +8,10 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
     UnwindContext, UnwindSection,
 };
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection};
 
 use super::ElfSummary;
+use super::elf::loaded_from;
 use super::object::section_data;
 use crate::arch;
 
@@ -125,13 +126,7 @@ fn eh_frame_without_sections<'a>(
     file: &object::File<'a>,
     summary: &ElfSummary,
 ) -> Option<(&'a [u8], u64)> {
-    let from = |address: u64| {
-        file.segments().find_map(|segment| {
-            let rest =
-                segment.data().ok()?.get(address.checked_sub(segment.address())? as usize..)?;
-            (!rest.is_empty()).then_some(rest)
-        })
-    };
+    let from = |address| loaded_from(file, address);
     let header = summary.eh_frame_hdr?.address;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header);
     let address = EhFrameHdr::new(from(header)?, LittleEndian)

@@ -1,6 +1,8 @@
 //! Reads the function table that Go's runtime needs, and that stripping therefore leaves.
 
-use object::{Object, ObjectSection};
+use bstr::ByteSlice;
+use object::{Object, ObjectSection, ObjectSegment};
+use rustc_hash::FxHashMap;
 
 const GO_1_2: u32 = 0xffff_fffb;
 const GO_1_16: u32 = 0xffff_fffa;
@@ -15,18 +17,31 @@ pub fn functions(file: &object::File<'_>, mut add: impl FnMut(u64, u64, &[u8])) 
 }
 
 pub fn is_go(file: &object::File<'_>) -> bool {
-    file.section_by_name(".go.buildinfo").is_some() || file.section_by_name(".gopclntab").is_some()
+    const BUILD_INFO: &[u8] = b"\xff Go buildinf:";
+    let has_build_info =
+        || places(file, &[".go.buildinfo"]).iter().any(|(_, data)| data.contains_str(BUILD_INFO));
+    file.section_by_name(".gopclntab").is_some() || has_build_info()
+}
+
+/// The address and the bytes of these sections, or of every segment in a file that has none.
+fn places<'a>(file: &object::File<'a>, names: &[&str]) -> Vec<(u64, &'a [u8])> {
+    if file.sections().next().is_none() {
+        return file
+            .segments()
+            .filter_map(|segment| Some((segment.address(), segment.data().ok()?)))
+            .collect();
+    }
+    let sections = names.iter().filter_map(|name| file.section_by_name(name));
+    sections.filter_map(|section| Some((section.address(), section.data().ok()?))).collect()
 }
 
 fn find_table<'a>(file: &object::File<'a>) -> Option<(Table<'a>, u64)> {
-    let named =
-        [".gopclntab", ".data.rel.ro.gopclntab"].iter().find_map(|name| file.section_by_name(name));
     // An external linker merges the table into a larger section.
-    let section = named.or_else(|| file.section_by_name(".data.rel.ro").filter(|_| is_go(file)))?;
-    let data = section.data().ok()?;
-    (0..data.len()).step_by(4).find_map(|at| {
-        let table = Table::new(&data[at..])?;
-        Some((table, section.address().wrapping_add(at as u64)))
+    let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+    places(file, &names).into_iter().filter(|_| is_go(file)).find_map(|(address, data)| {
+        (0..data.len())
+            .step_by(4)
+            .find_map(|at| Some((Table::new(&data[at..])?, address.wrapping_add(at as u64))))
     })
 }
 
@@ -34,21 +49,27 @@ fn find_table<'a>(file: &object::File<'a>) -> Option<(Table<'a>, u64)> {
 /// is unused. That is not always the start of `.text`, and a guess would give wrong names.
 fn module_text_start(file: &object::File<'_>, table: &Table<'_>, address: u64) -> Option<u64> {
     const TEXT_IN_MODULE_DATA: usize = 22;
-    let field = address.wrapping_add(8 + 2 * table.word_size as u64);
-    let relocated =
-        file.dynamic_relocations().into_iter().flatten().find(|(slot, _)| *slot == field);
-    relocated.map(|(_, relocation)| relocation.addend() as u64).or_else(|| {
+    // lld leaves zeros where the loader puts a pointer, and the pointer in the relocation.
+    let relocations = file
+        .dynamic_relocations()
+        .into_iter()
+        .flatten()
+        .filter(|(_, relocation)| relocation.addend() != 0);
+    let relocated: FxHashMap<_, _> =
+        relocations.map(|(slot, relocation)| (slot, relocation.addend() as u64)).collect();
+    relocated.get(&address.wrapping_add(8 + 2 * table.word_size as u64)).copied().or_else(|| {
         // The runtime's module data begins with pointers to the table and to its names.
         let names = address.wrapping_add(table.header(3)?);
-        [".go.module", ".noptrdata"].iter().filter_map(|name| file.section_by_name(name)).find_map(
-            |section| {
-                let data = Table { data: section.data().ok()?, ..*table };
-                let word = |index: usize| data.number(index * table.word_size, table.word_size);
-                let start = (0..data.data.len() / table.word_size)
-                    .find(|&at| word(at) == Some(address) && word(at + 1) == Some(names))?;
-                word(start + TEXT_IN_MODULE_DATA)
-            },
-        )
+        places(file, &[".go.module", ".noptrdata"]).into_iter().find_map(|(place, data)| {
+            let word = |index: usize| {
+                let at = index * table.word_size;
+                let pointer = relocated.get(&place.wrapping_add(at as u64)).copied();
+                pointer.or_else(|| Table { data, ..*table }.number(at, table.word_size))
+            };
+            let start = (0..data.len() / table.word_size)
+                .find(|&at| word(at) == Some(address) && word(at + 1) == Some(names))?;
+            word(start + TEXT_IN_MODULE_DATA)
+        })
     })
 }
 

@@ -1,11 +1,13 @@
 //! The functions that a runtime has generated, whose addresses it reuses over time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::Reason;
-use crate::ids::{Address, Time};
+use super::range_index::{RangeIndex, Ranged};
+use crate::ids::{Address, JitId, Time};
+use crate::model::{MAX_ANCESTORS, Renewal};
 use crate::text::Text;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,53 +28,161 @@ impl JitEntry {
     }
 }
 
+/// What limits or extends a process's entries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JitChange {
+    Renewed(Renewal),
+    /// Entries from this time on were not read, so any earlier one may have been replaced.
+    CutOff(Time),
+    /// The process has the code that another had until this time.
+    Inherited(JitId, Time),
+}
+
+impl Ranged for JitEntry {
+    fn range(&self) -> Range<Address> {
+        self.start..self.end()
+    }
+}
+
+impl Ranged for Renewal {
+    fn range(&self) -> Range<Address> {
+        self.range.clone()
+    }
+}
+
 #[derive(Default)]
 pub struct JitCode {
-    entries: Vec<JitEntry>,
-    /// Starts and indices, by the power of two above the entry's size. That bounds how far before
-    /// an address the entries that cover it can start.
-    by_size: BTreeMap<u64, BTreeSet<(Address, usize)>>,
+    /// The process has a perf map or a jitdump.
+    pub has_source: bool,
+    pub entries: RangeIndex<JitEntry>,
+    pub renewals: RangeIndex<Renewal>,
+    pub cut_off: Option<Time>,
+    /// The nearest first.
+    pub ancestors: Vec<(JitId, Time)>,
+}
+
+/// An entry that may be the one at an address, and whose it is.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    owner: JitId,
+    entry: &'a JitEntry,
+    /// An inherited entry is there from the fork on, and comes before the process's own.
+    by: Time,
+    order: Option<(Time, u32)>,
 }
 
 impl JitCode {
-    pub fn add(&mut self, entry: JitEntry) {
-        let class = u64::from(entry.size).next_power_of_two();
-        self.by_size.entry(class).or_default().insert((entry.start, self.entries.len()));
-        self.entries.push(entry);
+    pub fn change(&mut self, change: JitChange) {
+        match change {
+            JitChange::Renewed(renewal) => self.renewals.add(renewal),
+            JitChange::CutOff(time) => {
+                self.cut_off = Some(self.cut_off.map_or(time, |known| known.min(time)))
+            }
+            JitChange::Inherited(from, until) if self.ancestors.len() < MAX_ANCESTORS => {
+                self.ancestors.push((from, until))
+            }
+            JitChange::Inherited(..) => {}
+        }
     }
 
-    /// In the order in which they were added.
-    pub fn entries(&self) -> &[JitEntry] {
-        &self.entries
+    /// The function that the process `jit` had at `address` at `time`, and whose entry that is.
+    pub fn find<'a>(
+        code_of: impl Fn(JitId) -> Option<&'a Self>,
+        jit: JitId,
+        address: Address,
+        time: Time,
+    ) -> Result<(JitId, &'a JitEntry), Reason> {
+        let ancestors = &code_of(jit).ok_or(Reason::NoJitMap)?.ancestors;
+        let mut found = Err(Reason::NoJitMap);
+        for &(owner, until) in ancestors.iter().rev().chain(&[(jit, Time::MAX)]) {
+            let Some(code) = code_of(owner) else { continue };
+            found = match code.find_own(owner, address, time.min(until), found.ok()) {
+                Ok(own) => Ok(Candidate { by: own.by.min(until), order: None, ..own }),
+                Err(Reason::NoJitMap) => found.and(Err(Reason::NotInJitMap)),
+                Err(reason) => Err(reason),
+            }
+            // A map that is written after the fork need not be about what the child has.
+            .and_then(|own| {
+                if own.entry.not_before <= until { Ok(own) } else { Err(Reason::NotInJitMap) }
+            });
+        }
+        found.map(|found| (found.owner, found.entry))
     }
 
-    /// Every entry that has ever covered `address`.
-    pub fn covering(&self, address: Address) -> impl Iterator<Item = &JitEntry> {
-        let near = self.by_size.iter().flat_map(move |(&class, starts)| {
-            starts.range((Address(address.0.saturating_sub(class)), 0)..=(address, usize::MAX))
+    fn find_own<'a>(
+        &'a self,
+        owner: JitId,
+        address: Address,
+        time: Time,
+        inherited: Option<Candidate<'a>>,
+    ) -> Result<Candidate<'a>, Reason> {
+        if self.cut_off.is_some_and(|cut_off| cut_off <= time) {
+            return Err(Reason::JitCutOff);
+        }
+        let own = self.entries.covering(address).map(|(_, entry)| Candidate {
+            owner,
+            entry,
+            by: entry.by,
+            order: Some((entry.not_before, entry.serial)),
         });
-        near.map(|&(_, index)| &self.entries[index]).filter(move |entry| address < entry.end())
-    }
-
-    /// The function that was at `address` at `time`.
-    pub fn find(&self, address: Address, time: Time) -> Result<&JitEntry, Reason> {
-        let covering: Vec<_> = self.covering(address).collect();
-        let current =
-            covering.iter().filter(|entry| entry.by <= time).max_by_key(|entry| entry.serial);
+        let mut covering: Vec<_> = inherited.into_iter().chain(own).collect();
+        let is_in_doubt = self.keep_those_of_this_memory(&mut covering, address, time);
+        let usable = || covering.iter().filter(|found| !is_in_doubt(found));
+        let current = usable().filter(|found| found.by <= time).max_by_key(|found| found.order);
         // A perf map may be written well after the code began to run, even at exit.
         let late = || {
-            covering
-                .iter()
-                .filter(|entry| entry.not_before != entry.by)
-                .min_by_key(|entry| entry.serial)
+            usable()
+                .filter(|found| found.entry.not_before != found.entry.by)
+                .min_by_key(|found| found.order)
         };
-        let best = current.or_else(late).ok_or(Reason::NotInJitMap)?;
-        let is_rival = |other: &&JitEntry| {
-            other.serial > best.serial
-                && other.name != best.name
-                && (other.not_before <= time || other.by <= best.by)
+        let Some(best) = current.or_else(late) else {
+            return Err(match covering.iter().any(&is_in_doubt) {
+                true => Reason::JitAmbiguous,
+                false if self.has_source => Reason::NotInJitMap,
+                false => Reason::NoJitMap,
+            });
         };
-        if covering.iter().any(is_rival) { Err(Reason::JitAmbiguous) } else { Ok(best) }
+        let is_rival = |other: &Candidate<'_>| {
+            other.order > best.order
+                && other.entry.name != best.entry.name
+                && (other.entry.not_before <= time || other.by <= best.by)
+        };
+        if covering.iter().any(is_rival) { Err(Reason::JitAmbiguous) } else { Ok(*best) }
+    }
+
+    /// Drops the entries that are about earlier or later memory than that of `time`. Returns a test
+    /// for those that may be, because they were written at about the time of a change.
+    fn keep_those_of_this_memory(
+        &self,
+        covering: &mut Vec<Candidate<'_>>,
+        address: Address,
+        time: Time,
+    ) -> impl Fn(&Candidate<'_>) -> bool + use<> {
+        let (mut began, mut last_two, mut ended) = (None, [None; 2], None::<Time>);
+        for (_, renewal) in self.renewals.covering(address) {
+            if renewal.time <= time {
+                began = began.max(Some(renewal.time));
+            }
+            if renewal.replaced_code && renewal.time <= time {
+                let [earlier, last] = last_two;
+                let new = Some(renewal.time);
+                last_two = [earlier.max(last.min(new)), last.max(new)];
+            } else if renewal.replaced_code {
+                ended = Some(ended.map_or(renewal.time, |ended| ended.min(renewal.time)));
+            }
+        }
+        // If the memory before has its entry, the next is taken to be for this memory.
+        let [earlier, last] = last_two;
+        let last_was_listed =
+            covering.iter().any(|found| Some(found.by) > earlier && Some(found.by) <= last);
+        let doubtful_before = if last_was_listed { earlier } else { last };
+        covering.retain(|found| {
+            Some(found.by) > began && ended.is_none_or(|ended| found.entry.not_before < ended)
+        });
+        move |found| {
+            Some(found.entry.not_before) < doubtful_before
+                || ended.is_some_and(|ended| found.by > ended)
+        }
     }
 }
 
@@ -80,24 +190,84 @@ impl JitCode {
 mod tests {
     use super::*;
 
-    fn names(entries: &[(&str, Time, Time)], times: &[Time]) -> Vec<String> {
-        let mut code = JitCode::default();
+    fn code(entries: &[(&str, Time, Time)], changes: &[JitChange]) -> JitCode {
+        let mut code = JitCode { has_source: true, ..JitCode::default() };
         for (serial, &(name, not_before, by)) in (0..).zip(entries) {
-            code.add(JitEntry {
-                serial,
-                start: Address(0x100),
-                size: 0x30,
-                name: name.into(),
-                not_before,
-                by,
-            });
+            let (start, name) = (Address(0x100), name.into());
+            code.entries.add(JitEntry { serial, start, size: 0x30, name, not_before, by });
         }
-        assert_eq!(code.find(Address(0x130), 50).err(), Some(Reason::NotInJitMap));
-        let name = |&time| {
-            code.find(Address(0x12f), time)
-                .map_or_else(|why| format!("{why:?}"), |entry| entry.name.to_string())
+        changes.iter().for_each(|change| code.change(change.clone()));
+        code
+    }
+
+    /// What the last of these processes has at each time.
+    fn names_in(processes: &[JitCode], times: &[Time]) -> Vec<String> {
+        let last = JitId(processes.len() as u32 - 1);
+        let find = |address, time| {
+            JitCode::find(|jit| processes.get(jit.0 as usize), last, Address(address), time)
+                .map_or_else(|why| format!("{why:?}"), |(_, entry)| entry.name.to_string())
         };
-        times.iter().map(name).collect()
+        assert_eq!(find(0x130, 1), "NotInJitMap");
+        times.iter().map(|&time| find(0x12f, time)).collect()
+    }
+
+    fn names(entries: &[(&str, Time, Time)], times: &[Time]) -> Vec<String> {
+        names_in(&[code(entries, &[])], times)
+    }
+
+    fn replaced(time: Time) -> JitChange {
+        JitChange::Renewed(Renewal {
+            range: Address(0)..Address(0x1000),
+            time,
+            replaced_code: true,
+        })
+    }
+
+    #[test]
+    fn a_name_ends_with_its_memory_and_does_not_reach_back_into_the_memory_before() {
+        let code = code(&[("second", 40, 50)], &[replaced(30), replaced(60)]);
+        assert_eq!(
+            names_in(&[code], &[25, 35, 55, 65]),
+            ["NotInJitMap", "second", "second", "NotInJitMap"]
+        );
+    }
+
+    #[test]
+    fn an_entry_from_the_time_of_a_change_is_the_new_memorys_only_if_the_old_has_its_own() {
+        let both = code(&[("old", 10, 20), ("new", 28, 32)], &[replaced(30)]);
+        assert_eq!(names_in(&[both], &[25, 29, 31, 40]), ["old", "JitAmbiguous", "new", "new"]);
+        let one = code(&[("either", 28, 32)], &[replaced(30)]);
+        assert_eq!(names_in(&[one], &[25, 40]), ["JitAmbiguous"; 2]);
+        let skipped = code(&[("old", 10, 20), ("either", 28, 36)], &[replaced(30), replaced(34)]);
+        assert_eq!(names_in(&[skipped], &[32, 40]), ["JitAmbiguous"; 2]);
+    }
+
+    #[test]
+    fn a_map_that_is_older_than_the_exec_names_nothing() {
+        let exec = [JitChange::Renewed(Renewal::of_everything(30))];
+        assert_eq!(names_in(&[code(&[("old", 0, 20)], &exec)], &[40]), ["NotInJitMap"]);
+        assert_eq!(names_in(&[code(&[("new", 0, 35)], &exec)], &[40]), ["new"]);
+    }
+
+    #[test]
+    fn names_end_where_the_map_was_cut_off() {
+        let code = code(&[("first", 10, 20)], &[JitChange::CutOff(30)]);
+        assert_eq!(names_in(&[code], &[25, 30]), ["first", "JitCutOff"]);
+    }
+
+    #[test]
+    fn a_child_has_what_its_parent_had_at_the_fork_until_it_has_its_own() {
+        let parent = || code(&[("inherited", 10, 20), ("later", 40, 42)], &[]);
+        let forked = JitChange::Inherited(JitId(0), 30);
+        let child = code(&[("own", 60, 62)], &[forked, replaced(80)]);
+        assert_eq!(
+            names_in(&[parent(), child], &[50, 70, 90]),
+            ["inherited", "own", "NotInJitMap"]
+        );
+        let sharer = code(&[], &[JitChange::Inherited(JitId(0), Time::MAX)]);
+        assert_eq!(names_in(&[parent(), sharer], &[35, 50]), ["inherited", "later"]);
+        let early = code(&[], &[JitChange::Inherited(JitId(0), 5)]);
+        assert_eq!(names_in(&[parent(), early], &[50]), ["NotInJitMap"]);
     }
 
     #[test]

@@ -66,18 +66,18 @@ pub fn kernel_build_id() -> Option<BuildId> {
     )
 }
 
-pub(super) fn symbols() -> Result<SymbolTable, Reason> {
+pub(super) fn symbols(modules: impl FnOnce() -> Vec<String>) -> Result<SymbolTable, Reason> {
     kernel_text_start().ok_or(Reason::KernelHidden)?;
     let mut kallsyms = Vec::new();
     procfs::open("kallsyms")
         .and_then(|mut file| file.read_to_end(&mut kallsyms))
         .map_err(|_| Reason::KernelHidden)?;
-    parse(&kallsyms, &procfs::read_text("modules").unwrap_or_default())
+    parse(&kallsyms, &modules())
 }
 
 /// kallsyms has no sizes, so a symbol ends where the next of its module begins. The last of each
 /// has no end that we know, and so has no range.
-pub(super) fn parse(kallsyms: &[u8], modules: &str) -> Result<SymbolTable, Reason> {
+pub(super) fn parse(kallsyms: &[u8], modules: &[String]) -> Result<SymbolTable, Reason> {
     let mut lines: Vec<_> = ByteSlice::lines(kallsyms)
         .filter_map(parse_line)
         .filter(|line| line.address != 0)
@@ -88,9 +88,7 @@ pub(super) fn parse(kallsyms: &[u8], modules: &str) -> Result<SymbolTable, Reaso
     // Code that the kernel generates, such as eBPF's, is listed too, but comes and goes.
     let is_module = |label: &[u8]| {
         let name = label.get(1..label.len().saturating_sub(1)).unwrap_or_default();
-        modules
-            .lines()
-            .any(|line| line.split(' ').next().is_some_and(|loaded| loaded.as_bytes() == name))
+        modules.iter().any(|loaded| loaded.as_bytes() == name)
     };
     let mut builder = Builder::default();
     for run in lines.chunk_by(|a, b| a.module == b.module) {
@@ -136,11 +134,11 @@ mod tests {
     fn no_symbol_reaches_past_its_own_code() {
         let kallsyms = b"1000 T first\n1100 t second\n1200 T _etext\n5000 t ext4_a\t[ext4]\n\
             5100 t ext4_b\t[ext4]\n6000 t bpf_prog_1\t[bpf]\n7000 t bpf_prog_2\t[bpf]\n";
-        let table = parse(kallsyms, "ext4 4096 1 - Live 0x5000\n").unwrap();
+        let table = parse(kallsyms, &["ext4".into()]).unwrap();
         let name = |address| table.find(FileOffset(address)).and_then(|symbol| symbol.name);
         assert_eq!(name(0x11ff), Some("second".into()));
         assert_eq!(name(0x5010), Some("ext4_a\t[ext4]".into()));
         assert_eq!([0xfff, 0x1200, 0x5fff, 0x6010].map(name), [None, None, None, None]);
-        assert_eq!(parse(b"0000 T hidden\n0000 T too\n", "").err(), Some(Reason::KernelHidden));
+        assert_eq!(parse(b"0000 T hidden\n0000 T too\n", &[]).err(), Some(Reason::KernelHidden));
     }
 }

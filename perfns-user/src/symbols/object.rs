@@ -7,12 +7,16 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use serde::{Deserialize, Serialize};
 
 use super::table::{Builder, Strength};
-use super::{ElfSummary, FrameInfo, Reason, Segment, Symbol, SymbolTable, go, kernel, plt};
+use super::{
+    ElfSummary, FrameInfo, Reason, Segment, SignalReturns, Symbol, SymbolTable, dynamic, go,
+    kernel, plt,
+};
 use crate::arch;
 use crate::ids::{BuildId, FileOffset};
 
 /// Bounds what a compressed section may grow to.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
+const LARGEST_LIBC_CODE: u64 = 4 << 20;
 
 /// What a recording keeps of a file besides its symbols.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +37,7 @@ pub struct Object {
     pub frames: FrameInfo,
     /// All of its code keeps frame pointers, as Go's does.
     pub has_frame_pointers: bool,
+    pub signal_returns: SignalReturns,
     symbols: SymbolTable,
 }
 
@@ -47,16 +52,13 @@ impl Object {
         Self::parse_with_layout(program, &summary, debug, for_unwinding)
     }
 
-    /// Parses a debug file whose program is not at hand, but had these `segments`.
-    pub fn parse_debug_file(debug: &[u8], segments: &[Segment]) -> Result<Self, Reason> {
-        let mut summary = ElfSummary::parse(debug).ok_or(Reason::NotElf)?;
-        if !segments.is_empty() {
-            summary.segments = segments.to_vec();
-        } else if !summary.has_code {
-            // Splitting a debug file off changes the segments' offsets.
-            return Err(Reason::Unverifiable);
-        }
-        Self::parse_with_layout(debug, &summary, None, false)
+    /// Parses another form of the program that `ran` describes: its debug file, or a copy from before
+    /// it was stripped or patched. Offsets differ between those, and addresses do not.
+    pub fn parse_as(ran: &Description, other: &[u8], debug: Option<&[u8]>) -> Result<Self, Reason> {
+        let summary = ElfSummary::parse(other).ok_or(Reason::NotElf)?;
+        let summary = ElfSummary { segments: ran.segments.clone(), has_code: false, ..summary };
+        let object = Self::parse_with_layout(other, &summary, debug, false)?;
+        if object.description.entry == ran.entry { Ok(object) } else { Err(Reason::Mismatch) }
     }
 
     fn parse_with_layout(
@@ -65,8 +67,13 @@ impl Object {
         debug: Option<&[u8]>,
         for_unwinding: bool,
     ) -> Result<Self, Reason> {
-        let file = object::File::parse(program).map_err(|_| Reason::NotElf)?;
-        let debug = debug.and_then(|debug| object::File::parse(debug).ok());
+        let mut repaired = Vec::new();
+        let file = object::File::parse(program)
+            .or_else(|_| object::File::parse(without_sections(program, &mut repaired)));
+        let file = file.map_err(|_| Reason::NotElf)?;
+        let debug = debug
+            .and_then(|debug| object::File::parse(debug).ok())
+            .filter(|debug| debug.entry() == file.entry());
         let is_native =
             file.is_64() && program.get(18..20) == Some(&arch::ELF_MACHINE.to_le_bytes());
         let frames = if is_native {
@@ -75,6 +82,16 @@ impl Object {
             FrameInfo::default()
         };
 
+        // It is in the C library, so a large program has its own only if it is static, or Go.
+        let may_have_signal_return =
+            summary.segments.iter().all(|segment| segment.size <= LARGEST_LIBC_CODE)
+                || file.dynamic_symbols().next().is_none()
+                || go::is_go(&file);
+        let signal_returns = if is_native && summary.has_code && may_have_signal_return {
+            SignalReturns::find_in(program, &summary.segments)
+        } else {
+            SignalReturns::default()
+        };
         let mut collector = Collector {
             builder: Builder::default(),
             segments: &summary.segments,
@@ -96,11 +113,16 @@ impl Object {
             });
             is_stripped = collector.builder.len() == 0;
             collector.add_all(&file, file.dynamic_symbols());
+            if file.dynamic_symbols().next().is_none() {
+                dynamic::functions(&file, |start, len, name, strength| {
+                    collector.add(start, len, name, strength)
+                });
+            }
         }
         if is_native {
             plt::stubs(&file, |start, len, name| collector.add(start, len, name, Strength::Global));
         }
-        let symbols = collector.finish();
+        let symbols = collector.finish(&signal_returns);
         let description = Description {
             build_id: summary.build_id,
             build_id_hex: summary.build_id_hex(),
@@ -108,19 +130,26 @@ impl Object {
             segments: summary.segments.clone(),
             is_stripped,
         };
-        Ok(Self { description, frames, has_frame_pointers: go::is_go(&file), symbols })
+        Ok(Self {
+            description,
+            frames,
+            has_frame_pointers: go::is_go(&file),
+            signal_returns,
+            symbols,
+        })
     }
 
-    /// The running kernel, in which offsets are addresses.
-    pub fn running_kernel() -> Result<Self, Reason> {
+    /// The running kernel, in which offsets are addresses. `modules` says which of them count, once
+    /// the symbols have been read.
+    pub fn running_kernel(modules: impl FnOnce() -> Vec<String>) -> Result<Self, Reason> {
         let description =
             Description { build_id: kernel::kernel_build_id(), ..Description::default() };
-        Ok(Self { description, symbols: kernel::symbols()?, ..Self::default() })
+        Ok(Self { description, symbols: kernel::symbols(modules)?, ..Self::default() })
     }
 
     /// A kernel whose /proc/kallsyms was saved.
     pub fn saved_kernel(kallsyms: &[u8]) -> Result<Self, Reason> {
-        Ok(Self { symbols: kernel::parse(kallsyms, "")?, ..Self::default() })
+        Ok(Self { symbols: kernel::parse(kallsyms, &[])?, ..Self::default() })
     }
 
     /// The function at `offset`. It has no name if only the unwind tables know it.
@@ -185,17 +214,34 @@ impl Collector<'_> {
         }
     }
 
-    /// A symbol of no size counts only where the unwind tables say that a function begins with it.
-    fn finish(mut self) -> SymbolTable {
+    /// A symbol of no size counts only where the unwind tables say that a function begins with it,
+    /// or where a signal handler returns to.
+    fn finish(mut self, signal_returns: &SignalReturns) -> SymbolTable {
         for (address, name) in std::mem::take(&mut self.without_size) {
             if let Some(range) =
                 self.frames.function_range(address).filter(|range| range.start == address)
             {
                 self.add(address, range.end - address, &name, Strength::Unsized);
+            } else if let Some(start) = Segment::offset_of(self.segments, address)
+                && signal_returns.starts().any(|known| known == start)
+            {
+                self.builder.add(start, SignalReturns::LEN, &name, Strength::Unsized);
             }
         }
         self.builder.finish()
     }
+}
+
+/// A copy that claims no section headers. A program runs with damaged ones, as packers leave them.
+fn without_sections<'a>(program: &[u8], copy: &'a mut Vec<u8>) -> &'a [u8] {
+    const PLACE: std::ops::Range<usize> = 40..48;
+    const COUNT_AND_NAMES: std::ops::Range<usize> = 60..64;
+    if program.starts_with(b"\x7fELF\x02") && program.len() >= COUNT_AND_NAMES.end {
+        copy.extend(program);
+        copy[PLACE].fill(0);
+        copy[COUNT_AND_NAMES].fill(0);
+    }
+    copy
 }
 
 /// A section's bytes, decompressed.

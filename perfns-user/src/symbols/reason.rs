@@ -24,6 +24,8 @@ pub enum Reason {
     Outsider,
     KernelProvided,
     Unverifiable,
+    JitCutOff,
+    Interrupted,
 }
 
 impl Reason {
@@ -120,8 +122,18 @@ impl Reason {
             ),
             Self::Unverifiable => (
                 "unverifiable",
-                "perf recorded no build id for the file, and no file here is provably the same",
+                "perf recorded no build id for the file or the kernel, and none here is provably the same",
                 "record with perfns-user, or with perf record --buildid-mmap",
+            ),
+            Self::JitCutOff => (
+                "jit_cut_off",
+                "the perf map or jitdump was not read to its end, so its names may be out of date",
+                "keep it under a million entries and 64 MiB of names, as node's --perf-basic-prof-only-functions helps to",
+            ),
+            Self::Interrupted => (
+                "interrupted",
+                "a signal interrupted this function, and frame pointers do not lead to it",
+                "record with --call-graph dwarf",
             ),
         }
     }

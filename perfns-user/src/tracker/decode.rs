@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use perfns_common::{CgroupRecord, FileVersion, Header, MappingRecord, Task, ThreadRecord, kind};
+use perfns_common::{
+    CgroupRecord, FILE_HEAD_SIZE, FileVersion, Header, MappingRecord, RangeRecord, Task,
+    ThreadRecord, kind,
+};
 
+use crate::clock;
 use crate::event::{Cause, Event, Fact, ThreadChange};
-use crate::ids::{Address, CgroupId, FileOffset, Ids, KernelPid, NsPid, Pid, Time};
-use crate::model::{Identity, Namespaces, NsInfo, RootIdentity};
+use crate::ids::{Address, BuildId, CgroupId, FileOffset, Ids, KernelPid, NsPid, Pid, Time};
+use crate::model::{Identity, Mapping, Namespaces, NsInfo, RootIdentity};
+use crate::symbols::ElfSummary;
 use crate::text::Text;
 
 pub enum Record {
@@ -22,25 +27,49 @@ pub struct SeenMapping {
     pub end: Address,
     pub offset: FileOffset,
     pub version: FileVersion,
-    /// The path within the file system. It comes only with the first sight of a version.
+    /// The path within the file system. It and the rest come only with a version's first sight.
     pub path: Option<Text>,
     pub in_layer: bool,
+    /// As the process's memory has it.
+    pub build_id: Option<BuildId>,
 }
 
-pub fn record(bytes: &[u8]) -> Option<(Time, Record)> {
+/// Whether this is the record of a thread that the thread map lacks.
+pub fn is_of_untracked_thread(bytes: &[u8]) -> bool {
+    split::<ThreadRecord>(bytes)
+        .is_some_and(|(record, _)| cause(record.header.kind).is_some() && record.task.reported == 0)
+}
+
+pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
     let (header, _) = split::<Header>(bytes)?;
+    let range = || {
+        let (RangeRecord { pid, tid, start, end, .. }, _) = split(bytes)?;
+        Some((Ids::new(pid as i32, tid as i32), Address(start), Address(end)))
+    };
     let record = match header.kind {
         kind::MAPPING => {
-            let (record, rest) = split::<MappingRecord>(bytes)?;
+            let ((ids, start, end), (record, rest)) = (range()?, split::<MappingRecord>(bytes)?);
+            let (in_layer, rest) = split::<u64>(rest).unwrap_or_default();
+            let (head, rest) = rest.split_at_checked(FILE_HEAD_SIZE).unwrap_or_default();
             Record::Mapping(SeenMapping {
-                ids: Ids::new(record.pid as i32, record.tid as i32),
-                start: Address(record.start),
-                end: Address(record.end),
+                ids,
+                start,
+                end,
                 offset: FileOffset(record.file_offset),
                 version: record.file,
                 path: path(rest),
-                in_layer: record.in_layer != 0,
+                in_layer: in_layer != 0,
+                build_id: ElfSummary::parse(head).and_then(|elf| elf.build_id),
             })
+        }
+        kind::ANONYMOUS_CODE => {
+            let (ids, start, end) = range()?;
+            let mapping = Arc::new(Mapping::anonymous(start, end, header.time));
+            Record::Event(Event::Sighting { ids, mapping })
+        }
+        kind::NEW_MEMORY => {
+            let (ids, start, end) = range()?;
+            Record::Event(Event::NewMemory { ids, range: start..end })
         }
         kind::CGROUP => {
             let (record, rest) = split::<CgroupRecord>(bytes)?;
@@ -50,9 +79,25 @@ pub fn record(bytes: &[u8]) -> Option<(Time, Record)> {
             let outside = header.kind == kind::OUTSIDER;
             Record::Event(Event::Fact(Fact::PidZero { cpu: header.cpu, outside }))
         }
-        _ => Record::Event(Event::Fact(Fact::Thread(thread(bytes)?))),
+        _ => {
+            emit(header.time, Record::Event(Event::Fact(Fact::Thread(thread(bytes)?))));
+            Record::Event(descent(bytes)?)
+        }
     };
-    Some((header.time, record))
+    emit(header.time, record);
+    Some(())
+}
+
+/// perf's own record of a fork says all of this, but for the sharing.
+fn descent(bytes: &[u8]) -> Option<Event> {
+    let (ThreadRecord { header, task, parent_pid, shares_memory, .. }, _) = split(bytes)?;
+    let shares_memory = shares_memory != 0;
+    (parent_pid != 0 && (shares_memory || header.kind != kind::FORK)).then(|| Event::Descent {
+        child: Ids::new(task.pid as i32, task.tid as i32),
+        parent: Pid(parent_pid as i32),
+        forked_at: clock::from_boot_clock(task.start_time),
+        shares_memory,
+    })
 }
 
 pub fn identity(task: &Task) -> Identity {
@@ -65,7 +110,7 @@ pub fn identity(task: &Task) -> Identity {
 }
 
 fn thread(bytes: &[u8]) -> Option<ThreadChange> {
-    let (ThreadRecord { header, task, other_tid }, rest) = split(bytes)?;
+    let (ThreadRecord { header, task, other_tid, .. }, rest) = split(bytes)?;
     let view = task.view;
     let nsinfo = NsInfo {
         ns_pid: NsPid(task.ns_pid),

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData, MapError};
-use perfns_common::Task;
+use perfns_common::Tracked;
 
 use crate::ids::KernelPid;
 use crate::model::Identity;
@@ -27,7 +27,7 @@ pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
 }
 
 /// The thread map, which says whether a thread lives without a look at /proc.
-pub struct Liveness(pub(super) HashMap<MapData, u32, Plain<Task>>);
+pub struct Liveness(pub(super) HashMap<MapData, u32, Plain<Tracked>>);
 
 impl Liveness {
     pub fn from_fd(fd: OwnedFd) -> Result<Self> {
@@ -39,6 +39,6 @@ impl Liveness {
     }
 
     pub fn identity(&self, tid: KernelPid) -> Option<Identity> {
-        self.0.get(&tid.0, 0).ok().map(|Plain(task)| super::decode::identity(&task))
+        self.0.get(&tid.0, 0).ok().map(|Plain(entry)| super::decode::identity(&entry.task))
     }
 }

@@ -5,6 +5,8 @@ mod decode;
 mod layout;
 mod maps;
 mod programs;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -13,7 +15,7 @@ use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::PerfEvent;
 use aya_log::EbpfLogger;
-use perfns_common::{Control, CpuState, FileVersion, Scan, pass};
+use perfns_common::{Control, CpuState, FileVersion, pass, sent_slot};
 
 pub use self::btf::BTF_PATH;
 pub use self::decode::{Record, SeenMapping};
@@ -22,7 +24,7 @@ use self::maps::{Plain, take};
 use self::programs::Loader;
 use crate::clock;
 use crate::event::{Event, Stream};
-use crate::ids::{CgroupId, KernelPid, Pid, SECOND, Time};
+use crate::ids::{CgroupId, Pid, SECOND, Time};
 
 pub const DEFAULT_MAX_THREADS: u32 = 131_072;
 pub const DEFAULT_RING_BYTES: u32 = 2 << 20;
@@ -65,6 +67,10 @@ pub struct Options {
     pub purpose: Purpose,
     pub max_threads: u32,
     pub ring_bytes: u32,
+    /// The sampling events see every task, so the sample program must keep to the scope.
+    pub filters_samples: bool,
+    /// Samples come from a hardware counter, whose interrupts the kernel times.
+    pub samples_are_timed: bool,
 }
 
 /// Records that the programs could not keep or send.
@@ -78,12 +84,13 @@ pub struct Tracker {
     ebpf: Ebpf,
     tier: Tier,
     logger: Option<EbpfLogger<&'static dyn tracing::log::Log>>,
-    records: RingBuf<MapData>,
+    /// The sample program's, and then the hooks'.
+    rings: [RingBuf<MapData>; 2],
     threads: Liveness,
     selected: HashMap<MapData, u64, u8>,
-    scans: HashMap<MapData, u32, Plain<Scan>>,
-    sent_files: HashMap<MapData, Plain<FileVersion>, u8>,
-    sent_cgroups: HashMap<MapData, u64, u8>,
+    sent_files: Array<MapData, u64>,
+    sent_cgroups: Array<MapData, u64>,
+    first_loss: Array<MapData, u64>,
     control: Array<MapData, Plain<Control>>,
     cpus: PerCpuArray<MapData, Plain<CpuState>>,
     /// How often the map had been full as of the last resynchronisation.
@@ -92,6 +99,9 @@ pub struct Tracker {
     resent_at_start: u64,
     repaired_at: Time,
     gap_is_open: bool,
+    /// A thread is not in the map, and the sample program cannot put it there.
+    lacks_a_thread: bool,
+    dropped_samples: u64,
 }
 
 impl Tracker {
@@ -104,7 +114,7 @@ impl Tracker {
         programs::visit_tasks(&mut loader.ebpf)?;
         let mut tier = Tier::Tracepoints;
         if options.purpose != Purpose::Listing {
-            loader.attach_lifecycle(options)?;
+            loader.attach_hooks(options)?;
             tier = loader.attach_syscalls(options)?;
         }
 
@@ -112,10 +122,10 @@ impl Tracker {
         let mut tracker = Self {
             tier,
             logger,
-            records: take(&mut ebpf, "RECORDS")?,
+            rings: [take(&mut ebpf, "SAMPLE_RECORDS")?, take(&mut ebpf, "RECORDS")?],
             threads: Liveness(take(&mut ebpf, "THREADS")?),
             selected: take(&mut ebpf, "SELECTED")?,
-            scans: take(&mut ebpf, "SCANS")?,
+            first_loss: take(&mut ebpf, "FIRST_LOSS")?,
             sent_files: take(&mut ebpf, "SENT_FILES")?,
             sent_cgroups: take(&mut ebpf, "SENT_CGROUPS")?,
             control: take(&mut ebpf, "CONTROL")?,
@@ -125,6 +135,8 @@ impl Tracker {
             resent_at_start: 0,
             repaired_at: 0,
             gap_is_open: false,
+            lacks_a_thread: false,
+            dropped_samples: 0,
         };
         match &options.scope {
             Scope::All => tracker.list_threads(emit)?,
@@ -146,8 +158,8 @@ impl Tracker {
     }
 
     /// Readable when records wait that should not.
-    pub fn ring_fd(&self) -> BorrowedFd<'_> {
-        self.records.as_fd()
+    pub fn ring_fds(&self) -> [BorrowedFd<'_>; 2] {
+        self.rings.each_ref().map(AsFd::as_fd)
     }
 
     /// The thread map, for [`Liveness::from_fd`] in another process.
@@ -162,9 +174,10 @@ impl Tracker {
     }
 
     pub fn read(&mut self, emit: &mut dyn FnMut(Time, Record)) {
-        while let Some(bytes) = self.records.next() {
-            if let Some((time, record)) = decode::record(&bytes) {
-                emit(time, record);
+        for ring in &mut self.rings {
+            while let Some(bytes) = ring.next() {
+                self.lacks_a_thread |= decode::is_of_untracked_thread(&bytes);
+                decode::record(&bytes, emit);
             }
         }
         if let Some(logger) = &mut self.logger {
@@ -219,17 +232,28 @@ impl Tracker {
             self.repaired_map_full = self.losses().map_full;
             (self.repaired_at, self.gap_is_open) = (clock::now(), false);
             emit(self.repaired_at, Record::Event(Event::Gap(Stream::Tracker, false)));
+        } else if std::mem::take(&mut self.lacks_a_thread) {
+            self.visit(pass::CHANGED, emit)?;
+            self.repaired_at = clock::now();
         }
         Ok(())
     }
 
     pub fn losses(&self) -> Losses {
-        let Ok(cpus) = self.cpus.get(&0, 0) else { return Losses::default() };
-        let sum = |count: fn(&CpuState) -> u64| cpus.iter().map(|cpu| count(&cpu.0)).sum();
         Losses {
-            ring_full: sum(|cpu| cpu.ring_full) - self.resent_at_start,
-            map_full: sum(|cpu| cpu.map_full),
+            ring_full: self.sum(|cpu| cpu.ring_full).saturating_sub(self.resent_at_start),
+            map_full: self.sum(|cpu| cpu.map_full),
         }
+    }
+
+    /// How many samples the sample program has dropped since the last call.
+    pub fn take_dropped_samples(&mut self) -> u64 {
+        let total = self.sum(|cpu| cpu.dropped_samples);
+        total.saturating_sub(std::mem::replace(&mut self.dropped_samples, total))
+    }
+
+    fn sum(&self, count: fn(&CpuState) -> u64) -> u64 {
+        self.cpus.get(&0, 0).map_or(0, |cpus| cpus.iter().map(|cpu| count(&cpu.0)).sum())
     }
 
     /// The number of entries in the thread map.
@@ -237,24 +261,22 @@ impl Tracker {
         self.threads.entries()
     }
 
-    /// Has the process's mappings reported again with its next sample.
-    pub fn rescan(&mut self, pid: KernelPid) {
-        let _ = self.scans.remove(&pid.0);
-    }
-
+    /// Has each process's mappings reported again with its next sample.
     pub fn rescan_all(&mut self) {
-        let pids: Vec<_> = self.scans.keys().flatten().collect();
-        pids.into_iter().for_each(|pid| self.rescan(KernelPid(pid)));
+        if let Ok(Plain(control)) = self.control.get(&0, 0) {
+            let scan_round = control.scan_round + 1;
+            let _ = self.control.set(0, Plain(Control { scan_round, ..control }), 0);
+        }
     }
 
     /// Has the file's path sent again when it is next seen.
     pub fn forget_file(&mut self, version: FileVersion) {
-        let _ = self.sent_files.remove(&Plain(version));
+        let _ = self.sent_files.set(sent_slot(version.sent_key()), 0, 0);
     }
 
     /// Has the cgroup's path sent again when it is next seen.
     pub fn forget_cgroup(&mut self, id: CgroupId) {
-        let _ = self.sent_cgroups.remove(&id.0);
+        let _ = self.sent_cgroups.set(sent_slot(id.0), 0, 0);
     }
 
     fn visit(&mut self, pass: u32, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
@@ -281,12 +303,12 @@ impl Tracker {
         }
     }
 
+    /// A loss between the read and the write goes unnoted, but the pass that follows repairs it.
     fn take_first_loss(&mut self) -> Result<Option<Time>> {
-        let Plain(control) = self.control.get(&0, 0)?;
-        if control.first_loss == 0 {
-            return Ok(None);
+        let time = self.first_loss.get(&0, 0)?;
+        if time != 0 {
+            self.first_loss.set(0, 0, 0)?;
         }
-        self.control.set(0, Plain(Control { first_loss: 0, ..control }), 0)?;
-        Ok(Some(control.first_loss))
+        Ok((time != 0).then_some(time))
     }
 }

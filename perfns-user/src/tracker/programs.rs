@@ -12,18 +12,21 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::btf::{self, BTF_PATH};
 use super::maps::Plain;
 use super::{Options, Purpose, Scope, Tier, layout};
-use crate::{arch, clock};
+use crate::{arch, clock, procfs};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
-const LIFECYCLE: [(&str, &str); 5] = [
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
+const HOOKS: [(&str, &str); 6] = [
     // Exit comes first, so that no thread enters the map that could not leave it.
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
     ("on_rename", "task_rename"),
     ("on_cgroup_move", "cgroup_attach_task"),
+    ("on_mapping_store", "ma_write"),
 ];
 
+/// Room for a few of the sample program's longest records, whatever the other ring's size.
+const SMALLEST_SAMPLE_RING: u32 = 64 << 10;
 const FEXIT_CALLS: [&str; 4] = ["unshare", "setns", "chroot", "pivot_root"];
 
 /// The object, and the ids of the functions that its programs attach to.
@@ -65,12 +68,22 @@ impl Loader {
             verbose: tracing::enabled!(tracing::Level::DEBUG).into(),
             page_shift: rustix::param::page_size().trailing_zeros(),
             syscalls: arch::SYSCALLS,
+            mmap: arch::MMAP,
+            filters_samples: options.filters_samples.into(),
+            allowed_ns_per_sample: if options.samples_are_timed {
+                allowed_ns_per_sample()
+            } else {
+                0
+            },
         };
+        let sample_ring =
+            if options.purpose == Purpose::Sampling { options.ring_bytes / 2 } else { 0 };
         let ebpf = btf::loader_without_btf().verifier_log_level(VerifierLogLevel::STATS)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("SETTINGS", &Plain(settings), true)
             .map_max_entries("THREADS", options.max_threads)
             .map_max_entries("RECORDS", options.ring_bytes)
+            .map_max_entries("SAMPLE_RECORDS", sample_ring.max(SMALLEST_SAMPLE_RING))
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: run this as root outside any user namespace, with no seccomp or lockdown rule against bpf")?;
         Ok(Self { ebpf, btf })
@@ -80,11 +93,11 @@ impl Loader {
     pub fn load(&mut self, options: &Options) -> Result<()> {
         let btf = &self.btf;
         let load = |name: &str, program: &mut Program| {
-            let is_lifecycle = lifecycle(options).iter().any(|(hook, _)| *hook == name);
+            let is_needed = hooks(options).any(|(hook, _)| hook == name);
             match program {
                 Program::Iter(iterator) => iterator.load("task", btf),
                 Program::PerfEvent(hook) if options.purpose == Purpose::Sampling => hook.load(),
-                Program::RawTracePoint(hook) if is_lifecycle => hook.load(),
+                Program::RawTracePoint(hook) if is_needed => hook.load(),
                 _ => Ok(()),
             }
             .with_context(|| format!("the kernel refused the eBPF program {name}"))
@@ -100,8 +113,8 @@ impl Loader {
         })
     }
 
-    pub fn attach_lifecycle(&mut self, options: &Options) -> Result<()> {
-        for (name, tracepoint) in lifecycle(options) {
+    pub fn attach_hooks(&mut self, options: &Options) -> Result<()> {
+        for (name, tracepoint) in hooks(options) {
             let hook: &mut RawTracePoint = program(&mut self.ebpf, name)?;
             hook.attach(tracepoint)
                 .with_context(|| format!("the kernel refused to hook {tracepoint}"))?;
@@ -140,14 +153,21 @@ impl Loader {
     }
 }
 
-/// The lifecycle hooks that a run needs, each with its tracepoint.
-fn lifecycle(options: &Options) -> &'static [(&'static str, &'static str)] {
-    match (options.purpose, &options.scope) {
-        (Purpose::Listing, _) => &[],
-        (Purpose::Watching, _) | (Purpose::Sampling, Scope::Cgroups(_)) => &LIFECYCLE,
-        // A cgroup move cannot change what is selected, and the thread's next sample finds it.
-        (Purpose::Sampling, _) => &LIFECYCLE[..LIFECYCLE.len() - 1],
-    }
+/// The hooks that a run needs, each with its tracepoint.
+fn hooks(options: &Options) -> impl Iterator<Item = (&'static str, &'static str)> {
+    HOOKS.into_iter().filter(|&(hook, _)| match (options.purpose, hook) {
+        (Purpose::Listing, _) | (Purpose::Watching, "on_mapping_store") => false,
+        // A cgroup move cannot change what else is selected, and the thread's next sample finds it.
+        (Purpose::Sampling, "on_cgroup_move") => matches!(options.scope, Scope::Cgroups(_)),
+        _ => true,
+    })
+}
+
+/// A third of what the kernel allows a sample, before it lowers the machine's highest rate.
+fn allowed_ns_per_sample() -> u32 {
+    let rate = procfs::sysctl("perf_event_max_sample_rate").unwrap_or(100_000);
+    let percent = procfs::sysctl("perf_cpu_time_max_percent").filter(|&percent| percent > 0);
+    (10_000_000 * percent.unwrap_or(100) / rate.max(1) / 3).max(1) as u32
 }
 
 fn syscall_function(call: &str) -> String {

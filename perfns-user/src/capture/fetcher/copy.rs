@@ -9,8 +9,9 @@ use rustix::fs::{Stat, fstat};
 
 use super::in_root;
 use crate::capture::Store;
-use crate::clock;
-use crate::ids::{BuildId, ContentHash};
+use crate::capture::protocol::Stamp;
+use crate::clock::{self, FILE_TIME_LAG};
+use crate::ids::ContentHash;
 use crate::symbols::{ElfSummary, Reason};
 
 const MAX_REMEMBERED: usize = 8192;
@@ -29,8 +30,14 @@ impl Candidate {
         Ok(Self { elf: ElfSummary::read(&file), file, stat })
     }
 
-    pub fn build_id(&self) -> Option<BuildId> {
-        self.elf.as_ref()?.build_id
+    pub fn stamp(&self) -> Stamp {
+        Stamp {
+            inode: self.stat.st_ino as u32,
+            size: self.stat.st_size as u64,
+            modified: clock::modified(&self.stat),
+            changed: clock::changed(&self.stat),
+            build_id: self.elf.as_ref().and_then(|elf| elf.build_id),
+        }
     }
 
     /// An overlay may put a layer's number in the upper bits.
@@ -39,12 +46,9 @@ impl Candidate {
     }
 }
 
-/// The build id, inode, size and times. The device is left out because each overlay has its own.
-type Key = (BuildId, u32, i64, i64, i64);
-
 pub struct Copier {
     pub store: Store,
-    copies: DashMap<Key, Arc<OnceLock<Result<ContentHash, Reason>>>>,
+    copies: DashMap<Stamp, Arc<OnceLock<Result<ContentHash, Reason>>>>,
 }
 
 impl Copier {
@@ -53,18 +57,16 @@ impl Copier {
     }
 
     pub fn copy(&self, candidate: Candidate) -> Result<ContentHash, Reason> {
-        let stat = candidate.stat;
-        let Some(build_id) = candidate.build_id() else { return self.copy_now(candidate) };
+        let key = candidate.stamp();
+        // Another write within the same tick of the clock would leave the stamp as it is.
+        let is_settled =
+            key.changed.saturating_add(FILE_TIME_LAG) < clock::to_wall_clock(clock::now());
+        if !key.is_unique() || !is_settled {
+            return self.copy_now(candidate);
+        }
         if self.copies.len() > MAX_REMEMBERED {
             self.copies.clear();
         }
-        let key = (
-            build_id,
-            stat.st_ino as u32,
-            stat.st_size,
-            clock::modified(&stat),
-            clock::changed(&stat),
-        );
         let known = self.copies.get(&key).and_then(|copy| copy.get().copied());
         if known.is_some_and(|known| !known.is_ok_and(|hash| self.store.touch(hash))) {
             self.copies.remove(&key);

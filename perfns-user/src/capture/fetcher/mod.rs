@@ -2,47 +2,57 @@
 //!
 //! Each request gets a thread to itself, so one that stalls delays no other.
 
+mod compare;
 mod copy;
 mod debug_file;
 mod follow;
 mod in_root;
-mod jit_files;
+mod jit_sources;
+mod jitdump;
 mod layer;
+mod line;
+mod perf_map;
 mod routes;
+mod shares;
 
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use dashmap::DashMap;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::watch;
 
 use self::copy::Copier;
-use self::follow::Control;
+use self::follow::Orders;
+use self::shares::Shares;
 #[cfg(any(test, feature = "fuzzing"))]
-pub use self::jit_files::{JitDump, PerfMap};
-use super::protocol::{self, Greeting, Reply, Request};
+pub use self::{jitdump::JitDump, perf_map::PerfMap};
+use super::protocol::{self, Captured, Greeting, Reply, Request, Stamp};
 use super::{Store, Stored};
 use crate::clock;
 use crate::ids::JitId;
-use crate::procfs::{self, Guard};
+use crate::procfs::{self, Guard, Subject};
 use crate::symbols::Reason;
 use crate::tracker::Liveness;
 
 /// The hidden subcommand that runs the fetcher.
 pub const COMMAND: &str = "internal-fetcher";
-/// Most of them wait on a followed process, or on a file system that has stalled.
+/// Only file systems that have stalled keep more than a few busy.
 const MAX_THREADS: usize = 2048;
 const SPARE_THREADS: usize = 2;
 
 struct Shared {
     guard: Guard,
     copier: Copier,
+    shares: Shares,
+    runtime: Handle,
     requests: Mutex<BufReader<UnixStream>>,
     replies: Mutex<UnixStream>,
-    followers: DashMap<JitId, Arc<Control>>,
+    followers: DashMap<JitId, watch::Sender<Orders>>,
     threads: AtomicUsize,
     idle_threads: AtomicUsize,
 }
@@ -55,19 +65,24 @@ pub fn serve() -> Result<()> {
     let greeting: Greeting = protocol::receive(&mut requests)?;
     let thread_map =
         greeting.has_tracker.then(|| Liveness::from_fd(io::stdout().as_fd().try_clone_to_owned()?));
-    let shared = Arc::new(Shared {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_THREADS)
+        .thread_name("perfns-fetcher")
+        .build()?;
+    let shared: &Shared = Box::leak(Box::new(Shared {
         guard: Guard::new(thread_map.transpose()?),
         copier: Copier::new(Store::open(&greeting.store)?),
+        shares: Shares::default(),
+        runtime: runtime.handle().clone(),
         requests: Mutex::new(requests),
         replies: Mutex::new(socket),
         followers: DashMap::new(),
         threads: AtomicUsize::new(0),
         idle_threads: AtomicUsize::new(0),
-    });
+    }));
     (0..SPARE_THREADS).for_each(|_| shared.add_thread());
-    loop {
-        std::thread::park();
-    }
+    runtime.block_on(std::future::pending())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -75,22 +90,26 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    fn add_thread(self: &Arc<Self>) {
+    fn add_thread(&'static self) {
         if self.threads.load(Ordering::Relaxed) >= MAX_THREADS {
             return;
         }
-        let shared = self.clone();
         self.idle_threads.fetch_add(1, Ordering::Relaxed);
-        match std::thread::Builder::new().spawn(move || shared.work()) {
+        match std::thread::Builder::new().spawn(move || self.work()) {
             Ok(_) => self.threads.fetch_add(1, Ordering::Relaxed),
             Err(_) => self.idle_threads.fetch_sub(1, Ordering::Relaxed),
         };
     }
 
     /// The thread that reads a request serves it, which spares a short-lived process a hand-over.
-    fn work(self: Arc<Self>) {
+    fn work(&'static self) {
         loop {
             let request = self.next_job();
+            let cgroup = request.cgroup();
+            let Some(_permit) = self.shares.try_take(cgroup) else {
+                self.runtime.spawn(self.shares.run(cgroup, move || self.serve(request)));
+                continue;
+            };
             if self.idle_threads.fetch_sub(1, Ordering::Relaxed) == 1 {
                 self.add_thread();
             }
@@ -104,28 +123,38 @@ impl Shared {
     }
 
     /// Messages to followers are handled here, under the lock, so that they stay in order.
-    fn next_job(&self) -> Request {
+    fn next_job(&'static self) -> Request {
         let mut requests = lock(&self.requests);
         loop {
             let Ok(request) = protocol::receive(&mut *requests) else { self.exit() };
-            let tell = |jit, change: &dyn Fn(&mut follow::Orders)| {
-                self.followers.get(&jit).map(|control| control.tell(change))
-            };
             match request {
+                Request::Follow(jit, subject) => self.follow(jit, subject),
                 Request::FollowDump(jit, mapping) => {
-                    tell(jit, &|orders| orders.dump = Some(mapping.clone()))
+                    self.tell(jit, |orders| orders.dump = Some(mapping))
                 }
-                Request::Pace(jit, pace) => tell(jit, &|orders| orders.pace = pace),
-                Request::Unfollow(jit) => tell(jit, &|orders| orders.stop = true),
-                Request::Follow(jit, _) => {
-                    if let Ok(control) = Control::new() {
-                        self.followers.insert(jit, Arc::new(control));
-                    }
-                    return request;
-                }
+                Request::Pace(jit, pace) => self.tell(jit, |orders| orders.pace = pace),
+                Request::Unfollow(jit) => self.tell(jit, |orders| orders.stop = true),
                 job => return job,
-            };
+            }
         }
+    }
+
+    fn tell(&self, jit: JitId, change: impl FnOnce(&mut Orders)) {
+        if let Some(orders) = self.followers.get(&jit) {
+            orders.send_modify(change);
+        }
+    }
+
+    fn follow(&'static self, jit: JitId, subject: Subject) {
+        if self.followers.contains_key(&jit) {
+            return self.tell(jit, |orders| (orders.subject, orders.dump) = (Some(subject), None));
+        }
+        let orders = self.followers.entry(jit).or_default().clone();
+        self.runtime.spawn(async move {
+            follow::run(self, jit, subject, orders).await;
+            self.followers.remove(&jit);
+            self.send(&Reply::JitEnded(jit));
+        });
     }
 
     fn serve(&self, request: Request) {
@@ -138,7 +167,16 @@ impl Shared {
                 let content = procfs::own_vdso()
                     .map_err(|error| Reason::from_io(&error))
                     .and_then(|image| self.copier.store.add(&image));
-                Reply::File(file, content.map(|content| Stored { content, debug_file: None }))
+                let stored = content.map(|content| Stored { content, debug_file: None });
+                Reply::File(file, stored.map(|stored| Captured { stored, stamp: Stamp::default() }))
+            }
+            Request::Compare(wanted, stored) => {
+                let equal = compare::equal_ranges(self, &wanted, stored).unwrap_or_default();
+                Reply::Compared(
+                    wanted.subject.map(|subject| subject.ids).unwrap_or_default(),
+                    wanted.mapping,
+                    equal,
+                )
             }
             Request::Listing(subject) => {
                 let mappings = self.guard.enter(subject).and_then(|thread| thread.mappings()).ok();
@@ -148,16 +186,10 @@ impl Shared {
                 let thread = self.guard.enter(subject).and_then(|thread| thread.describe()).ok();
                 Reply::Described { ids: subject.ids, since, thread }
             }
-            Request::Follow(jit, subject) => {
-                if let Some(control) = self.followers.get(&jit).map(|control| control.clone()) {
-                    let _ = follow::run(&self.guard, subject, &control, &|entries| {
-                        self.send(&Reply::JitEntries(jit, entries))
-                    });
-                }
-                self.followers.remove(&jit);
-                Reply::JitEnded(jit)
-            }
-            Request::FollowDump(..) | Request::Pace(..) | Request::Unfollow(_) => return,
+            Request::Follow(..)
+            | Request::FollowDump(..)
+            | Request::Pace(..)
+            | Request::Unfollow(_) => return,
         };
         self.send(&reply);
     }

@@ -4,12 +4,12 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use perfns_common::FileVersion;
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{CWD, OFlags, fstat, makedev};
 
 use super::copy::{Candidate, Copier};
 use super::{debug_file, in_root, layer};
 use crate::capture::Stored;
-use crate::capture::protocol::Wanted;
+use crate::capture::protocol::{Captured, Wanted};
 use crate::clock::{self, FILE_TIME_LAG};
 use crate::model::Claim;
 use crate::procfs::{Guard, ThreadDir};
@@ -28,16 +28,17 @@ enum Route {
     OurRoot,
 }
 
-pub fn fetch(guard: &Guard, copier: &Copier, wanted: &Wanted) -> Result<Stored, Reason> {
+pub fn fetch(guard: &Guard, copier: &Copier, wanted: &Wanted) -> Result<Captured, Reason> {
     let thread = wanted.subject.and_then(|subject| guard.enter(subject).ok());
     let program = find(thread.as_ref(), wanted)?;
     // Open it before anything is copied: the container may be about to go.
     let debug_file = debug_file::find(&program, wanted, thread.as_ref());
-    let content = copier.copy(program)?;
-    Ok(Stored { content, debug_file: debug_file.and_then(|found| copier.copy(found).ok()) })
+    let (stamp, content) = (program.stamp(), copier.copy(program)?);
+    let debug_file = debug_file.and_then(|found| copier.copy(found).ok());
+    Ok(Captured { stored: Stored { content, debug_file }, stamp })
 }
 
-fn find(thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> Result<Candidate, Reason> {
+pub fn find(thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> Result<Candidate, Reason> {
     let mut failure = Reason::Gone;
     for route in [
         Route::Handle,
@@ -76,6 +77,13 @@ fn follow(route: Route, thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> io::
         Route::ThreadRoot => under(thread?.root()?),
         // A container's path must never choose a file of the host's.
         Route::OurRoot if wanted.shares_our_root => under(our_root()?),
+        // Unless it leads to the very inode that was mapped.
+        Route::OurRoot if wanted.real.is_none() => {
+            let found = under(our_root()?)?;
+            let stat = fstat(&found)?;
+            let is_it = matches!(mapping.claim, Claim::Inode { major, minor, inode, .. } if (stat.st_dev, stat.st_ino) == (makedev(major, minor), inode));
+            if is_it { Ok(found) } else { Err(missing()) }
+        }
         Route::OurRoot => Err(missing()),
     }
 }
@@ -85,13 +93,10 @@ pub fn our_root() -> io::Result<OwnedFd> {
 }
 
 fn is_wanted(candidate: &Candidate, wanted: &Wanted, route: Route) -> bool {
-    if wanted.real.as_ref().is_some_and(|real| is_version(candidate, &real.version(), route)) {
-        return true;
+    if let Some(real) = &wanted.real {
+        return is_version(candidate, &real.version(), route);
     }
     match wanted.mapping.claim {
-        Claim::BuildId(id) => candidate.build_id().is_some_and(|found| found.matches(&id)),
-        // The tracker's account is the better one, and it says no.
-        _ if wanted.real.is_some() => false,
         Claim::Inode { inode, .. } => {
             // A file that has not changed since it was mapped is not a later one with its number.
             let mapped_at = clock::to_wall_clock(wanted.mapping.time);
@@ -101,15 +106,18 @@ fn is_wanted(candidate: &Candidate, wanted: &Wanted, route: Route) -> bool {
             };
             candidate.has_inode(inode) && is_unchanged
         }
-        Claim::None => false,
+        // Two different files can have one build id.
+        Claim::BuildId(_) | Claim::None => false,
     }
 }
 
 fn is_version(candidate: &Candidate, version: &FileVersion, route: Route) -> bool {
     let stat = &candidate.stat;
-    // Deleting a file changes its ctime and nothing of its content.
-    let is_unchanged =
-        clock::changed(stat) == version.ctime_ns || stat.st_nlink as u32 != version.links as u32;
+    // Deleting a file changes its ctime and nothing of its content. So does renaming it, and
+    // whatever has happened to it, the mapping shows what the process runs.
+    let is_unchanged = clock::changed(stat) == version.ctime_ns
+        || stat.st_nlink as u32 != version.links as u32
+        || route == Route::Mapping;
     // An overlay shows a file that it has copied up under the number of the original.
     let is_same_inode = candidate.has_inode(version.inode)
         || (route == Route::Mapping && clock::changed(stat) == version.ctime_ns);

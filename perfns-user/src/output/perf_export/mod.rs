@@ -31,6 +31,7 @@ const FLUSH_AT_BYTES: usize = 1 << 20;
 
 /// Writes `path` and the folder `path.files`.
 pub fn write(replay: &mut Replay, path: &Path) -> Result<()> {
+    replay.keep_idle();
     let start = start_of(replay);
     let events = start.counters.len();
     ensure!(events > 0, "there is no recording in that time: widen --since and --until");

@@ -57,7 +57,7 @@ impl Tasks {
         // A generated function may lie within a page that is mapped too.
         mappings.sort_by_key(|mapping| Reverse(mapping.end.0 - mapping.start.0));
         for wanted in mappings {
-            let holds = match space.overlapping(&wanted) {
+            let holds = match space.overlapping(&wanted.range()) {
                 [] => wanted.path.as_bytes() == Mapping::UNKNOWN_PATH.as_bytes(),
                 [known] => {
                     known.start <= wanted.start

@@ -39,6 +39,8 @@ pub struct Options {
 pub struct Report {
     samples: u64,
     lost_samples: u64,
+    throttles: u64,
+    idle_samples: u64,
     partial: bool,
     cpu_limits: Vec<Limit>,
     events: Vec<Section>,
@@ -80,6 +82,8 @@ impl Report {
         Self {
             samples: summary.samples,
             lost_samples: summary.lost_samples,
+            throttles: summary.throttles,
+            idle_samples: summary.idle_samples,
             partial: summary.is_partial,
             cpu_limits: summary.cpu_limits().iter().map(Limit::new).collect(),
             events: (0..summary.events.len())

@@ -22,6 +22,9 @@ impl Report {
             let Section { event, weight, .. } = section;
             writeln!(screen, "# Samples: {} of event '{event}'", weight.samples)?;
             writeln!(screen, "# Event count (approx.): {}", weight.period)?;
+            if index == 0 && self.idle_samples > 0 {
+                writeln!(screen, "# Left out: {} samples of idle CPUs", self.idle_samples)?;
+            }
             if weight.samples > 0 {
                 writeln!(screen, "#")?;
                 write_containers(screen, &section.containers)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Scribe;
-use crate::capture::Files;
+
 use crate::containers::{CgroupInfo, Cgroups};
 use crate::event::{Cause, Event, Fact, ThreadChange};
 use crate::ids::{Address, CgroupId, FileOffset, Ids, Time};
@@ -16,9 +16,16 @@ impl Scribe {
     pub(super) fn sample(&mut self, time: Time, mut located: Located, cgroups: &Cgroups) {
         self.tally.samples += 1;
         let sample = &located.sample;
+        if sample.kernel_frames > 0 {
+            self.has_kernel_frames = true;
+            if self.readers_model.kernel != located.kernel {
+                let (pid, address, file) = (Fact::KERNEL, Address(0), located.kernel);
+                self.emit(time, &Event::Fact(Fact::Bind { pid, address, file }));
+            }
+        }
         for index in 0..sample.kernel_frames {
             self.embedder.need(
-                Files::KERNEL,
+                located.kernel,
                 FileOffset(sample.lookup_address(index).0),
                 index == 0,
             );
@@ -101,11 +108,9 @@ impl Scribe {
                 self.embedder.need(file, mapping.offset_of(address), index == 0);
             }
             if let Some(jit) = jit {
-                self.embedder.need_generated(
-                    jit,
-                    address,
-                    index == 0 && (mapping.file.is_none() || mapping.may_hold_generated_code()),
-                );
+                let is_leaf =
+                    index == 0 && (mapping.file.is_none() || mapping.may_hold_generated_code());
+                self.jit_embedder.need(jit, address, is_leaf.then_some(time));
             }
         }
     }

@@ -15,8 +15,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::FileWriter;
 use super::embedder::Embedder;
 use super::features::KERNEL_NAME;
+use super::jit_embedder::{JitEmbedder, READ_WITHIN};
 use super::notes::{Losses, Note, Start};
-use crate::capture::{Files, Jits};
+use crate::capture::Jits;
 use crate::containers::{CgroupInfo, Cgroups, Usage};
 use crate::event::Event;
 use crate::ids::{Address, BuildId, CgroupId, FileId, FileOffset, Ids, Time};
@@ -41,6 +42,8 @@ pub struct Tally {
     pub samples: u64,
     pub named: u64,
     pub lost_samples: u64,
+    /// How often the kernel paused sampling, because it came too fast.
+    pub throttles: u64,
 }
 
 pub struct Scribe {
@@ -48,6 +51,8 @@ pub struct Scribe {
     verbosity: Verbosity,
     readers_model: Model,
     embedder: Embedder,
+    jit_embedder: JitEmbedder,
+    has_kernel_frames: bool,
     cgroups: FxHashMap<CgroupId, (Arc<CgroupInfo>, Option<Usage>)>,
     /// The paths under which each file was sampled.
     paths: FxHashSet<(FileId, Text)>,
@@ -76,6 +81,8 @@ impl Scribe {
             verbosity,
             readers_model,
             embedder,
+            jit_embedder: JitEmbedder::default(),
+            has_kernel_frames: false,
             cgroups,
             paths,
             losses,
@@ -90,6 +97,10 @@ impl Scribe {
             Item::Event(event @ Event::LostSamples(count)) => {
                 self.tally.lost_samples += count;
                 self.emit(time, &event);
+            }
+            Item::Event(Event::Throttled) => {
+                self.tally.throttles += 1;
+                self.emit(time, &Event::Throttled);
             }
             Item::Event(event @ Event::Exit(ids))
                 if self.readers_model.thread(ids.tid).is_some() =>
@@ -109,7 +120,7 @@ impl Scribe {
     /// Adds the symbols that have become available. Returns whether every file's are in.
     fn gather_symbols(&mut self, sources: &mut Sources<'_>) -> bool {
         let mut write = |note: &Note| self.writer.note(note);
-        self.embedder.write_generated(sources.jits, &mut write);
+        self.jit_embedder.write(sources.jits, &mut write);
         self.embedder.write_files(sources.files, &mut write)
     }
 
@@ -141,7 +152,8 @@ impl Scribe {
         }
     }
 
-    pub fn finish(&mut self) -> io::Result<()> {
+    pub fn finish(&mut self, jits: &Jits) -> io::Result<()> {
+        self.jit_embedder.finish(jits, &mut |note| self.writer.note(note));
         self.embedder.give_up(&mut |note| self.writer.note(note));
         self.writer.note(&Note::End);
         // perf goes by the path, so one that two files share is better left without an id.
@@ -153,7 +165,7 @@ impl Scribe {
                 .and_modify(|known| *known = id.filter(|_| *known == id))
                 .or_insert(id);
         }
-        by_path.insert(KERNEL_NAME.into(), self.embedder.build_id(Files::KERNEL));
+        by_path.insert(KERNEL_NAME.into(), self.has_kernel_frames.then(kernel_build_id).flatten());
         let mut build_ids: Vec<_> =
             by_path.into_iter().filter_map(|(path, id)| Some((path, id?))).collect();
         build_ids.sort_by(|a, b| a.0.cmp(&b.0));
@@ -165,12 +177,22 @@ impl Scribe {
     }
 
     pub fn tally(&self) -> Tally {
-        Tally { named: self.embedder.named_samples(), ..self.tally }
+        Tally {
+            named: self.embedder.named_samples() + self.jit_embedder.named_samples(),
+            ..self.tally
+        }
     }
 
     /// Whether the perf maps that the samples need have been read to their end.
     pub fn has_all_generated_code(&self, jits: &Jits) -> bool {
-        self.embedder.jits().all(|jit| jits.has_ended(jit))
+        self.jit_embedder.jits().all(|jit| jits.has_ended(jit))
+    }
+
+    /// Whether a perf map may yet say something about a last sample that is this old.
+    pub fn awaits_generated_code(&self, jits: &Jits, age: Duration) -> bool {
+        let may_grow =
+            |jit| !jits.has_ended(jit) && jits.code(jit).is_some_and(|code| code.has_source);
+        age < Duration::from_nanos(READ_WITHIN) && self.jit_embedder.jits().any(may_grow)
     }
 
     /// Leaves out the losses from before this recording.
@@ -180,6 +202,10 @@ impl Scribe {
 
     pub fn stop_counting_losses(&mut self) {
         self.earlier_losses = None;
+    }
+
+    pub fn move_to(&mut self, file: File) -> io::Result<()> {
+        self.writer.move_to(file)
     }
 
     pub fn writer(&self) -> &FileWriter {

@@ -1,0 +1,55 @@
+//! Finds the pages in which a process's anonymous memory equals a file.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::{Shared, routes};
+use crate::capture::protocol::Wanted;
+use crate::ids::{Address, ContentHash};
+use crate::model::Mapping;
+
+const PAGE: usize = 4096;
+const PAGES_PER_READ: usize = 64;
+const MAX_BYTES: u64 = 1 << 30;
+
+pub fn equal_ranges(
+    shared: &Shared,
+    wanted: &Wanted,
+    stored: Option<ContentHash>,
+) -> Option<Vec<Range<Address>>> {
+    let thread = shared.guard.enter(wanted.subject?).ok()?;
+    let file = match stored.and_then(|hash| shared.copier.store.open_entry(hash).ok()) {
+        Some(copy) => copy,
+        None => routes::find(Some(&thread), wanted).ok()?.file,
+    };
+    Some(compare(&thread.memory().ok()?, &file, &wanted.mapping))
+}
+
+fn compare(memory: &File, file: &File, mapping: &Mapping) -> Vec<Range<Address>> {
+    let (mut in_memory, mut in_file) =
+        (vec![0; PAGES_PER_READ * PAGE], vec![0; PAGES_PER_READ * PAGE]);
+    let end = mapping.end.0.min(mapping.start.0.saturating_add(MAX_BYTES));
+    let mut equal: Vec<Range<Address>> = Vec::new();
+    for first in (mapping.start.0..end).step_by(in_memory.len()) {
+        let len = in_memory.len().min((end - first) as usize);
+        let len =
+            file.read_at(&mut in_file[..len], mapping.offset_of(Address(first)).0).unwrap_or(0);
+        let len = memory.read_at(&mut in_memory[..len], first).unwrap_or(0);
+        let pages = in_memory[..len].chunks(PAGE).zip(in_file[..len].chunks(PAGE));
+        for (start, (page, original)) in (first..).step_by(PAGE).zip(pages) {
+            // Memory that nothing has been put in yet is no copy of a file's padding.
+            if page == original && page.iter().any(|&byte| byte != 0) {
+                let page = Address(start)..Address(start + PAGE as u64);
+                match equal.last_mut() {
+                    Some(last) if last.end == page.start => last.end = page.end,
+                    _ => equal.push(page),
+                }
+            }
+        }
+        if equal.last().is_none_or(|last| last.end.0 <= first) {
+            break;
+        }
+    }
+    equal
+}

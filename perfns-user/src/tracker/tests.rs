@@ -1,0 +1,70 @@
+//! Reads the eBPF object's instructions, to show that the sample program is safe in an NMI.
+
+use std::collections::{BTreeSet, HashSet};
+
+use aya_obj::Object;
+use aya_obj::generated::bpf_func_id::*;
+use aya_obj::generated::{BPF_CALL, BPF_JMP, BPF_PSEUDO_MAP_FD, bpf_map_type};
+
+const LOAD_64: u8 = 0x18;
+
+/// The helpers that a program and its functions call, and the maps that they use.
+fn uses_of(object: &Object, maps: &[String], program: &str) -> (BTreeSet<u32>, BTreeSet<String>) {
+    let code = &object.functions[&object.programs[program].function_key()].instructions;
+    let calls = code.iter().filter(|at| at.code == (BPF_JMP | BPF_CALL) as u8 && at.src_reg() == 0);
+    let loads =
+        code.iter().filter(|at| at.code == LOAD_64 && at.src_reg() == BPF_PSEUDO_MAP_FD as u8);
+    (
+        calls.map(|call| call.imm as u32).collect(),
+        loads.map(|load| maps[load.imm as usize].clone()).collect(),
+    )
+}
+
+/// The object with its functions linked, and its maps in the order of their made-up descriptors.
+fn linked() -> (Object, Vec<String>) {
+    let mut object = Object::parse(super::programs::OBJECT).unwrap();
+    let sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
+    let maps: Vec<_> = object.maps.clone().into_iter().collect();
+    let with_descriptors = maps.iter().zip(0..).map(|((name, map), fd)| (name.as_str(), fd, map));
+    object.relocate_maps(with_descriptors, &sections).unwrap();
+    object.relocate_calls(&sections).unwrap();
+    (object, maps.into_iter().map(|(name, _)| name).collect())
+}
+
+#[test]
+fn the_sample_program_calls_no_helper_that_waits_for_a_lock() {
+    let (object, maps) = linked();
+    let lock_free = [
+        BPF_FUNC_get_current_pid_tgid,
+        BPF_FUNC_get_current_task,
+        BPF_FUNC_get_current_task_btf,
+        BPF_FUNC_get_smp_processor_id,
+        BPF_FUNC_ktime_get_ns,
+        BPF_FUNC_loop,
+        BPF_FUNC_map_lookup_elem,
+        BPF_FUNC_probe_read_kernel,
+        BPF_FUNC_probe_read_kernel_str,
+        BPF_FUNC_probe_read_user,
+        // In an NMI, this only tries the lock of its ring.
+        BPF_FUNC_ringbuf_output,
+        BPF_FUNC_ringbuf_query,
+        BPF_FUNC_task_pt_regs,
+    ];
+    let (called, _) = uses_of(&object, &maps, "on_sample");
+    assert_eq!(called, lock_free.map(|helper| helper as u32).into());
+}
+
+#[test]
+fn the_sample_program_shares_no_ring_with_the_others() {
+    let (object, maps) = linked();
+    for program in object.programs.keys() {
+        let (_, mut rings) = uses_of(&object, &maps, program);
+        rings
+            .retain(|map| object.maps[map].map_type() == bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32);
+        if program == "on_sample" {
+            assert_eq!(Vec::from_iter(rings), ["SAMPLE_RECORDS"]);
+        } else {
+            assert!(rings.contains("RECORDS") && !rings.contains("SAMPLE_RECORDS"), "{program}");
+        }
+    }
+}
