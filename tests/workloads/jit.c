@@ -2,7 +2,7 @@
  *
  *   anonymous, memfd  make the code, in this kind of memory     pause   wait for the test
  *   map TAG           call it jit_TAG in the perf map            dump TAG  the same, in a jitdump
- *   run TAG MS        run it, in a thread named t:TAG
+ *   run TAG MS        run it, in a thread named t:TAG            dump-elsewhere  put other code in the jitdump
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -10,19 +10,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "control.h"
+#include "countdown.h"
 
 #define CODE_ADDRESS 0x20000000UL
 #define CODE_SPACE 4096
-
-/* Counts its argument down to zero. */
-#ifdef __aarch64__
-#define MACHINE 183
-static const uint32_t countdown[] = { 0xf1000400, 0x54ffffe1, 0xd65f03c0 };
-#else
-#define MACHINE 62
-static const uint8_t countdown[] = { 0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3 };
-#endif
 
 static void make_code(int flags, int file)
 {
@@ -30,8 +21,7 @@ static void make_code(int flags, int file)
 	/* cppcheck-suppress invalidFunctionArg ; anonymous memory has the descriptor -1 */
 	char *code = mmap((void *)CODE_ADDRESS, CODE_SPACE, access, flags | MAP_FIXED, file, 0);
 	MUST(code != MAP_FAILED);
-	memcpy(code, countdown, sizeof countdown);
-	__builtin___clear_cache(code, code + sizeof countdown);
+	write_countdown(code);
 }
 
 static int append_to(const char *pattern)
@@ -57,7 +47,7 @@ static uint64_t timestamp(void)
 	return time.tv_sec * 1000000000ULL + time.tv_nsec;
 }
 
-static void add_to_dump(const char *tag)
+static void add_to_dump(const char *tag, uint64_t address)
 {
 	static uint64_t loads;
 	const int dump = append_to("/tmp/jit-%d.dump");
@@ -74,23 +64,11 @@ static void add_to_dump(const char *tag)
 	const uint64_t size = 56 + strlen("jit_") + strlen(tag) + 1 + sizeof countdown;
 	const uint64_t pid_and_tid = (uint64_t)gettid() << 32 | getpid();
 	const uint64_t load[] = {
-		size << 32, timestamp(), pid_and_tid, CODE_ADDRESS, CODE_ADDRESS, sizeof countdown, loads++,
+		size << 32, timestamp(), pid_and_tid, address, address, sizeof countdown, loads++,
 	};
 	MUST(write(dump, load, sizeof load) > 0 && dprintf(dump, "jit_%s%c", tag, 0) > 0);
 	MUST(write(dump, countdown, sizeof countdown) > 0);
 	close(dump);
-}
-
-/* Under the thread's name, a sample is in this function or in the generated code. */
-FRAME void run_code(const char *tag, long milliseconds)
-{
-	char name[16];
-	const long end = cpu_microseconds() + milliseconds * 1000;
-	snprintf(name, sizeof name, "t:%s", tag);
-	bare_syscall(SYS_prctl, PR_SET_NAME, name);
-	while (cpu_microseconds() < end)
-		((void (*)(long))CODE_ADDRESS)(2000000);
-	bare_syscall(SYS_prctl, PR_SET_NAME, "resting");
 }
 
 int main(int argc, char **argv)
@@ -105,12 +83,14 @@ int main(int argc, char **argv)
 		} else if (strcmp(argv[i], "map") == 0) {
 			add_to_map(argv[++i]);
 		} else if (strcmp(argv[i], "dump") == 0) {
-			add_to_dump(argv[++i]);
+			add_to_dump(argv[++i], CODE_ADDRESS);
+		} else if (strcmp(argv[i], "dump-elsewhere") == 0) {
+			add_to_dump("elsewhere", 2 * CODE_ADDRESS);
 		} else if (strcmp(argv[i], "pause") == 0) {
 			pause_for_test();
 		} else {
 			MUST(strcmp(argv[i], "run") == 0);
-			run_code(argv[i + 1], atol(argv[i + 2]));
+			run_code(CODE_ADDRESS, argv[i + 1], atol(argv[i + 2]));
 			i += 2;
 		}
 	}

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -32,6 +33,7 @@ const PACKAGES: &[&str] = &[
     "mount",
     "musl-tools",
     "nodejs",
+    "patchelf",
     "podman",
     "procps",
     "runc",
@@ -41,6 +43,10 @@ const PACKAGES: &[&str] = &[
     "xfsprogs",
     "xz-utils",
 ];
+
+/// What Debian lacks, and the tests that need it. Without micromamba, those count as ignored.
+const CONDA_PACKAGES: &[&str] = &["dotnet-sdk=10", "go-nocgo>=1.26"];
+pub const NEEDS_CONDA: &str = "conda::";
 
 pub fn run(arguments: &[String]) -> Result<()> {
     install_packages()?;
@@ -59,10 +65,38 @@ pub fn run(arguments: &[String]) -> Result<()> {
     ]);
     shell::run(unit.arg("--").args(arguments))?;
 
-    let mut root = shell::as_root("env");
-    root.args([assignment("PERFNS_BIN", &binary), assignment("PERFNS_FIXTURES", &fixtures()?)]);
-    root.args(env::var("PERFNS_TIER").map(|tier| format!("PERFNS_TIER={tier}")));
-    shell::run(root.arg(end_to_end).args(arguments))
+    let as_root = |settings: &[OsString]| -> Result<Command> {
+        let mut root = shell::as_root("env");
+        root.args([assignment("PERFNS_BIN", &binary), assignment("PERFNS_FIXTURES", &fixtures()?)]);
+        root.args(env::var("PERFNS_TIER").map(|tier| format!("PERFNS_TIER={tier}")));
+        root.args(settings).arg(&end_to_end);
+        Ok(root)
+    };
+    shell::run(as_root(&[])?.args(arguments))?;
+
+    let mut of_conda = list(&end_to_end, arguments)?;
+    of_conda.retain(|test| test.starts_with(NEEDS_CONDA));
+    if of_conda.is_empty() || !shell::is_on_path("micromamba") {
+        return Ok(());
+    }
+    let prefix = assignment("PERFNS_CONDA", &install_conda_packages()?);
+    shell::run(as_root(&[prefix])?.args(["--ignored", "--exact"]).args(of_conda))
+}
+
+/// The names of a test program's tests that match `filters`.
+pub fn list(program: &Path, filters: &[String]) -> Result<Vec<String>> {
+    let list = shell::output(Command::new(program).arg("--list").args(filters))?;
+    Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+}
+
+/// Returns the folder that has them.
+fn install_conda_packages() -> Result<PathBuf> {
+    let prefix = shell::tool_cache()?.join("conda");
+    let mut micromamba = Command::new("micromamba");
+    micromamba.arg(if prefix.join("conda-meta").exists() { "install" } else { "create" });
+    micromamba.args(["--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
+    shell::run(micromamba.args(CONDA_PACKAGES))?;
+    Ok(prefix)
 }
 
 pub fn install_packages() -> Result<()> {

@@ -205,9 +205,11 @@ impl Archive {
                 open.flushed_samples = open.scribe.samples();
                 if open.scribe.writer().size() != size {
                     self.sync(&open);
-                    if self.failure.take().is_some() {
-                        tracing::info!("writing again");
-                    }
+                }
+                let works = open.scribe.writer().size() != size
+                    || (self.failure.is_some() && self.folder.has_room());
+                if works && self.failure.take().is_some() {
+                    tracing::info!("writing again");
                 }
                 Some((open, is_complete))
             }

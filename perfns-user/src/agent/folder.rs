@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{
-    AtFlags, FlockOperation, Mode, OFlags, Stat, flock, fstat, openat, renameat, statat, unlinkat,
+    AtFlags, FlockOperation, Mode, OFlags, Stat, flock, fstat, fstatvfs, openat, renameat, statat,
+    unlinkat,
 };
 
 use crate::segments::{self, Segment};
@@ -160,6 +161,12 @@ impl Folder {
             segment = Segment::starting(segment.start - 1);
         }
         segment
+    }
+
+    pub fn has_room(&self) -> bool {
+        const ENOUGH: u64 = 1 << 20;
+        fstatvfs(&self.folder)
+            .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ENOUGH)
     }
 
     pub fn bytes(&self) -> u64 {

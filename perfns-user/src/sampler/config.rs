@@ -160,3 +160,24 @@ pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
         _ => anyhow!("the kernel refused the event '{name}' ({error}): run `perfns-user doctor`, or try -e cpu-clock"),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perf::Rate;
+
+    #[test]
+    fn a_hardware_counter_is_opened_on_each_cpu_even_for_one_thread() {
+        let config = |event| Config {
+            counters: vec![Counter::parse(event, Rate::Frequency(99)).unwrap()],
+            call_graph: CallGraph::None,
+            pages: None,
+            cpus: None,
+            prompt_side_band: false,
+            samples_idle: true,
+        };
+        let needs = ["cycles", "LLC-loads", "r1a8", "cpu-clock"]
+            .map(|event| config(event).needs_an_event_per_cpu());
+        assert_eq!(needs, [true, true, true, false]);
+    }
+}

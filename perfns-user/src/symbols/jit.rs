@@ -171,18 +171,30 @@ impl JitCode {
                 ended = Some(ended.map_or(renewal.time, |ended| ended.min(renewal.time)));
             }
         }
-        // If the memory before has its entry, the next is taken to be for this memory.
+        // An entry from the time of the change is taken to be for this memory if the one before had its
+        // own by an earlier look, and under another name.
         let [earlier, last] = last_two;
-        let last_was_listed =
-            covering.iter().any(|found| Some(found.by) > earlier && Some(found.by) <= last);
-        let doubtful_before = if last_was_listed { earlier } else { last };
-        covering.retain(|found| {
-            Some(found.by) > began && ended.is_none_or(|ended| found.entry.not_before < ended)
-        });
-        move |found| {
-            Some(found.entry.not_before) < doubtful_before
+        let older = || covering.iter().filter(|found| Some(found.by) <= last);
+        let last_listed_by = older().map(|found| found.by).filter(|&by| Some(by) > earlier).min();
+        let is_doubtful = |found: &&Candidate<'_>| {
+            let is_for_this_memory = || {
+                last_listed_by.is_some_and(|by| by < found.entry.not_before)
+                    && older().all(|old| old.entry.name != found.entry.name)
+            };
+            (Some(found.entry.not_before) < last && !is_for_this_memory())
                 || ended.is_some_and(|ended| found.by > ended)
-        }
+        };
+        let is_kept = |found: &Candidate<'_>| {
+            Some(found.by) > began && ended.is_none_or(|ended| found.entry.not_before < ended)
+        };
+        let doubtful: Vec<_> = covering
+            .iter()
+            .filter(|found| is_kept(found))
+            .filter(is_doubtful)
+            .map(|found| found.order)
+            .collect();
+        covering.retain(is_kept);
+        move |found| doubtful.contains(&found.order)
     }
 }
 
@@ -238,6 +250,10 @@ mod tests {
         assert_eq!(names_in(&[both], &[25, 29, 31, 40]), ["old", "JitAmbiguous", "new", "new"]);
         let one = code(&[("either", 28, 32)], &[replaced(30)]);
         assert_eq!(names_in(&[one], &[25, 40]), ["JitAmbiguous"; 2]);
+        for in_a_burst in [("new", 20, 32), ("old", 28, 32)] {
+            let code = code(&[("old", 10, 20), in_a_burst], &[replaced(30)]);
+            assert_eq!(names_in(&[code], &[40]), ["JitAmbiguous"]);
+        }
         let skipped = code(&[("old", 10, 20), ("either", 28, 36)], &[replaced(30), replaced(34)]);
         assert_eq!(names_in(&[skipped], &[32, 40]), ["JitAmbiguous"; 2]);
     }

@@ -62,6 +62,8 @@ fn check_exec_storm(flags: &str) {
     samples.assert_never_misnamed("inner");
     let last = &samples[samples.len() - 50..];
     assert!(last.iter().all(|sample| !sample.stack().contains(&"hot_inner")), "{last:?}");
+    let named = last.iter().filter(|sample| sample.stack().contains(&"hot_other"));
+    assert!(named.count() >= 40, "the names have not come back: {last:?}");
     samples.assert_never_misnamed("other");
 }
 

@@ -67,6 +67,35 @@ fn a_jitdumps_times_are_read_in_its_own_time_namespace() {
 }
 
 #[test]
+fn a_perf_map_names_what_the_jitdump_beside_it_lacks() {
+    assert_jit_named(&record_jits(&["dump-elsewhere anonymous map code run code 200"]), "code");
+}
+
+#[test]
+fn a_perf_map_may_have_tabs_prefixes_and_no_last_newline() {
+    let scratch = Scratch::new();
+    install_jit(&scratch);
+    let script = r#"unshare -mpf sh -ec 'mount --no-canonicalize --bind tmp /tmp
+        printf "0X20000000\t0X20\tjit_code" > /tmp/perf-1.map
+        exec image/jit anonymous run code 200'"#;
+    scratch.sh("mkdir tmp");
+    assert_jit_named(&scratch.record("", script).samples(), "code");
+}
+
+#[test]
+fn node_keeps_its_names_on_large_pages() {
+    let scratch = Scratch::new();
+    let work = "const text = JSON.stringify(Array.from(Array(1e4).keys())); for (let i = 0; i < 3000; i++) JSON.parse(text)";
+    let samples = scratch
+        .record("-F 999", &format!("/usr/bin/node --use-largepages=on -e '{work}'"))
+        .samples();
+    let in_user_code = samples.matching(|sample| sample.frames[0].kind != "kernel");
+    in_user_code.assert_share(70, "the code is a file's", |sample| {
+        sample.leaf().kind == "user" && sample.leaf().file != "[unknown]"
+    });
+}
+
+#[test]
 fn a_container_that_is_killed_keeps_its_names() {
     let scratch = Scratch::new();
     install_jit(&scratch);

@@ -3,11 +3,11 @@
 use perfns_tests::{Fixture, Run, Scratch, assert_contains};
 
 #[test]
-fn the_default_event_is_cycles_or_else_cpu_clock_with_a_notice() {
+fn cycles_are_counted_or_else_cpu_clock_with_a_notice() {
     let scratch = with_app();
     let counted = scratch.shell("perf stat -x, -e cycles true").finish().stderr;
     let has_cycles = counted.starts_with(|first: char| first.is_ascii_digit());
-    let recording = scratch.record("", "./app 100");
+    let recording = scratch.record("-e cycles", "./app 100");
     assert_contains(
         &recording.samples().common("/event"),
         if has_cycles { "cycles" } else { "cpu-clock" },

@@ -35,6 +35,67 @@ fn a_stripped_go_program_is_named_from_its_own_table() {
 }
 
 #[test]
+fn a_program_without_section_headers_is_named_from_what_it_exports() {
+    // Their number is 0, or their place is past the end of the file.
+    for (at, bytes) in [(60, r"\0\0\0\0"), (44, r"\1")] {
+        for hash in ["gnu", "sysv"] {
+            let scratch = Scratch::new();
+            scratch.install("steps", &Fixture::steps());
+            scratch.install(
+                "plugin.so",
+                &Fixture::plugin("inner").flags(&format!("-Wl,--hash-style={hash}")),
+            );
+            scratch.sh(&format!("printf '{bytes}' | dd of=plugin.so bs=1 seek={at} conv=notrunc"));
+            let samples = scratch.record("-g", "./steps plugin ./plugin.so 100").samples();
+            samples.of("inner").assert_stacks_start_with(&[
+                "[unknown]",
+                "[unknown]",
+                "[unknown]",
+                "run_plugin",
+            ]);
+        }
+    }
+}
+
+#[test]
+fn a_go_program_without_section_headers_is_named() {
+    let scratch = Scratch::new();
+    scratch
+        .install_image(&Fixture::new("CGO_ENABLED=0 go build", "hot.go").flags("-ldflags='-s -w'"));
+    scratch.sh(r"printf '\0\0\0\0' | dd of=image/app bs=1 seek=60 conv=notrunc");
+    record_image(&scratch)
+        .samples()
+        .of("go")
+        .assert_share(80, "main.hot runs", |sample| sample.leaf().name() == "main.hot");
+}
+
+#[test]
+fn a_signal_trampoline_in_a_frame_pointer_stack_has_no_neighbours_name_and_hides_no_gap() {
+    let program = Fixture::c("stacks.c").tag("inner");
+    for program in [
+        program.clone(),
+        program.clone().flags("-static"),
+        program.flags("-static").compiler("musl-gcc"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.install("app", &program);
+        let samples = scratch.record("-g", "./app signal 100").samples();
+        samples.assert_chain("inner", &["on_signal"]);
+        samples.of("inner").assert_all(
+            "the trampoline is itself, and the stack is marked",
+            |sample| {
+                let frames: Vec<_> = sample.user_frames().skip(4).collect();
+                ["__restore_rt", "__kernel_rt_sigreturn", "[unknown]"].contains(&frames[0].name())
+                    && frames
+                        .get(1)
+                        .is_none_or(|next| next.reason.as_deref() == Some("interrupted"))
+                    && sample.json["complete"] == false
+            },
+        );
+    }
+}
+
+#[test]
 fn cpp_names_are_demangled() {
     let samples = samples_of(&Fixture::c("mangled.cpp").compiler("g++"));
     samples.of("mangled").assert_all("the name is demangled", |sample| {

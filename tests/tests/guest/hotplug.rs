@@ -1,6 +1,6 @@
 //! CPUs that are offline for a part of the recording.
 
-use perfns_tests::{Run, Running};
+use perfns_tests::{Run, Running, assert_contains};
 
 use crate::machine::{GENTLY, Machine, SECOND_CPU_ONLINE};
 
@@ -35,6 +35,24 @@ fn a_command_is_followed_onto_a_cpu_that_was_offline() {
     assert_eq!(samples.of("inner").common("/cpu"), "1");
 }
 
+#[test]
+#[ignore = "needs a guest"]
+fn a_cpu_that_cannot_be_opened_costs_its_own_samples_and_no_names() {
+    let machine = with_burners();
+    machine.set(SECOND_CPU_ONLINE, 0);
+    let recorder = machine.start("-a");
+    let refuse = "strace -e trace=perf_event_open -e inject=perf_event_open:error=ENODEV -p";
+    let refuser = machine.shell(&format!("exec {refuse} {}", recorder.pid())).start();
+    refuser.wait_until("its hold", || refuser.stderr().contains("attached"));
+    machine.set(SECOND_CPU_ONLINE, 1);
+    refuser.wait_until("a second attempt", || refuser.stderr().matches("INJECTED").count() >= 2);
+    machine.sh("taskset -c 0 ./before 1500");
+    drop(refuser);
+
+    assert_eq!(recorder.stderr().matches("samples on CPU 1 are being missed").count(), 1);
+    assert_contains(&check_second_cpu_returns(&machine, recorder, "0"), "lost samples on CPU 1");
+}
+
 fn with_burners() -> Machine {
     let machine = Machine::take();
     machine.burner("before", "other");
@@ -42,8 +60,9 @@ fn with_burners() -> Machine {
     machine
 }
 
+/// Returns the recorder's messages.
 #[track_caller]
-fn check_second_cpu_returns(machine: &Machine, recorder: Running, cpu_before: &str) {
+fn check_second_cpu_returns(machine: &Machine, recorder: Running, cpu_before: &str) -> String {
     machine.set(SECOND_CPU_ONLINE, 1);
     let mut workload = machine.launch("taskset -c 1 ./after warm 600");
     recorder.wait_until("a sample from the CPU that came online", || {
@@ -51,9 +70,11 @@ fn check_second_cpu_returns(machine: &Machine, recorder: Running, cpu_before: &s
     });
     workload.resume();
     workload.succeed();
-    let samples = machine.stop(recorder).samples();
+    let recording = machine.stop(recorder);
+    let samples = recording.samples();
     for (tag, cpu) in [("other", cpu_before), ("inner", "1")] {
         samples.assert_named(tag);
         assert_eq!(samples.of(tag).common("/cpu"), cpu);
     }
+    recording.messages
 }

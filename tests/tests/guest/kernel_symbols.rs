@@ -50,6 +50,41 @@ fn a_module_that_is_loaded_during_the_recording_is_named() {
     );
 }
 
+#[test]
+#[ignore = "needs a guest"]
+fn a_module_in_anothers_place_has_its_own_names() {
+    let machine = Machine::take();
+    machine.sh("cp /bin/dd to-zram; cp /bin/dd to-brd; /modprobe zram; echo 64M > /sys/block/zram0/disksize");
+    let recorder = machine.start("-a -g");
+    let frames_of = |samples: &Samples, module: &str| -> Vec<Frame> {
+        let samples = samples.matching(|sample| sample.comm == format!("to-{module}"));
+        kernel_frames(&samples).into_iter().cloned().collect()
+    };
+    let use_until_named = |module: &str, device: &str| {
+        recorder.wait_until("the module's names", || {
+            machine.sh(&format!(
+                "./to-{module} if=/dev/zero of=/dev/{device} bs=1M count=32 oflag=direct"
+            ));
+            let frames = frames_of(&machine.recording().samples_so_far(), module);
+            frames.iter().any(|frame| frame.name().starts_with(&format!("{module}_")))
+        });
+    };
+    use_until_named("zram", "zram0");
+    machine.sh(
+        "echo 1 > /sys/block/zram0/reset; /modprobe -r zram; /modprobe brd rd_nr=1 rd_size=65536",
+    );
+    use_until_named("brd", "ram0");
+    machine.sh("/modprobe -r brd");
+
+    let samples = machine.stop(recorder).samples();
+    for (own, other) in [("zram", "[brd]"), ("brd", "[zram]")] {
+        assert_eq!(
+            frames_of(&samples, own).iter().find(|frame| frame.file == other).map(Frame::name),
+            None
+        );
+    }
+}
+
 fn kernel_frames(samples: &Samples) -> Vec<&Frame> {
     let frames = samples.iter().flat_map(|sample| &sample.frames);
     frames.filter(|frame| frame.kind == "kernel").collect()

@@ -4,6 +4,7 @@ mod hooks;
 mod hotplug;
 mod kernel_symbols;
 mod machine;
+mod neighbours;
 mod privileges;
 mod service;
 mod whole_machine;

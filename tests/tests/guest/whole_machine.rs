@@ -38,13 +38,17 @@ fn tasks_older_and_younger_than_the_recording_are_named() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn idle_is_pid_zero_and_called_swapper() {
+fn idle_is_pid_zero_and_called_swapper_and_in_no_sum() {
     let machine = Machine::take();
     let recorder = machine.start("-a -g");
     wait_for_idle(&recorder);
     let recording = machine.stop(recorder);
     assert_idle_is_only_idle(&recording.samples());
     assert_contains(&recording.read("script"), "swapper");
+    assert_contains(&recording.read("report --stdio"), "samples of idle CPUs");
+    for sum in ["report --stdio", "export --format folded -o -", "export --format firefox -o -"] {
+        assert!(!recording.read(sum).contains("swapper"), "{sum} counts idle");
+    }
 }
 
 #[test]

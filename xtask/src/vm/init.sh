@@ -45,7 +45,7 @@ ip link set lo up
 
 if [ "$CGROUPS" = hybrid ]; then
     mount -t tmpfs cgroups /sys/fs/cgroup
-    for controller in cpu cpuacct devices freezer pids; do
+    for controller in cpu cpuacct devices freezer perf_event pids; do
         mkdir "/sys/fs/cgroup/$controller"
         mount -t cgroup -o "$controller" cgroup "/sys/fs/cgroup/$controller"
     done

@@ -1,5 +1,7 @@
 //! Which guests are booted, and which tests each one runs by default.
 
+use anyhow::{Result, ensure};
+
 use super::Options;
 use super::guest::Cgroups;
 use super::kernel::Series;
@@ -16,18 +18,29 @@ const SELECTION: &[&str] = &[
     "file_identity::a_program_in_a_memfd",
     "file_identity::a_program_without_build_id",
     "file_identity::plugins",
+    "memory::a_library",
+    "memory::an_entry",
+    "memory::generated_code",
+    "memory::what_one",
     "nested_recorder::a_task_outside",
     "nested_recorder::in_a_time_namespace_it",
     "ps::each_thread",
-    "selectors::a_cgroup",
     "selectors::a_tid",
     "short_lived::a_layer",
     "threads::a_thread",
     "watch::",
     "watch_loss::",
 ];
-/// The guest-only tests that the tier matters most to, which every guest runs.
-const EVERYWHERE: &str = "hooks::";
+pub const NEEDS_V2_ALONE: &str = "runtimes::a_crun_container_has_its_name";
+
+/// The tests that one guest's tier, kernel or cgroups matter most to, which every guest runs.
+const EVERYWHERE: &[&str] = &[
+    "hooks::",
+    "neighbours::perf_keeps",
+    "runtimes::a_name_follows_a_runc",
+    "selectors::a_cgroup",
+    NEEDS_V2_ALONE,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Tier {
@@ -75,20 +88,34 @@ impl Setup {
     }
 
     pub fn part_of_guest_only(self, tests: &[String]) -> Vec<String> {
-        let (mut part, others): (Vec<_>, _) =
-            tests.iter().cloned().partition(|test| test.starts_with(EVERYWHERE));
-        part.extend(self.half_of(others));
-        part
+        self.part_of(tests, |_| true)
     }
 
     pub fn part_of_end_to_end(self, tests: &[String]) -> Vec<String> {
-        let is_selected = |test: &&String| SELECTION.iter().any(|start| test.starts_with(start));
-        self.half_of(tests.iter().filter(is_selected).cloned().collect())
+        self.part_of(tests, |test| is_among(test, SELECTION))
     }
 
-    fn half_of(self, tests: Vec<String>) -> Vec<String> {
-        tests.into_iter().skip(self.half).step_by(2).collect()
+    fn part_of(self, tests: &[String], is_selected: impl Fn(&String) -> bool) -> Vec<String> {
+        let (mut part, others): (Vec<_>, Vec<_>) =
+            tests.iter().cloned().partition(|test| is_among(test, EVERYWHERE));
+        part.extend(others.into_iter().filter(is_selected).skip(self.half).step_by(2));
+        part
     }
+}
+
+/// Fails if a test has been renamed out of the plan.
+pub fn check_selection(tests: &[String]) -> Result<()> {
+    for start in [SELECTION, EVERYWHERE].concat() {
+        ensure!(
+            tests.iter().any(|test| test.starts_with(start)),
+            "no test's name starts with {start}: correct xtask/src/vm/plan.rs"
+        );
+    }
+    Ok(())
+}
+
+fn is_among(test: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| test.starts_with(start))
 }
 
 #[cfg(test)]

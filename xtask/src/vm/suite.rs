@@ -9,14 +9,14 @@ use anyhow::{Result, ensure};
 
 use super::Options;
 use super::guest::{Cgroups, Guest, quote};
-use super::plan::Setup;
+use super::plan::{NEEDS_V2_ALONE, Setup};
 use crate::{packages, shell, test};
 
 const SELECTION_TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 const FULL_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
-const NEEDS_V2_ALONE: &str = "runtimes::a_crun_container_has_its_name";
+
 /// A guest has no package database, and no root that an overlay could show whole.
-const NEEDS_THE_HOST: &str = "packaging::";
+const NEEDS_THE_HOST: [&str; 2] = ["packaging::", test::NEEDS_CONDA];
 
 struct Suite {
     binary: PathBuf,
@@ -34,6 +34,11 @@ struct Program {
 
 pub fn run(options: &Options) -> Result<()> {
     let suite = Suite::build(options)?;
+    if suite.runs_selection {
+        super::plan::check_selection(
+            &[&suite.guest_only.tests[..], &suite.end_to_end.tests].concat(),
+        )?;
+    }
     let (mut lines, mut failures) = (Vec::new(), 0);
     for setup in Setup::chosen_by(options) {
         let time_limit = if suite.runs_selection { SELECTION_TIME_LIMIT } else { FULL_TIME_LIMIT };
@@ -82,7 +87,9 @@ impl Suite {
         let on_v2 = Vec::from_iter(
             common.iter().find(|test| has_v2_alone && *test == NEEDS_V2_ALONE).cloned(),
         );
-        common.retain(|test| test != NEEDS_V2_ALONE && !test.starts_with(NEEDS_THE_HOST));
+        common.retain(|test| {
+            test != NEEDS_V2_ALONE && !NEEDS_THE_HOST.iter().any(|start| test.starts_with(start))
+        });
         let expected = own.len() + common.len() + on_v2.len();
         ensure!(expected > 0, "no test matches");
 
@@ -98,7 +105,7 @@ impl Suite {
         ];
         let outcome = guest.run(&script.join("\n"))?;
         let passed = count_passed(&outcome.output);
-        ensure!(outcome.succeeded && passed > 0, "{passed} of {expected} passed");
+        ensure!(outcome.succeeded && passed == expected, "{passed} of {expected} passed");
         Ok(passed)
     }
 }
@@ -106,9 +113,7 @@ impl Suite {
 impl Program {
     fn build(name: &str, filters: &[String]) -> Result<Self> {
         let path = test::build_program(name)?;
-        let list = shell::output(Command::new(&path).arg("--list").args(filters))?;
-        let tests = list.lines().filter_map(|line| line.strip_suffix(": test"));
-        Ok(Self { tests: tests.map(String::from).collect(), path })
+        Ok(Self { tests: test::list(&path, filters)?, path })
     }
 
     fn command(&self, flags: &str, tests: &[String]) -> String {

@@ -38,13 +38,16 @@ fn compare(memory: &File, file: &File, mapping: &Mapping) -> Vec<Range<Address>>
         let len = memory.read_at(&mut in_memory[..len], first).unwrap_or(0);
         let pages = in_memory[..len].chunks(PAGE).zip(in_file[..len].chunks(PAGE));
         for (start, (page, original)) in (first..).step_by(PAGE).zip(pages) {
-            // Memory that nothing has been put in yet is no copy of a file's padding.
-            if page == original && page.iter().any(|&byte| byte != 0) {
-                let page = Address(start)..Address(start + PAGE as u64);
-                match equal.last_mut() {
-                    Some(last) if last.end == page.start => last.end = page.end,
-                    _ => equal.push(page),
-                }
+            // Memory that nothing has been put in is no copy of a file's padding.
+            let Some(last) = page.iter().rposition(|&byte| byte != 0) else { continue };
+            // Programs can have pages in common, so one that differs speaks against them all.
+            if page[..=last] != original[..=last] {
+                return Vec::new();
+            }
+            let page = Address(start)..Address(start + PAGE as u64);
+            match equal.last_mut() {
+                Some(last) if last.end == page.start => last.end = page.end,
+                _ => equal.push(page),
             }
         }
         if equal.last().is_none_or(|last| last.end.0 <= first) {

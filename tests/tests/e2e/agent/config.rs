@@ -82,3 +82,28 @@ fn sighup_applies_a_good_file_and_keeps_the_settings_after_a_bad_one() {
         assert_eq!(samples.of(tag).common("/period"), period, "{tag}");
     }
 }
+
+#[test]
+fn a_reload_can_move_listen_to_another_address_with_the_same_port() {
+    let site = Site::new();
+    let scratch = &site.scratch;
+    scratch.write("agent.toml", "listen = '127.0.0.1:9464'");
+    // Every address of this network is on loopback.
+    let isolated = ["unshare", "-n", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh"];
+    let words = format!("agent --dir history --config agent.toml --cgroup {}", site.cgroup.name());
+    let agent = Agent::start(scratch, &mut scratch.perfns_under(&isolated, &words));
+    let health = || {
+        scratch
+            .shell(&format!("nsenter -n -t {} curl -sf http://127.0.0.2:9464/healthz", agent.pid()))
+            .finish()
+            .stdout
+    };
+    assert_eq!(health(), "");
+
+    for (address, outcome) in [("0.0.0.0", "reloaded"), ("192.0.2.1", "reload failed")] {
+        scratch.write("agent.toml", format!("listen = '{address}:9464'"));
+        agent.signal(Signal::HUP);
+        agent.wait_for_log(outcome, 1);
+        assert_eq!(health(), "ok\n", "{address}");
+    }
+}

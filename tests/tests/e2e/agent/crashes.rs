@@ -96,7 +96,10 @@ fn a_full_disk_is_survived_and_counted_and_recording_resumes() {
         scratch.sh("! cat /dev/zero >> history/filler");
         agent.metrics().value("perfns_lost_total{cause=\"disk\"}") > 0.0
     });
-    assert_eq!(agent.request("", "/healthz").succeed(), "200");
+    agent.wait_until("ill health", || {
+        scratch.sh("! cat /dev/zero >> history/filler");
+        agent.request("", "/healthz").succeed() == "503"
+    });
 
     scratch.sh("rm history/filler");
     site.wait_for_names(&agent, "during");

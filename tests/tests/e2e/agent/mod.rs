@@ -5,6 +5,7 @@ mod crashes;
 mod history;
 mod monitoring;
 mod profiles;
+mod recovery;
 mod retention;
 mod service;
 

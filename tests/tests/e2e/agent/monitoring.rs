@@ -93,3 +93,30 @@ fn huge_and_silent_requests_are_cut_off() {
     silent.read_to_end(&mut Vec::new()).expect("the agent closes the connection");
     assert_contains(&agent.get("/healthz"), "ok");
 }
+
+#[test]
+fn idle_connections_give_way_to_one_that_asks() {
+    let site = Site::new();
+    let agent = site.agent("");
+    let mut idle: Vec<_> = (0..100).map(|_| TcpStream::connect(agent.address()).unwrap()).collect();
+    assert_eq!(agent.get("/healthz"), "ok\n");
+
+    // Had the answer waited for their time limit, the first 64 would all be closed.
+    idle[63].set_nonblocking(true).unwrap();
+    assert_eq!(idle[63].read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn an_unknown_parameter_is_refused() {
+    let site = Site::new();
+    site.scratch.sh("umask 077; echo secret > token");
+    let agent = site.agent("--token-file token");
+    for path in [
+        "/debug/pprof/profile?seconds=1&contaner=web",
+        "/metrics?container=web",
+        "/healthz?verbose",
+    ] {
+        assert_eq!(agent.request("-u any:secret", path).succeed(), "400", "{path}");
+    }
+}
