@@ -34,6 +34,8 @@ pub mod kind {
     pub const ANONYMOUS_CODE: u32 = 24;
     /// The memory here is new. perf reports it late or never, and not apart from an mprotect.
     pub const NEW_MEMORY: u32 = 25;
+    /// A [`RangeRecord`](super::RangeRecord): generated code that mremap has put there.
+    pub const MOVED_CODE: u32 = 26;
 }
 
 #[repr(C)]

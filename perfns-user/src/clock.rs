@@ -68,8 +68,10 @@ pub fn to_wall_clock(time: Time) -> i64 {
     (time as i64).wrapping_add(wall_offset())
 }
 
-/// A file's times lag the clock by up to one tick of the kernel's timer.
+/// A file's times lag the clock, mostly by less than one tick of the kernel's slowest timer.
 pub const FILE_TIME_LAG: i64 = 10_000_000;
+/// They advance in whole ticks, and only at a tick, which can be late.
+pub const MAX_FILE_TIME_LAG: i64 = 3 * FILE_TIME_LAG;
 
 /// When a file's content last changed, in nanoseconds since 1970.
 pub fn modified(stat: &Stat) -> i64 {

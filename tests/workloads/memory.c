@@ -156,6 +156,6 @@ static int run_steps(void *arguments)
 
 int main(int argc, char **argv)
 {
-	MUST(argc > 1);
+	MUST(argc > 0);
 	return run_steps(argv + 1);
 }

@@ -37,7 +37,14 @@ fn on_mapping_store(context: RawTracePointContext) -> u32 {
         && let Some((start, end)) = new_memory(process, mm, store, vma, is_code)
     {
         let (header, Tracked { task, .. }) = (ring::header(kind::NEW_MEMORY, time), process);
-        if !HookRing::send(&RangeRecord { header, pid: task.pid, tid: task.tid, start, end }) {
+        let mut record = RangeRecord { header, pid: task.pid, tid: task.tid, start, end };
+        let mut sent = HookRing::send(&record);
+        // Code that has been moved here may be listed and replaced again before any sample sees it.
+        if is_code && memory::may_be_generated(vma) && !is_in_mmap(kernel::user_registers()) {
+            record.header.kind = kind::MOVED_CODE;
+            sent &= HookRing::send(&record);
+        }
+        if !sent {
             ring::note_loss(time);
         }
     }
@@ -65,7 +72,7 @@ fn new_memory(
         return None;
     }
     let registers = kernel::user_registers();
-    if registers.read::<u32>(at!(regs_syscall)) == setting!(mmap.number) {
+    if is_in_mmap(registers) {
         if !is_among_generated {
             return None;
         }
@@ -78,6 +85,11 @@ fn new_memory(
         }
     }
     hole_within(mm, start, end)
+}
+
+#[inline(always)]
+fn is_in_mmap(registers: Address) -> bool {
+    registers.read::<u32>(at!(regs_syscall)) == setting!(mmap.number)
 }
 
 /// The hole is at the start, or else after the one neighbour that comes before it.

@@ -49,6 +49,8 @@ struct Followed {
     unread_since: Option<Time>,
     has_ended: bool,
     has_dump: bool,
+    /// Others have inherited through it, so the ends of its names count even if it has no source.
+    has_heirs: bool,
     /// The fetcher goes through a thread from before an exec.
     needs_subject: bool,
     samples: Time,
@@ -147,9 +149,10 @@ impl Jits {
     pub fn renew(&mut self, jit: JitId, renewals: Vec<Renewal>) {
         let Some(followed) = self.followed.get_mut(&jit) else { return };
         for renewal in renewals {
-            if followed.code.has_source || !followed.code.ancestors.is_empty() {
+            if followed.code.has_source || followed.has_heirs || !followed.code.ancestors.is_empty()
+            {
                 followed.renew(renewal, self.sizes.entry(followed.cgroup).or_default());
-            } else if renewal.replaced_code || !followed.has_been_read {
+            } else if renewal.replaced_code || renewal.ends_inherited || !followed.has_been_read {
                 followed.renewals.push(renewal);
             }
         }
@@ -157,13 +160,27 @@ impl Jits {
 
     /// Gives a process its ancestors, the nearest first.
     pub fn inherit(&mut self, jit: JitId, ancestors: Vec<(JitId, Time)>) {
-        if let Some(followed) = self.followed.get_mut(&jit)
-            && followed.code.ancestors.is_empty()
-            && !ancestors.is_empty()
-        {
-            followed.code.ancestors = ancestors;
+        let followed = self.followed.get_mut(&jit);
+        let Some(followed) =
+            followed.filter(|followed| followed.code.ancestors.is_empty() && !ancestors.is_empty())
+        else {
+            return;
+        };
+        followed.code.ancestors.clone_from(&ancestors);
+        for member in ancestors.into_iter().map(|(from, _)| from).chain([jit]) {
+            let Some(followed) = self.followed.get_mut(&member) else { continue };
+            followed.has_heirs |= member != jit;
             let waiting = followed.renewals.take();
-            self.renew(jit, waiting);
+            self.renew(member, waiting);
+        }
+    }
+
+    /// The process has run exec, and so no longer shares its memory with ancestors or descendants.
+    pub fn end_sharing(&mut self, jit: JitId, time: Time) {
+        for (&heir, followed) in &mut self.followed {
+            let parted =
+                followed.code.ancestors.iter_mut().filter(|(from, _)| heir == jit || *from == jit);
+            parted.for_each(|(_, until)| *until = time.min(*until));
         }
     }
 
@@ -257,13 +274,13 @@ impl Followed {
                 let mut earlier = self.code.renewals.covering(entry.start.max(renewal.range.start));
                 entry.by <= renewal.time
                     && !earlier.any(|(_, earlier)| {
-                        entry.by <= earlier.time && entry.end() <= earlier.range.end
+                        (entry.by..=renewal.time).contains(&earlier.time)
+                            && entry.end() <= earlier.range.end
                     })
             })
         };
-        let ends_inheritance =
-            !self.code.ancestors.is_empty() && renewal == Renewal::of_everything(renewal.time);
-        if (renewal.replaced_code || ends_inheritance || ends_a_name())
+
+        if (renewal.replaced_code || renewal.ends_inherited || ends_a_name())
             && self.has_room(0, renewal.time, cgroup)
         {
             self.code.change(JitChange::Renewed(renewal));

@@ -109,7 +109,7 @@ impl Model {
             Event::Comm { ids, name, exec } => self.rename(time, *ids, name, *exec),
             Event::Exit(ids) => self.exit(time, ids.tid),
             Event::Map { ids, mapping } => {
-                self.change_memory(*ids, |process| process.map(mapping.clone()))
+                self.change_memory(*ids, |process| process.make(mapping.clone()))
             }
             Event::Sighting { ids, mapping } => {
                 self.change_memory(*ids, |process| process.confirm(mapping))
@@ -205,6 +205,7 @@ impl Model {
 
     /// Leaves the process with one thread, which has its leader's tid, and with no mappings.
     fn exec(&mut self, time: Time, ids: Ids) {
+        self.end_sharers_inheritance(ids.pid, time);
         self.stop_sharing(ids.pid);
         let (thread, process) = self.entry(ids);
         // The old leader has exited, so what we know under its tid is not about this thread.

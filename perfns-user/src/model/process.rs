@@ -60,7 +60,9 @@ impl Process {
     /// The ancestors of a child that had this process's memory until `until`.
     pub(super) fn lineage(&self, pid: Pid, until: Time) -> Vec<Ancestor> {
         let own = Ancestor { pid, space_since: self.space_since, jit: self.jit, until };
-        [own].into_iter().chain(self.ancestors.iter().copied()).take(MAX_ANCESTORS).collect()
+        let older =
+            self.ancestors.iter().map(|older| Ancestor { until: older.until.min(until), ..*older });
+        [own].into_iter().chain(older).take(MAX_ANCESTORS).collect()
     }
 
     pub(super) fn forget_mappings(&mut self, time: Time) {
@@ -71,7 +73,8 @@ impl Process {
     }
 
     pub(super) fn exec(&mut self, time: Time) {
-        let everything = Renewal::of_everything(time);
+        let everything =
+            Renewal { ends_inherited: !self.ancestors.is_empty(), ..Renewal::of_everything(time) };
         self.displace(&everything.range, time, |_| true);
         self.renewals.push(everything);
         self.forget_mappings(time);
@@ -79,7 +82,18 @@ impl Process {
         self.ancestors.clear();
     }
 
-    pub(super) fn map(&mut self, new: Arc<Mapping>) {
+    /// For a mapping that is made now, and not just seen.
+    pub(super) fn make(&mut self, new: Arc<Mapping>) {
+        if !self.ancestors.is_empty() && new.may_hold_generated_code() {
+            for range in self.ranges_around(&new, Mapping::may_hold_generated_code) {
+                self.renewals
+                    .push(Renewal { ends_inherited: true, ..Renewal::new(range, new.time) });
+            }
+        }
+        self.map(new);
+    }
+
+    fn map(&mut self, new: Arc<Mapping>) {
         if new.start >= new.end {
             return;
         }
@@ -99,7 +113,7 @@ impl Process {
 
     pub(super) fn renew(&mut self, range: Range<Address>, time: Time) {
         self.displace(&range, time, |_| true);
-        self.renewals.push(Renewal { range: range.clone(), time, replaced_code: false });
+        self.renewals.push(Renewal::new(range.clone(), time));
         self.space.remove(range);
     }
 
@@ -108,7 +122,8 @@ impl Process {
         for old in self.space.overlapping(range).iter().filter(|old| goes(old)) {
             let part = old.clipped(range);
             if old.may_hold_generated_code() {
-                self.renewals.push(Renewal { range: part.range(), time, replaced_code: true });
+                self.renewals
+                    .push(Renewal { replaced_code: true, ..Renewal::new(part.range(), time) });
             } else if old.backing() == Backing::File {
                 self.suspected_copies.add(part);
             }
@@ -185,13 +200,24 @@ impl Process {
 
     /// Maps the parts of `new` that have no mapping for which `stays` holds.
     fn map_around(&mut self, new: &Mapping, stays: impl Fn(&Mapping) -> bool) {
+        for range in self.ranges_around(new, stays) {
+            self.map(Arc::new(new.clipped(&range)));
+        }
+    }
+
+    fn ranges_around(
+        &self,
+        new: &Mapping,
+        stays: impl Fn(&Mapping) -> bool,
+    ) -> Vec<Range<Address>> {
         let known = self.space.overlapping(&new.range()).iter().filter(|known| stays(known));
-        let mut next = new.start;
-        for kept in known.map(|known| known.range()).chain([new.end..new.end]).collect::<Vec<_>>() {
+        let (mut next, mut ranges) = (new.start, Vec::new());
+        for kept in known.map(|known| known.range()).chain(std::iter::once(new.end..new.end)) {
             if next < kept.start {
-                self.map(Arc::new(new.part(next, kept.start)));
+                ranges.push(next..kept.start);
             }
             next = kept.end;
         }
+        ranges
     }
 }

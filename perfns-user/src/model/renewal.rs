@@ -11,12 +11,18 @@ pub struct Renewal {
     /// The memory before it could hold generated code, so a name from about that time could be
     /// meant for either.
     pub replaced_code: bool,
+    /// An ancestor may have names here, which this process's own files do not show.
+    pub ends_inherited: bool,
 }
 
 impl Renewal {
     /// For an exec, and for a perf map that is written anew.
     pub fn of_everything(time: Time) -> Self {
-        Self { range: Address(0)..Address(u64::MAX), time, replaced_code: false }
+        Self::new(Address(0)..Address(u64::MAX), time)
+    }
+
+    pub fn new(range: Range<Address>, time: Time) -> Self {
+        Self { range, time, replaced_code: false, ends_inherited: false }
     }
 }
 
@@ -36,6 +42,7 @@ impl PendingRenewals {
                     range: all.range.start.min(next.range.start)..all.range.end.max(next.range.end),
                     time: all.time.max(next.time),
                     replaced_code,
+                    ends_inherited: all.ends_inherited || next.ends_inherited,
                 });
                 self.0.extend(all);
                 if self.0.len() < Self::LIMIT / 2 {

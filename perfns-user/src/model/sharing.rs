@@ -39,6 +39,21 @@ impl Model {
         }
     }
 
+    /// What a process lists after its exec is not about the memory that it has left to the others.
+    pub(super) fn end_sharers_inheritance(&mut self, pid: Pid, time: Time) {
+        let Some(process) = self.processes.get(&pid).filter(|process| !process.sharers.is_empty())
+        else {
+            return;
+        };
+        for sharer in process.sharers.clone().iter() {
+            let ancestors =
+                self.processes.get_mut(sharer).into_iter().flat_map(|sharer| &mut sharer.ancestors);
+            for ancestor in ancestors.filter(|ancestor| ancestor.pid == pid) {
+                ancestor.until = ancestor.until.min(time);
+            }
+        }
+    }
+
     pub(super) fn stop_sharing(&mut self, pid: Pid) {
         let process = self.processes.get_mut(&pid).filter(|process| !process.sharers.is_empty());
         if let Some(process) = process {

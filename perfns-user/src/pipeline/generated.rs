@@ -17,6 +17,9 @@ impl Sampling {
         let Some(pid) = pid else { return model.apply(time, event) };
         // An exec takes the process's code away, whose names must end there too.
         let earlier = model.process(pid).and_then(|process| process.jit);
+        if let (Some(jit), Event::Comm { exec: true, .. }) = (earlier, event) {
+            self.jits.end_sharing(jit, time);
+        }
         model.apply(time, event);
         self.pass_on_renewals(model, pid, earlier);
         let sharers = model.process(pid).map(|process| &process.sharers);
@@ -56,14 +59,16 @@ impl Sampling {
         witness: Witness,
     ) {
         let Some(process) = model.process(pid) else { return };
-        let (space, ancestors) = (process.space.clone(), process.ancestors.clone());
+        let (space, ancestors, known) =
+            (process.space.clone(), process.ancestors.clone(), process.jit);
         let mut jit = None;
         for mapping in space.mappings() {
             if jit.is_none() || mapping.is_jitdump() {
                 jit = self.follow_if_generated(mapping, witness).or(jit);
             }
         }
-        let Some(jit) = jit else { return };
+        // Following runs ahead of the model, and may be past a loss of records already.
+        let Some(jit) = known.or(jit) else { return };
         let inherited = |ancestor: &Ancestor| {
             Some((self.follow_ancestor(model, time, ancestor)?, ancestor.until))
         };

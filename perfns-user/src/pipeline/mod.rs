@@ -204,6 +204,10 @@ impl Pipeline {
         if self.has_stopped {
             self.let_through(Time::MAX);
         }
+        let is_through = self.has_stopped && !self.has_records();
+        if let Some(sampling) = self.sampling.as_mut().filter(|_| is_through) {
+            sampling.jits.unfollow_all(&mut sampling.fetcher);
+        }
         Ok(())
     }
 

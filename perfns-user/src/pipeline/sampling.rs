@@ -189,7 +189,6 @@ impl Sampling {
 
     pub(super) fn read_final_losses(&mut self, merge: &mut Merge<Event>) {
         self.sampler.read_final_losses(&mut |time, event| merge.push(time, event));
-        self.jits.unfollow_all(&mut self.fetcher);
     }
 
     pub(super) fn follow_selection(&mut self, change: &containers::Change) {

@@ -28,7 +28,7 @@ struct Needs {
     renewals: Written,
     wrote_source: bool,
     wrote_cut_off: bool,
-    wrote_ancestors: bool,
+    written_ancestors: Vec<(JitId, Time)>,
     /// Samples that have not been counted yet.
     recent_leaves: VecDeque<(Time, Address)>,
     /// Those that a map may still name, as a JVM's does at its exit: the first one's time, and all.
@@ -94,7 +94,8 @@ impl JitEmbedder {
             else {
                 continue;
             };
-            if !std::mem::replace(&mut needs.wrote_ancestors, true) {
+            if needs.written_ancestors != *ancestors {
+                needs.written_ancestors.clone_from(ancestors);
                 for &(from, until) in ancestors {
                     write(&Note::of_change(jit, JitChange::Inherited(from, until)));
                 }

@@ -51,7 +51,7 @@ const INHERITED: u32 = 3;
 impl Note {
     pub fn of_change(jit: JitId, change: JitChange) -> Self {
         let (serial, start, end, by) = match change {
-            JitChange::Renewed(Renewal { range, time, replaced_code }) => {
+            JitChange::Renewed(Renewal { range, time, replaced_code, .. }) => {
                 (if replaced_code { REPLACED } else { RENEWED }, range.start.0, range.end.0, time)
             }
             JitChange::CutOff(time) => (CUT_OFF, 0, 0, time),
@@ -76,9 +76,8 @@ pub fn change_in(entry: &JitEntry) -> Option<JitChange> {
     let JitEntry { serial, start, not_before: end, by: time, .. } = *entry;
     match serial {
         RENEWED | REPLACED => Some(JitChange::Renewed(Renewal {
-            range: start..Address(end),
-            time,
             replaced_code: serial == REPLACED,
+            ..Renewal::new(start..Address(end), time)
         })),
         CUT_OFF => Some(JitChange::CutOff(time)),
         INHERITED => Some(JitChange::Inherited(JitId(start.0 as u32), time)),

@@ -78,10 +78,15 @@ impl JitCode {
             JitChange::CutOff(time) => {
                 self.cut_off = Some(self.cut_off.map_or(time, |known| known.min(time)))
             }
-            JitChange::Inherited(from, until) if self.ancestors.len() < MAX_ANCESTORS => {
-                self.ancestors.push((from, until))
+            JitChange::Inherited(from, until) => {
+                match self.ancestors.iter().position(|(known, _)| *known == from) {
+                    Some(known) => self.ancestors[known].1 = until,
+                    None if self.ancestors.len() < MAX_ANCESTORS => {
+                        self.ancestors.push((from, until))
+                    }
+                    None => {}
+                }
             }
-            JitChange::Inherited(..) => {}
         }
     }
 
@@ -158,22 +163,19 @@ impl JitCode {
         address: Address,
         time: Time,
     ) -> impl Fn(&Candidate<'_>) -> bool + use<> {
-        let (mut began, mut last_two, mut ended) = (None, [None; 2], None::<Time>);
-        for (_, renewal) in self.renewals.covering(address) {
-            if renewal.time <= time {
-                began = began.max(Some(renewal.time));
-            }
-            if renewal.replaced_code && renewal.time <= time {
-                let [earlier, last] = last_two;
-                let new = Some(renewal.time);
-                last_two = [earlier.max(last.min(new)), last.max(new)];
-            } else if renewal.replaced_code {
-                ended = Some(ended.map_or(renewal.time, |ended| ended.min(renewal.time)));
-            }
-        }
+        let renewals: Vec<_> =
+            self.renewals.covering(address).map(|(_, renewal)| renewal).collect();
+        let all = || renewals.iter().map(|renewal| renewal.time);
+        let replacements =
+            || renewals.iter().filter(|renewal| renewal.replaced_code).map(|renewal| renewal.time);
+        let began = all().filter(|&at| at <= time).max();
+        let ended = replacements().filter(|&at| at > time).min();
+        // When the last memory with generated code ended, and when it began.
+        let last = replacements().filter(|&at| at <= time).max();
+        let earlier = all().filter(|&at| Some(at) < last).max();
         // An entry from the time of the change is taken to be for this memory if the one before had its
         // own by an earlier look, and under another name.
-        let [earlier, last] = last_two;
+
         let older = || covering.iter().filter(|found| Some(found.by) <= last);
         let last_listed_by = older().map(|found| found.by).filter(|&by| Some(by) > earlier).min();
         let is_doubtful = |found: &&Candidate<'_>| {
@@ -229,9 +231,8 @@ mod tests {
 
     fn replaced(time: Time) -> JitChange {
         JitChange::Renewed(Renewal {
-            range: Address(0)..Address(0x1000),
-            time,
             replaced_code: true,
+            ..Renewal::new(Address(0)..Address(0x1000), time)
         })
     }
 

@@ -62,10 +62,14 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
                 build_id: ElfSummary::parse(head).and_then(|elf| elf.build_id),
             })
         }
-        kind::ANONYMOUS_CODE => {
+        kind::ANONYMOUS_CODE | kind::MOVED_CODE => {
             let (ids, start, end) = range()?;
             let mapping = Arc::new(Mapping::anonymous(start, end, header.time));
-            Record::Event(Event::Sighting { ids, mapping })
+            Record::Event(if header.kind == kind::MOVED_CODE {
+                Event::Map { ids, mapping }
+            } else {
+                Event::Sighting { ids, mapping }
+            })
         }
         kind::NEW_MEMORY => {
             let (ids, start, end) = range()?;

@@ -36,7 +36,7 @@ fn no_sample_gets_a_wrong_name_whatever_processes_do_to_their_code() {
         let in_files = tagged.matching(|sample| PLUGINS.contains(&&sample.comm[2..]));
         in_files.assert_share(99, &format!("files are named, with seed {seed}"), is_named);
         let listed = tagged.matching(|sample| sample.comm.starts_with("t:listed"));
-        listed.assert_share(10, &format!("listed code is named, with seed {seed}"), is_named);
+        listed.assert_share(20, &format!("listed code is named, with seed {seed}"), is_named);
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use super::{Shared, routes};
 use crate::capture::protocol::Wanted;
 use crate::ids::{Address, ContentHash};
-use crate::model::Mapping;
+use crate::model::{Backing, Mapping};
 
 const PAGE: usize = 4096;
 const PAGES_PER_READ: usize = 64;
@@ -23,7 +23,17 @@ pub fn equal_ranges(
         Some(copy) => copy,
         None => routes::find(Some(&thread), wanted).ok()?.file,
     };
-    Some(compare(&thread.memory().ok()?, &file, &wanted.mapping))
+    let equal = compare(&thread.memory().ok()?, &file, &wanted.mapping);
+    equal.first()?;
+    // The file itself may have been mapped there again since the sample.
+    let mut anonymous = thread.mappings().ok()?;
+    anonymous.retain(|mapping| mapping.backing() == Backing::Anonymous);
+    let shared_with = |range: &Range<Address>, mapping: &Mapping| {
+        range.start.max(mapping.start)..range.end.min(mapping.end)
+    };
+    let parts =
+        equal.iter().flat_map(|range| anonymous.iter().map(|mapping| shared_with(range, mapping)));
+    Some(parts.filter(|part| !part.is_empty()).collect())
 }
 
 fn compare(memory: &File, file: &File, mapping: &Mapping) -> Vec<Range<Address>> {

@@ -10,7 +10,7 @@ use rustix::fs::{Stat, fstat};
 use super::in_root;
 use crate::capture::Store;
 use crate::capture::protocol::Stamp;
-use crate::clock::{self, FILE_TIME_LAG};
+use crate::clock::{self, MAX_FILE_TIME_LAG};
 use crate::ids::ContentHash;
 use crate::symbols::{ElfSummary, Reason};
 
@@ -60,7 +60,7 @@ impl Copier {
         let key = candidate.stamp();
         // Another write within the same tick of the clock would leave the stamp as it is.
         let is_settled =
-            key.changed.saturating_add(FILE_TIME_LAG) < clock::to_wall_clock(clock::now());
+            key.changed.saturating_add(MAX_FILE_TIME_LAG) < clock::to_wall_clock(clock::now());
         if !key.is_unique() || !is_settled {
             return self.copy_now(candidate);
         }

@@ -11,7 +11,7 @@ use super::jitdump::JitDump;
 use super::line::Line;
 use super::perf_map::PerfMap;
 use crate::capture::protocol::JitRead;
-use crate::clock::{self, FILE_TIME_LAG};
+use crate::clock::{self, FILE_TIME_LAG, MAX_FILE_TIME_LAG};
 use crate::ids::{MILLISECOND, Time};
 use crate::model::Mapping;
 use crate::procfs::{Guard, Subject, ThreadDir};
@@ -85,7 +85,7 @@ impl JitSources {
         let map = self.map.as_mut().filter(|_| !dump_has_more);
         let added = map.and_then(|map| map.read(look.is_last, look.has_exited)).unwrap_or_default();
         let written =
-            added.changed.saturating_add(FILE_TIME_LAG).saturating_sub(clock::wall_offset());
+            added.changed.saturating_add(MAX_FILE_TIME_LAG).saturating_sub(clock::wall_offset());
         let mut by = clock::now().min(written.max(1) as Time);
         // What a new map leaves out has gone, unless a dump speaks for it.
         let is_new_map = (was_replaced || added.was_rewritten) && self.dump.is_none();

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use rustix::fs::{Stat, fstat};
 
 use super::line::Line;
-use crate::clock::{self, FILE_TIME_LAG};
+use crate::clock::{self, MAX_FILE_TIME_LAG};
 
 /// The most that one look reads.
 const MAX_READ: u64 = 4 << 20;
@@ -81,7 +81,7 @@ impl PerfMap {
 
         // Another write within the same tick of the clock would leave the state as it is.
         let quiet_for = now.saturating_sub(state.1);
-        let settles_after = if taken < len { UNFINISHED_FOR } else { FILE_TIME_LAG };
+        let settles_after = if taken < len { UNFINISHED_FOR } else { MAX_FILE_TIME_LAG };
         if !has_more && (is_last || quiet_for > settles_after) {
             self.read_in_full = Some(state);
             // It is read again if it does go on, and the later entry wins.
