@@ -36,7 +36,7 @@ pub struct Scan {
 
 /// Reports mappings of the current task, whose state is `thread`, if they may have changed.
 /// Returns false if some are still to be reported.
-#[inline(always)]
+#[inline(never)]
 pub fn refresh(task: KernelTask, thread: &Task, time: u64, may_walk: bool) -> bool {
     let mm = task.0.follow(at!(task_mm));
     if mm.is_null() || task.is_kernel_thread() {

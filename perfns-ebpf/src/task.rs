@@ -88,7 +88,7 @@ impl KernelTask {
     }
 
     /// A digest of the pointers that the view is read through. It costs a fraction of a look at them.
-    #[inline(always)]
+    #[inline(never)]
     pub fn digest(self) -> u64 {
         let namespaces: [u64; 8] = self.0.follow(at!(task_nsproxy)).read(at!(proxy_uts));
         let root: [u64; 2] = self.0.follow(at!(task_fs)).read(at!(fs_root_mount));

@@ -1,4 +1,4 @@
-/* loops compute|syscalls|execs|faults|threads COUNT
+/* loops compute|syscalls|execs|mappings|faults|threads COUNT
  *
  * Does a fixed amount of one kind of work, and prints the seconds that it took. */
 #include <pthread.h>
@@ -76,6 +76,15 @@ FRAME void start_threads(long count)
 	free(threads);
 }
 
+FRAME void map_and_unmap(long count)
+{
+	for (long i = 0; i < count; i++) {
+		/* cppcheck-suppress invalidFunctionArg ; anonymous memory has the descriptor -1 */
+		void *memory = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		MUST(memory != MAP_FAILED && munmap(memory, 8192) == 0);
+	}
+}
+
 static double seconds(void)
 {
 	struct timespec now;
@@ -90,7 +99,7 @@ int main(int argc, char **argv)
 		void (*run)(long);
 	} kinds[] = {
 		{ "compute", compute },	   { "syscalls", make_syscalls }, { "execs", fork_and_exec },
-		{ "faults", take_faults }, { "threads", start_threads },
+		{ "faults", take_faults }, { "threads", start_threads },	  { "mappings", map_and_unmap },
 	};
 	MUST(argc == 3);
 	for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {

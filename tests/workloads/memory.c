@@ -18,7 +18,8 @@
 
 #include "countdown.h"
 
-#define FIRST_SLOT 0x20000000UL
+/* Above anywhere that the heap can be. */
+#define FIRST_SLOT 0x1000000000UL
 #define SLOT_SIZE 0x10000UL
 #define STACK_SIZE 0x40000
 #define ANY_ACCESS (PROT_READ | PROT_WRITE | PROT_EXEC)

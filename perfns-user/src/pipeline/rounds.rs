@@ -56,15 +56,16 @@ impl Pipeline {
         let now = clock::now();
         let maintain = now > self.maintained_at + SECOND / 4 || limit == Time::MAX;
         for change in self.selector.iter_mut().flat_map(Selector::poll) {
+            // The tracker comes first: the sample program reports mappings only for threads that it has.
+            match (&mut self.tracker, &change) {
+                (Some(tracker), containers::Change::Started(id, _)) => {
+                    tracker.select_cgroups(&[*id], &mut keep)?
+                }
+                (Some(tracker), containers::Change::Removed(id)) => tracker.deselect_cgroup(*id),
+                (None, _) => {}
+            }
             if let Some(sampling) = &mut self.sampling {
                 sampling.follow_selection(&change);
-            }
-            match (&mut self.tracker, change) {
-                (Some(tracker), containers::Change::Started(id, _)) => {
-                    tracker.select_cgroups(&[id], &mut keep)?
-                }
-                (Some(tracker), containers::Change::Removed(id)) => tracker.deselect_cgroup(id),
-                (None, _) => {}
             }
         }
         if let Some(sampling) = &mut self.sampling {

@@ -163,31 +163,16 @@ impl JitCode {
         address: Address,
         time: Time,
     ) -> impl Fn(&Candidate<'_>) -> bool + use<> {
-        let renewals: Vec<_> =
-            self.renewals.covering(address).map(|(_, renewal)| renewal).collect();
-        let all = || renewals.iter().map(|renewal| renewal.time);
-        let replacements =
-            || renewals.iter().filter(|renewal| renewal.replaced_code).map(|renewal| renewal.time);
-        let began = all().filter(|&at| at <= time).max();
-        let ended = replacements().filter(|&at| at > time).min();
-        // When the last memory with generated code ended, and when it began.
-        let last = replacements().filter(|&at| at <= time).max();
-        let earlier = all().filter(|&at| Some(at) < last).max();
-        // An entry from the time of the change is taken to be for this memory if the one before had its
-        // own by an earlier look, and under another name.
-
-        let older = || covering.iter().filter(|found| Some(found.by) <= last);
-        let last_listed_by = older().map(|found| found.by).filter(|&by| Some(by) > earlier).min();
-        let is_doubtful = |found: &&Candidate<'_>| {
-            let is_for_this_memory = || {
-                last_listed_by.is_some_and(|by| by < found.entry.not_before)
-                    && older().all(|old| old.entry.name != found.entry.name)
-            };
-            (Some(found.entry.not_before) < last && !is_for_this_memory())
-                || ended.is_some_and(|ended| found.by > ended)
-        };
+        let history =
+            History(self.renewals.covering(address).map(|(_, renewal)| renewal).collect());
+        let began = history.times(false).filter(|&at| at <= time).max();
+        let ended = history.times(true).filter(|&at| at > time).min();
         let is_kept = |found: &Candidate<'_>| {
             Some(found.by) > began && ended.is_none_or(|ended| found.entry.not_before < ended)
+        };
+        let is_doubtful = |found: &&Candidate<'_>| {
+            ended.is_some_and(|ended| found.by > ended)
+                || !history.is_of_latest_memory(found, covering, History::DEPTH)
         };
         let doubtful: Vec<_> = covering
             .iter()
@@ -197,6 +182,43 @@ impl JitCode {
             .collect();
         covering.retain(is_kept);
         move |found| doubtful.contains(&found.order)
+    }
+}
+
+/// The renewals at one address.
+struct History<'a>(Vec<&'a Renewal>);
+
+impl History<'_> {
+    /// Bounds the work for memory that is replaced again and again.
+    const DEPTH: u32 = 4;
+
+    fn times(&self, only_replacements: bool) -> impl Iterator<Item = Time> {
+        self.0
+            .iter()
+            .filter(move |renewal| renewal.replaced_code || !only_replacements)
+            .map(|renewal| renewal.time)
+    }
+
+    /// Whether the entry is about the memory that was there when it was read. One from the time of a
+    /// replacement is if the memory before had its own by an earlier look, and under another name.
+    fn is_of_latest_memory(
+        &self,
+        found: &Candidate<'_>,
+        all: &[Candidate<'_>],
+        depth: u32,
+    ) -> bool {
+        let replaced = self.times(true).filter(|&at| at < found.by).max();
+        let Some(replaced) = replaced.filter(|&at| found.entry.not_before < at && depth > 0) else {
+            return true;
+        };
+        let made = self.times(false).filter(|&at| at < replaced).max();
+        let of_memory_before =
+            || all.iter().filter(|old| Some(old.by) > made && old.by <= replaced);
+        let first = of_memory_before().min_by_key(|old| old.by);
+        of_memory_before().all(|old| old.entry.name != found.entry.name)
+            && first.is_some_and(|old| {
+                old.by < found.entry.not_before && self.is_of_latest_memory(old, all, depth - 1)
+            })
     }
 }
 
@@ -255,6 +277,12 @@ mod tests {
             let code = code(&[("old", 10, 20), in_a_burst], &[replaced(30)]);
             assert_eq!(names_in(&[code], &[40]), ["JitAmbiguous"]);
         }
+        let chain = [("first", 1, 5), ("second", 8, 12), ("third", 28, 32)];
+        assert_eq!(names_in(&[code(&chain, &[replaced(10), replaced(30)])], &[40]), ["third"]);
+        assert_eq!(
+            names_in(&[code(&chain[1..], &[replaced(10), replaced(30)])], &[40]),
+            ["JitAmbiguous"]
+        );
         let skipped = code(&[("old", 10, 20), ("either", 28, 36)], &[replaced(30), replaced(34)]);
         assert_eq!(names_in(&[skipped], &[32, 40]), ["JitAmbiguous"; 2]);
     }
