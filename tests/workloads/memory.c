@@ -44,9 +44,11 @@ static char *new_memory(char *place, size_t size, int access)
 static void load(char *place, const char *path)
 {
 	const int file = open(path, O_RDONLY);
+	const char *code = mmap(place, SLOT_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0);
 
-	MUST(mmap(place, SLOT_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0) == place);
+	MUST(code == place);
 	close(file);
+	/* cppcheck-suppress memleak ; the slot keeps it */
 }
 
 static void move(char *from, char *to)
