@@ -20,6 +20,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::Result;
 use dashmap::DashMap;
@@ -44,6 +45,8 @@ pub const COMMAND: &str = "internal-fetcher";
 /// Only file systems that have stalled keep more than a few busy.
 const MAX_THREADS: usize = 2048;
 const SPARE_THREADS: usize = 2;
+/// Idle threads take jobs in turn, so with a long wait those of a burst would never end.
+const KEEP_IDLE_THREAD: Duration = Duration::from_millis(50);
 
 struct Shared {
     guard: Guard,
@@ -68,6 +71,7 @@ pub fn serve() -> Result<()> {
     let runtime = Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_THREADS)
+        .thread_keep_alive(KEEP_IDLE_THREAD)
         .thread_name("perfns-fetcher")
         .build()?;
     let shared: &Shared = Box::leak(Box::new(Shared {

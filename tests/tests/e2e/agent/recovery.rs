@@ -95,7 +95,7 @@ fn processes_with_generated_code_hold_no_threads() {
     let entries =
         |folder| fs::read_dir(format!("/proc/{}/{folder}", fetcher.trim())).unwrap().count();
     assert!(entries("fd") > PROCESSES, "the perf maps are not being followed");
-    assert!(entries("task") < PROCESSES / 2, "{} threads", entries("task"));
+    agent.wait_until("the threads to end", || entries("task") < PROCESSES / 4);
 }
 
 #[track_caller]
