@@ -1,7 +1,9 @@
 //! The cgroups that have been seen. Files are read for them on a thread of their own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,13 +17,24 @@ use crate::text::Text;
 const MAX_QUEUED: usize = 1024;
 /// A runtime may write its files only after the container has begun to run.
 const MAX_LOOKUPS: u8 = 8;
+/// The pauses between looks at a sampled container, which may be gone again within a second.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LAST_PAUSE: Duration = Duration::from_millis(320);
 enum Job {
     Complete(CgroupId, CgroupInfo),
-    Measure { reported_as: CgroupId, unified: (CgroupId, Text), legacy: Option<(CgroupId, Text)> },
+    /// The same, again and again until the files name the container.
+    Follow(CgroupId, CgroupInfo),
+    Measure {
+        reported_as: CgroupId,
+        unified: (CgroupId, Text),
+        legacy: Option<(CgroupId, Text)>,
+    },
 }
 
 enum Done {
     Completed(CgroupId, CgroupInfo),
+    /// Nobody waits for this one.
+    Followed(CgroupId, CgroupInfo),
     Measured(CgroupId, Time, Option<Usage>),
 }
 
@@ -120,6 +133,9 @@ impl Cgroups {
         let reported_as = if shown { pair.1 } else { pair.0 };
         if self.measured.insert(reported_as, pair).is_none() {
             self.measure(reported_as, pair);
+            if let Some(info) = self.get(reported_as).filter(|info| is_in_doubt(info)) {
+                let _ = self.jobs.try_send(Job::Follow(reported_as, CgroupInfo::clone(info)));
+            }
         }
     }
 
@@ -128,13 +144,7 @@ impl Cgroups {
         self.last_sampled = None;
         for (id, pair) in self.measured.clone() {
             self.measure(id, pair);
-            let is_in_doubt = |info: &Arc<CgroupInfo>| {
-                let container = info.container.as_ref().filter(|found| found.runtime != SYSTEMD);
-                container.is_some_and(|found| {
-                    found.name.as_ref().is_none_or(|name| *name == info.path.file_name())
-                })
-            };
-            if self.get(id).is_some_and(is_in_doubt) {
+            if self.get(id).is_some_and(|info| is_in_doubt(info)) {
                 self.look_up(id);
             }
         }
@@ -150,7 +160,7 @@ impl Cgroups {
     /// Waits a moment for the reading thread, for callers that are about to print.
     pub fn settle(&mut self) {
         while self.outstanding > 0
-            && let Ok(done) = self.done.recv_timeout(std::time::Duration::from_secs(1))
+            && let Ok(done) = self.done.recv_timeout(Duration::from_secs(1))
         {
             self.accept(done);
         }
@@ -175,9 +185,9 @@ impl Cgroups {
     }
 
     fn accept(&mut self, done: Done) {
-        self.outstanding -= 1;
+        self.outstanding -= usize::from(!matches!(done, Done::Followed(..)));
         match done {
-            Done::Completed(id, info) => {
+            Done::Completed(id, info) | Done::Followed(id, info) => {
                 // A later look finds less once the runtime has cleaned up.
                 let detail = |info: &CgroupInfo| {
                     info.container.as_ref().map(|found| {
@@ -220,10 +230,35 @@ impl Cgroups {
     }
 }
 
+/// Whether the container has no name, or only its cgroup's.
+fn is_in_doubt(info: &CgroupInfo) -> bool {
+    let container = info.container.as_ref().filter(|found| found.runtime != SYSTEMD);
+    container
+        .is_some_and(|found| found.name.as_ref().is_none_or(|name| *name == info.path.file_name()))
+}
+
 fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
-    for job in jobs {
+    let mut retries = BTreeMap::<(Instant, CgroupId), (Duration, CgroupInfo)>::new();
+    loop {
+        let next_retry =
+            retries.keys().next().map(|(due, _)| due.saturating_duration_since(Instant::now()));
+        let (job, pause) = match jobs.recv_timeout(next_retry.unwrap_or(Duration::MAX)) {
+            Ok(job) => (job, FIRST_PAUSE),
+            Err(RecvTimeoutError::Timeout) => match retries.pop_first() {
+                Some(((_, id), (pause, info))) => (Job::Follow(id, info), pause),
+                None => continue,
+            },
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         let done = match job {
             Job::Complete(id, info) => Done::Completed(id, runtime_files::complete(info)),
+            Job::Follow(id, info) => {
+                let info = runtime_files::complete(info);
+                if is_in_doubt(&info) && pause <= LAST_PAUSE && retries.len() < MAX_QUEUED {
+                    retries.insert((Instant::now() + pause, id), (2 * pause, info.clone()));
+                }
+                Done::Followed(id, info)
+            }
             Job::Measure { reported_as, unified, legacy } => {
                 let usage = Usage::read(
                     (unified.0, &unified.1),

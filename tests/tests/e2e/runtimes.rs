@@ -80,8 +80,16 @@ fn report_says_which_container_was_throttled() {
 fn check_plain(runtime: &str) {
     let scratch = Scratch::new();
     let host = Host::new(&scratch);
-    let _bundle = bundle(&host, "inner", "300");
-    let samples = host.record("", &run_plain(runtime, "inner", "job")).samples();
+    let _bundle = bundle(&host, "inner", ENDLESS);
+    // The runtime writes its files at a moment of its own, and removes them with the container.
+    let script = run_plain(runtime, "inner", "job") + " || true";
+    let recorder = host.perfns("record -- sh -ec").arg(script).start();
+    recorder.wait_until("the container's name", || {
+        let samples = scratch.recording().samples_so_far().tagged("inner");
+        samples.len() >= 100 && samples.iter().any(|sample| sample.json["container"] == "job")
+    });
+    host.cgroup.kill().unwrap();
+    let samples = scratch.finish_recording(recorder).samples();
     samples.assert_named("inner");
     for (field, value) in [("container", "job"), ("container_name", "job"), ("runtime", runtime)] {
         assert_eq!(samples.of("inner").common(&format!("/{field}")), value);

@@ -38,7 +38,7 @@ fn tasks_older_and_younger_than_the_recording_are_named() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn idle_is_pid_zero_and_called_swapper_and_in_no_sum() {
+fn idle_is_pid_zero_and_in_no_sum() {
     let machine = Machine::take();
     let recorder = machine.start("-a -g");
     wait_for_idle(&recorder);
@@ -46,6 +46,7 @@ fn idle_is_pid_zero_and_called_swapper_and_in_no_sum() {
     assert_idle_is_only_idle(&recording.samples());
     assert_contains(&recording.read("script"), "swapper");
     assert_contains(&recording.read("report --stdio"), "samples of idle CPUs");
+    // This test is sampled too, so the name of its function must not hold that word.
     for sum in ["report --stdio", "export --format folded -o -", "export --format firefox -o -"] {
         assert!(!recording.read(sum).contains("swapper"), "{sum} counts idle");
     }
