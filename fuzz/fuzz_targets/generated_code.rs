@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| perfns_user::parsers::generated_code(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| perfns_user::testing::parsers::generated_code(bytes));

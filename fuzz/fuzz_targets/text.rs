@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| perfns_user::parsers::text(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| perfns_user::testing::parsers::text(bytes));

@@ -101,6 +101,7 @@ layout! {
     mm_tree: "mm_struct.mm_mt",
     mm_tree_root: "mm_struct.mm_mt.ma_root",
     mm_exec_pages: "mm_struct.exec_vm",
+    mm_program: "mm_struct.exe_file",
     mm_stack_start: "mm_struct.start_stack",
     mm_map_count: "mm_struct.map_count",
     mm_lock_count: "mm_struct.mmap_lock.count" | "absent",

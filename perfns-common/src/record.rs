@@ -36,6 +36,8 @@ pub mod kind {
     pub const NEW_MEMORY: u32 = 25;
     /// A [`RangeRecord`](super::RangeRecord): generated code that mremap has put there.
     pub const MOVED_CODE: u32 = 26;
+    /// A bare `Header`: perf has a mapping to tell of, or is about to, that cannot wait.
+    pub const NEW_CODE: u32 = 27;
 }
 
 #[repr(C)]

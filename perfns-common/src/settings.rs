@@ -22,6 +22,8 @@ pub struct Settings {
     pub filters_samples: u32,
     /// How long the sample program may take on average, where the kernel times it. Otherwise 0.
     pub allowed_ns_per_sample: u32,
+    /// Nonzero to wake the recorder for code that it may want to capture at once.
+    pub announces_code: u64,
 }
 
 /// The number of mmap, and where in `pt_regs` its arguments are.
@@ -45,6 +47,7 @@ impl Settings {
         mmap: MmapCall { number: 0, address: 0, length: 0, flags: 0 },
         filters_samples: 0,
         allowed_ns_per_sample: 0,
+        announces_code: 0,
     };
 }
 
@@ -90,6 +93,8 @@ pub struct CpuState {
     pub map_full: u64,
     /// Samples that were dropped, because their thread's state could not be sent.
     pub dropped_samples: u64,
+    /// Samples after which a process still had mappings to report.
+    pub unfinished_walks: u64,
     /// The time that the sample program has taken beyond what it is allowed.
     pub overdrawn_ns: u64,
     /// What pid 0 was last reported to mean on this CPU: 0 for nothing yet, else a record kind.
@@ -97,4 +102,8 @@ pub struct CpuState {
     /// The last sample that left nothing to report: its time, and a digest of its task.
     pub checked_at: u64,
     pub checked_digest: u64,
+    pub digest_words: DigestWords,
 }
+
+/// Working memory for the digest of a task.
+pub type DigestWords = [u64; 14];

@@ -31,6 +31,16 @@ pub struct Memory {
     pub generated_end: u64,
 }
 
+impl Memory {
+    #[inline(always)]
+    pub fn note_generated(&mut self, start: u64, end: u64) {
+        if self.generated_end == 0 || start < self.generated_start {
+            self.generated_start = start;
+        }
+        self.generated_end = self.generated_end.max(end);
+    }
+}
+
 /// A thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -5,19 +5,14 @@
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
-mod cgroups;
-mod files;
+// From the bottom floor up. A room imports only from those below it.
 mod kernel;
-mod maple;
-mod mappings;
+
 mod maps;
-mod memory;
-mod paths;
+
+mod tracking;
+
 mod programs;
-mod ring;
-mod scope;
-mod task;
-mod threads;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

@@ -18,24 +18,24 @@
 
 #![warn(missing_docs)]
 
-// In the order in which data flows. docs/architecture.md has the picture.
-mod sampler;
-mod tracker;
-
-mod merge;
+// From the bottom floor up. A room imports only from those below it: see docs/architecture.md.
+mod sys;
 
 mod model;
 
-mod capture;
-mod containers;
+mod format;
+mod runtimes;
+mod symbols;
 mod unwind;
 
-mod pipeline;
+mod capture;
+mod containers;
+mod profile;
+mod sampler;
+mod tracker;
 
-mod recording;
-
+mod recorder;
 mod replay;
-mod symbols;
 
 mod output;
 
@@ -43,30 +43,15 @@ mod agent;
 mod api;
 mod cli;
 
-// What the stages share.
-mod allocator;
-mod arch;
-mod clock;
-mod event;
-mod file_handle;
-mod ids;
-mod output_file;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
-pub mod parsers;
-mod perf;
-mod procfs;
-mod segments;
-#[cfg(test)]
-mod testing;
-mod text;
-mod trusted_path;
-mod wake;
+pub mod testing;
 
-pub use api::{Error, Frame, Recording, Sample};
+pub use api::{
+    Cause, Change, Error, Filter, Frame, FrameKind, Recording, Sample, Selection, Summary,
+    TrackedThread, Tracker, Unnamed, Update,
+};
 #[doc(hidden)]
 pub use cli::main;
-pub use containers::Container;
-pub use ids::{NsPid, Pid};
-pub use model::{Attachments, Namespaces, NsInfo, Thread};
-pub use text::Text;
+pub use model::{Attachments, Container, Namespaces, NsInfo, NsPid, Thread};
+pub use sys::{Pid, Text};

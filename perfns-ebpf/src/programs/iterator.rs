@@ -5,8 +5,9 @@
 use perfns_common::{kind, pass};
 
 use crate::kernel::{self, Address, at};
-use crate::task::KernelTask;
-use crate::{maps, scope, threads};
+use crate::maps;
+use crate::tracking::task::KernelTask;
+use crate::tracking::{scope, threads};
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]

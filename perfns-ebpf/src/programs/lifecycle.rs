@@ -2,13 +2,12 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::debug;
 use perfns_common::{Memory, kind};
 
 use crate::kernel::{self, Address, Walk, at, setting};
-use crate::maps::{self, THREADS};
-use crate::task::KernelTask;
-use crate::{memory, scope, threads};
+use crate::maps::{self, THREADS, log};
+use crate::tracking::task::KernelTask;
+use crate::tracking::{new_code, scope, threads};
 
 const MAX_THREADS_MOVED: u32 = 65_536;
 
@@ -28,7 +27,7 @@ fn on_fork(context: RawTracePointContext) -> u32 {
             && let Some(child) = maps::tracked(child.kernel_tid())
         {
             let Memory { generated_start, generated_end, .. } = parent.memory;
-            memory::note_generated(&mut child.memory, generated_start, generated_end);
+            child.memory.note_generated(generated_start, generated_end);
         }
     }
     0
@@ -41,14 +40,20 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     if old_tid == 0 && !scope::includes(task) {
         return 0;
     }
+    let had_generated_code =
+        maps::current_process().is_some_and(|process| process.memory.generated_end != 0);
     threads::report(task, kind::EXEC, kernel::now(), old_tid, Address::NULL);
+    if had_generated_code && setting!(announces_code) != 0 {
+        // The new program may write to the same perf map.
+        new_code::wake_recorder();
+    } else if let Some(thread) = maps::thread(task.kernel_tid()) {
+        new_code::announce(thread, task.0.follow(at!(task_mm)).follow(at!(mm_program)));
+    }
     // A thread that was not the leader has taken over the leader's id.
     if old_kernel_tid != task.kernel_tid() {
         let _ = THREADS.remove(old_kernel_tid);
     }
-    if setting!(verbose) != 0 {
-        debug!(&context, "thread {} has run exec", old_tid);
-    }
+
     0
 }
 
@@ -77,10 +82,11 @@ fn on_cgroup_move(context: RawTracePointContext) -> u32 {
     let head = task.0.follow(at!(task_signal)).plus(at!(signal_threads));
     let first =
         if whole_process == 0 { task.0.plus(at!(task_thread_node)) } else { head.follow(0) };
-    kernel::run(
-        &mut MovedThreads { head, node: first },
-        if whole_process == 0 { 1 } else { MAX_THREADS_MOVED },
-    );
+    let mut walk = MovedThreads { head, node: first };
+    kernel::run(&mut walk, if whole_process == 0 { 1 } else { MAX_THREADS_MOVED });
+    if whole_process != 0 && walk.node != head {
+        log::move_cut_short(task.kernel_tid());
+    }
     0
 }
 

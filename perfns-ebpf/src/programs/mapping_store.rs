@@ -6,10 +6,11 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use perfns_common::{RangeRecord, Tracked, kind};
 
-use crate::kernel::{self, Address, at, setting};
-use crate::ring::{self, HookRing, Ring};
-use crate::task::KernelTask;
-use crate::{maps, memory};
+use crate::kernel::{self, Address, at, setting, vma};
+use crate::maps::ring::{self, HookRing, Ring};
+use crate::maps::{self, log};
+use crate::tracking::new_code;
+use crate::tracking::task::KernelTask;
 
 const MAP_FIXED: u64 = 0x10;
 
@@ -19,7 +20,7 @@ fn on_mapping_store(context: RawTracePointContext) -> u32 {
     if vma.is_null() {
         return 0;
     }
-    let (is_code, process) = (memory::is_code(vma), maps::current_process());
+    let (is_code, process) = (vma::is_code(vma), maps::current_process());
     if !is_code && process.as_ref().is_none_or(|process| process.memory.generated_end == 0) {
         return 0;
     }
@@ -33,19 +34,22 @@ fn on_mapping_store(context: RawTracePointContext) -> u32 {
     if is_code && let Some(generation) = maps::generation(mm) {
         *generation = time;
     }
-    if let Some(process) = process
-        && let Some((start, end)) = new_memory(process, mm, store, vma, is_code)
-    {
+    let Some(process) = process else { return 0 };
+    if is_code {
+        new_code::announce(&process.task, vma.follow(at!(vma_file)));
+    }
+    if let Some((start, end)) = new_memory(process, mm, store, vma, is_code) {
         let (header, Tracked { task, .. }) = (ring::header(kind::NEW_MEMORY, time), process);
         let mut record = RangeRecord { header, pid: task.pid, tid: task.tid, start, end };
         let mut sent = HookRing::send(&record);
         // Code that has been moved here may be listed and replaced again before any sample sees it.
-        if is_code && memory::may_be_generated(vma) && !is_in_mmap(kernel::user_registers()) {
+        if is_code && vma::may_be_generated(vma) && !is_in_mmap(kernel::user_registers()) {
             record.header.kind = kind::MOVED_CODE;
             sent &= HookRing::send(&record);
         }
         if !sent {
             ring::note_loss(time);
+            log::ring_full(kind::NEW_MEMORY, task.kernel_tid);
         }
     }
     0
@@ -63,8 +67,8 @@ fn new_memory(
     // A store covers the neighbours that the new memory is merged with.
     let start: u64 = store.read(at!(store_first));
     let end = store.read::<u64>(at!(store_last)).wrapping_add(1);
-    if is_code && memory::may_be_generated(vma) {
-        memory::note_generated(&mut process.memory, start, end);
+    if is_code && vma::may_be_generated(vma) {
+        process.memory.note_generated(start, end);
     }
     let is_among_generated =
         start < process.memory.generated_end && end > process.memory.generated_start;

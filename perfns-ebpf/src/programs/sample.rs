@@ -5,13 +5,15 @@
 #![expect(unsafe_code, reason = "aya's perf_event macro returns 0, which drops the sample")]
 
 use core::ffi::c_void;
+use core::num::NonZero;
 
-use perfns_common::{kind, mix};
+use perfns_common::kind;
 
 use crate::kernel::{self, Address, at, setting};
-use crate::ring::{self, Ring, SampleRing};
-use crate::task::KernelTask;
-use crate::{mappings, maps, scope, threads};
+use crate::maps::ring::{self, Ring, SampleRing};
+use crate::maps::{self};
+use crate::tracking::task::KernelTask;
+use crate::tracking::{digest, mappings, scope, threads};
 
 const KEEP_SAMPLE: u32 = 1;
 const DROP_SAMPLE: u32 = 0;
@@ -25,6 +27,7 @@ const BURST: u64 = 64;
 #[derive(PartialEq)]
 enum Known {
     All,
+    SomeMappings,
     Thread,
     Nothing,
 }
@@ -39,9 +42,12 @@ extern "C" fn on_sample(context: *mut c_void) -> u32 {
     let Some(cpu) = maps::cpu_state() else { return KEEP_SAMPLE };
     let allowed = u64::from(setting!(allowed_ns_per_sample));
     cpu.overdrawn_ns = cpu.overdrawn_ns.saturating_sub(allowed);
-    let version = mappings::version(task.0.follow(at!(task_mm)));
-    let (digest, now) = (mix(task.digest(), &version), kernel::now());
-    if cpu.checked_digest == digest && now.wrapping_sub(cpu.checked_at) < TRUST_DIGEST_NS {
+    let digest = digest::of_current_task(&mut cpu.digest_words).map_or(0, NonZero::get);
+    let now = kernel::now();
+    if digest != 0
+        && cpu.checked_digest == digest
+        && now.wrapping_sub(cpu.checked_at) < TRUST_DIGEST_NS
+    {
         return KEEP_SAMPLE;
     }
     let time = sample_time(Address::untyped(context as u64), now);
@@ -54,6 +60,8 @@ extern "C" fn on_sample(context: *mut c_void) -> u32 {
     }
     if known == Known::All {
         (cpu.checked_at, cpu.checked_digest) = (now, digest);
+    } else if known == Known::SomeMappings {
+        cpu.unfinished_walks += 1;
     } else if known == Known::Nothing {
         // It would be credited to the container that its thread was in before.
         cpu.dropped_samples += 1;
@@ -78,7 +86,8 @@ fn report_news(task: KernelTask, time: u64, may_walk: bool) -> Known {
     }
     match maps::thread(kernel_tid) {
         Some(thread) if mappings::refresh(task, thread, time, may_walk) => Known::All,
-        _ => Known::Thread,
+        Some(_) => Known::SomeMappings,
+        None => Known::Thread,
     }
 }
 

@@ -7,8 +7,8 @@ use aya_ebpf::programs::{FExitContext, RawTracePointContext};
 use perfns_common::kind;
 
 use crate::kernel::{self, Address, at, setting};
-use crate::task::KernelTask;
-use crate::{scope, threads};
+use crate::tracking::task::KernelTask;
+use crate::tracking::{scope, threads};
 
 #[inline(always)]
 fn after(cause: u32) -> u32 {

@@ -12,8 +12,9 @@ use rustix::fs::{
     unlinkat,
 };
 
-use crate::segments::{self, Segment};
-use crate::{clock, recording, trusted_path};
+use crate::format::file;
+use crate::format::segments::{self, Segment};
+use crate::sys::{clock, trusted_path};
 
 const LOCK: &str = "lock";
 const NEXT_SEGMENT: &str = "next-segment";
@@ -101,7 +102,7 @@ impl Folder {
                 Mode::empty(),
             )?);
             let last_written = clock::modified(&fstat(&file)?) + clock::FILE_TIME_LAG;
-            recording::seal(&file)?;
+            file::seal(&file)?;
             Ok(last_written)
         };
         match sealed() {
@@ -110,7 +111,7 @@ impl Folder {
                 tracing::info!(segment = open.name(), "recovered a segment that was left open");
             }
             // A power cut can leave a file with nothing in it.
-            Err(error) if self.size_of(open) < recording::SMALLEST_RECORDING => {
+            Err(error) if self.size_of(open) < file::SMALLEST_RECORDING => {
                 tracing::warn!(
                     segment = open.name(),
                     error = format!("{error:#}"),

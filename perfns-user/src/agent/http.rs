@@ -1,7 +1,6 @@
 //! Serves health, metrics and profiles.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
 use anyhow::{Context, Result};
@@ -11,20 +10,21 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::{Metrics, Settings, Token, connections, metrics, profile};
+use super::metrics::{self, Metrics};
+use super::profile::{self, ProfileRequest};
+use super::{Settings, Token, connections};
 
 const MAX_PROFILES: usize = 4;
 
 struct Shared {
-    folder: PathBuf,
+    requests: mpsc::UnboundedSender<ProfileRequest>,
     metrics: Metrics,
     token: RwLock<Option<Token>>,
-    profiles: Semaphore,
+    profiles: Arc<Semaphore>,
 }
 
 /// Listens until it is dropped.
@@ -35,12 +35,17 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(address: SocketAddr, settings: &Settings, metrics: &Metrics) -> Result<Self> {
+    pub fn start(
+        address: SocketAddr,
+        settings: &Settings,
+        metrics: &Metrics,
+        requests: mpsc::UnboundedSender<ProfileRequest>,
+    ) -> Result<Self> {
         let shared = Shared {
-            folder: settings.dir.clone(),
+            requests,
             metrics: metrics.clone(),
             token: RwLock::new(settings.token.clone()),
-            profiles: Semaphore::new(MAX_PROFILES),
+            profiles: Arc::new(Semaphore::new(MAX_PROFILES)),
         };
         Self::listen(address, Arc::new(shared))
     }
@@ -172,14 +177,21 @@ async fn profile(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         )
             .into_response();
     };
-    let Ok(_permit) = shared.profiles.try_acquire() else {
+    let Ok(permit) = shared.profiles.clone().try_acquire_owned() else {
         return (
             StatusCode::TOO_MANY_REQUESTS,
             format!("{MAX_PROFILES} profiles are being made already: try again later\n"),
         )
             .into_response();
     };
-    match profile::collect(&shared.folder, &query).await {
+    let made = async {
+        let (reply, collected) = oneshot::channel();
+        let _ = shared.requests.send(ProfileRequest { query: query.0, reply });
+        let collected = collected.await.context("the agent is stopping")?;
+        // The work goes on if the client leaves, so the permit goes with it.
+        tokio::task::spawn_blocking(move || (collected.into_pprof(), permit)).await?.0
+    };
+    match made.await {
         Ok(bytes) => ([(header::CONTENT_TYPE, "application/octet-stream")], bytes).into_response(),
         Err(error) => {
             tracing::warn!(error = format!("{error:#}"), "cannot make a profile");

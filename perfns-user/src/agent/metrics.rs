@@ -8,12 +8,13 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::event::Event;
-use crate::ids::{Pid, SECOND};
-use crate::pipeline::{Item, Pipeline};
-use crate::recording::{Losses, Tally};
-use crate::tracker::Liveness;
-use crate::{clock, procfs};
+use crate::model::{Event, Losses};
+use crate::output::recording::Tally;
+use crate::profile::Item;
+use crate::recorder::Recorder;
+use crate::sys::clock::{self, SECOND};
+use crate::sys::{Pid, procfs};
+use crate::tracker::ThreadMap;
 
 type Ratio = Gauge<f64, AtomicU64>;
 type Cause = [(&'static str, &'static str); 1];
@@ -39,21 +40,21 @@ struct Figures {
     cpu_seconds: Counter<f64, AtomicU64>,
     resident_bytes: Gauge,
     open_fds: Gauge,
-    /// The pipeline's totals as of the last look.
+    /// The recorder's totals as of the last look.
     counted_losses: Mutex<Losses>,
     /// The thread map and its capacity. Counting its entries is left until somebody asks.
-    thread_map: Mutex<Option<(Liveness, u32)>>,
+    thread_map: Mutex<Option<(ThreadMap, u32)>>,
     fetcher: AtomicI32,
     ticked_at: AtomicU64,
     problems: Mutex<Vec<String>>,
 }
 
 impl Metrics {
-    pub fn count(&self, item: &Item) {
+    pub fn count(&self, item: &Item<'_>) {
         match item {
             Item::Sample(_) => drop(self.0.samples.inc()),
-            Item::Event(Event::LostSamples(count)) => self.lose("samples", *count),
-            Item::Event(Event::Throttled) => self.lose("throttled", 1),
+            Item::Event(_, Event::LostSamples(count)) => self.lose("samples", *count),
+            Item::Event(_, Event::Throttled) => self.lose("throttled", 1),
             _ => {}
         }
     }
@@ -78,8 +79,8 @@ impl Metrics {
         self.0.is_writing.set(is_writing.into());
     }
 
-    pub fn observe(&self, pipeline: &Pipeline, max_threads: u32) {
-        let now = pipeline.losses();
+    pub fn observe(&self, recorder: &Recorder, max_threads: u32) {
+        let now = recorder.losses();
         let before = self
             .0
             .counted_losses
@@ -100,27 +101,27 @@ impl Metrics {
         if let Ok(mut map) = self.0.thread_map.try_lock()
             && map.is_none()
         {
-            *map = pipeline.tracker().and_then(|tracker| {
-                Some((Liveness::from_fd(tracker.liveness_fd().ok()?).ok()?, max_threads))
+            *map = recorder.source.tracker.as_ref().and_then(|tracker| {
+                Some((
+                    ThreadMap::from_fd(tracker.thread_map_fd().try_clone_to_owned().ok()?).ok()?,
+                    max_threads,
+                ))
             });
         }
-        self.0.threads.set(pipeline.model().threads().len() as i64);
-        self.0.fetcher.store(
-            pipeline.sampling().map_or(0, |sampling| sampling.fetcher_pid().0),
-            Ordering::Relaxed,
-        );
+        self.0.threads.set(recorder.model().threads().len() as i64);
+        self.0.fetcher.store(recorder.fetcher_pid().map_or(0, |pid| pid.0), Ordering::Relaxed);
         self.0.ticked_at.store(clock::now(), Ordering::Relaxed);
     }
 
-    /// Lets go of a pipeline that is being replaced, whose successor counts from zero.
-    pub fn retire(&self, pipeline: &Pipeline) {
-        self.observe(pipeline, 0);
-        self.0
-            .counted_losses
-            .lock()
-            .into_iter()
-            .for_each(|mut counted| *counted = Losses::default());
-        self.0.thread_map.lock().into_iter().for_each(|mut map| *map = None);
+    /// Lets go of a recorder that is being replaced, whose successor counts from zero.
+    pub fn retire(&self, recorder: &Recorder) {
+        self.observe(recorder, 0);
+        if let Ok(mut counted) = self.0.counted_losses.lock() {
+            *counted = Losses::default();
+        }
+        if let Ok(mut map) = self.0.thread_map.lock() {
+            *map = None;
+        }
     }
 
     pub fn set_problems(&self, problems: Vec<String>) {

@@ -3,14 +3,17 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 
 /// Only its hash is kept, whose comparison takes constant time.
 #[derive(Clone, PartialEq)]
-pub struct Token(blake3::Hash);
+pub struct Token {
+    hash: blake3::Hash,
+    pub file: PathBuf,
+}
 
 impl Token {
     pub fn read(path: &Path) -> Result<Self> {
@@ -32,7 +35,7 @@ impl Token {
             "the token file {} is empty: fill it with `openssl rand -hex 32`",
             path.display()
         );
-        Ok(Self(blake3::hash(token.as_bytes())))
+        Ok(Self { hash: blake3::hash(token.as_bytes()), file: path.into() })
     }
 
     /// Takes `Bearer TOKEN`, or basic authentication with any user and the token as password.
@@ -49,7 +52,7 @@ impl Token {
             }
             _ => None,
         };
-        offered.is_some_and(|offered| blake3::hash(&offered) == self.0)
+        offered.is_some_and(|offered| blake3::hash(&offered) == self.hash)
     }
 }
 

@@ -1,55 +1,27 @@
 //! Keeps track of every mapped file: asked for, stored, parsed, or given up on.
 
-use std::sync::Arc;
-
 use perfns_common::FileVersion;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::early_copies::EarlyCopies;
 use super::modules::{KernelModules, ModuleWatch};
-use super::parses::{Origin, Parses};
-use super::protocol::{Captured, RealFile, Stamp, Wanted};
-use super::{Fetcher, Request, Store, Stored};
-use crate::clock;
-use crate::ids::{BuildId, ContentHash, FileId, SECOND, Time};
-use crate::model::{Backing, Claim, Mapping};
-use crate::procfs::Subject;
-use crate::symbols::{Object, Reason};
-use crate::tracker::SeenMapping;
-use crate::wake::Waker;
+use super::protocol::{Captured, RealFile, Request, Wanted};
+use super::symbol_loader::SymbolLoader;
+use super::witness::Witness;
+use super::{Fetcher, ThreadRef};
+use crate::format::store::Store;
+use crate::model::{
+    Backing, BuildId, ContentHash, FileId, FileStatus, Mapping, Origin, Reason, SeenMapping, Stored,
+};
+use crate::symbols::Object;
+use crate::sys::clock::{self, SECOND, Time};
+use crate::sys::{Text, Waker};
 
-/// After this, a file counts as timed out until it arrives after all.
+/// After this long without progress, a file counts as timed out until it arrives after all.
 const PATIENCE: Time = 3 * SECOND;
 const RETRY_PAUSE: Time = SECOND;
 /// Retries that need not wait, because another process has the file.
 const QUICK_RETRIES: u32 = 16;
-
-/// A thread through which a file may be reached.
-#[derive(Clone, Copy, Default)]
-pub struct Witness {
-    pub subject: Option<Subject>,
-    pub shares_our_root: bool,
-    pub root_inode: Option<u64>,
-    /// The mount that is its root, if the tracker has said.
-    pub root_mount: Option<u64>,
-}
-
-impl Witness {
-    fn wanting(self, mapping: Mapping, real: Option<RealFile>) -> Wanted {
-        let Self { subject, shares_our_root, root_inode, .. } = self;
-        Wanted { mapping, subject, shares_our_root, root_inode, real }
-    }
-}
-
-/// With the tracker, one early copy for each root will do, since it only stands by.
-fn early_key(mapping: &Mapping, witness: Witness) -> (Claim, u64) {
-    (mapping.claim, witness.root_mount.unwrap_or(mapping.time))
-}
-
-pub enum Status {
-    Pending,
-    Ready(Origin, Arc<Object>),
-    Failed(Reason),
-}
 
 struct Entry {
     /// `None` while the fetcher is at work.
@@ -58,6 +30,7 @@ struct Entry {
     wanted: Wanted,
     /// As the process's memory had it, and then as the copy has.
     build_id: Option<BuildId>,
+    /// Or last heard of.
     asked_at: Time,
     attempts: u32,
     is_used: bool,
@@ -66,14 +39,11 @@ struct Entry {
 pub struct Files {
     entries: FxHashMap<FileId, Entry>,
     by_version: FxHashMap<FileVersion, FileId>,
-    /// Files that were asked for as they were mapped, by perf's word and where that holds.
-    early: FxHashMap<(Claim, u64), FileId>,
-    /// Copies that can stand in for a file that has gone, by their stamp without its time of change.
-    by_stamp: FxHashMap<Stamp, Captured>,
+    early: EarlyCopies,
     modules: ModuleWatch,
     kernels: FxHashMap<FileId, KernelModules>,
     debug_files: FxHashMap<ContentHash, ContentHash>,
-    parses: Parses,
+    loader: SymbolLoader,
     /// Evicted before they were parsed.
     to_fetch_again: Vec<FileId>,
     next_id: u32,
@@ -89,12 +59,11 @@ impl Files {
         Self {
             entries: FxHashMap::default(),
             by_version: FxHashMap::default(),
-            early: FxHashMap::default(),
-            by_stamp: FxHashMap::default(),
+            early: EarlyCopies::default(),
             kernels: [(Self::KERNEL, modules.current.clone())].into_iter().collect(),
             modules,
             debug_files: FxHashMap::default(),
-            parses: Parses::new(store, for_unwinding, waker),
+            loader: SymbolLoader::new(store, for_unwinding, waker),
             to_fetch_again: Vec::new(),
             next_id: 2,
         }
@@ -103,7 +72,7 @@ impl Files {
     /// The file of a mapping that the tracker has seen. `hint` describes it if it is new.
     pub fn for_sighting(
         &mut self,
-        fetcher: &mut Fetcher,
+        fetcher: &mut dyn Fetcher,
         seen: &SeenMapping,
         hint: impl FnOnce() -> (Mapping, Witness),
     ) -> FileId {
@@ -120,7 +89,7 @@ impl Files {
     }
 
     /// The last name in the path that the tracker saw.
-    pub fn name_of(&self, file: FileId) -> Option<crate::text::Text> {
+    pub fn name_of(&self, file: FileId) -> Option<Text> {
         Some(self.entries.get(&file)?.wanted.real.as_ref()?.path.as_ref()?.file_name())
     }
 
@@ -129,29 +98,29 @@ impl Files {
     }
 
     /// Takes a copy of a file that has just been mapped, in case it is gone by the first sample.
-    pub fn fetch_early(&mut self, fetcher: &mut Fetcher, mapping: &Mapping, witness: Witness) {
-        match self.early.get(&early_key(mapping, witness)) {
-            Some(&file) => self.needed(fetcher, file, mapping, witness),
+    pub fn fetch_early(&mut self, fetcher: &mut dyn Fetcher, mapping: &Mapping, witness: Witness) {
+        match self.early.find(mapping, witness) {
+            Some(file) => self.needed(fetcher, file, mapping, witness),
             None => {
                 let file = self.add(None);
-                self.early.insert(early_key(mapping, witness), file);
+                self.early.add(mapping, witness, file);
                 self.ask(fetcher, file, mapping, witness);
             }
         }
     }
 
     /// Asks whether the witness's memory holds a copy of `suspect`'s file.
-    pub fn compare(&self, fetcher: &mut Fetcher, suspect: Mapping, witness: Witness) {
+    pub fn compare(&self, fetcher: &mut dyn Fetcher, suspect: Mapping, witness: Witness) {
         let entry = suspect.file.and_then(|file| self.entries.get(&file));
         let stored = entry.and_then(|entry| Some(entry.outcome?.ok()?.content));
         let real = entry.and_then(|entry| entry.wanted.real.clone());
-        fetcher.send(&Request::Compare(Box::new(witness.wanting(suspect, real)), stored));
+        fetcher.send(Request::Compare(Box::new(witness.wanting(suspect, real)), stored));
     }
 
     /// The file of a mapping, going by what perf or /proc says of it.
     pub fn for_mapping(
         &mut self,
-        fetcher: &mut Fetcher,
+        fetcher: &mut dyn Fetcher,
         mapping: &Mapping,
         witness: Witness,
     ) -> Option<FileId> {
@@ -165,13 +134,11 @@ impl Files {
                 return Some(Self::VDSO);
             }
             // A file can be written anew in place, so a copy serves only the mapping it was made for.
-            (Backing::File, _) => {
-                self.early.get(&early_key(mapping, witness)).copied().filter(|file| {
-                    self.entries
-                        .get(file)
-                        .is_some_and(|entry| entry.wanted.mapping.time == mapping.time)
-                })
-            }
+            (Backing::File, _) => self.early.find(mapping, witness).filter(|file| {
+                self.entries
+                    .get(file)
+                    .is_some_and(|entry| entry.wanted.mapping.time == mapping.time)
+            }),
             _ => return None,
         };
         if let Some(file) = known {
@@ -187,7 +154,7 @@ impl Files {
     /// Notes that a live thread runs this file, which is a chance to get it if that has failed.
     pub fn needed(
         &mut self,
-        fetcher: &mut Fetcher,
+        fetcher: &mut dyn Fetcher,
         file: FileId,
         mapping: &Mapping,
         witness: Witness,
@@ -198,9 +165,9 @@ impl Files {
         if matches!(entry.outcome, None | Some(Ok(_) | Err(Reason::NotElf | Reason::TooLarge))) {
             return;
         }
-        let pid = |subject: Option<Subject>| subject.map(|subject| subject.ids.pid);
+        let pid = |thread: Option<ThreadRef>| thread.map(|thread| thread.ids.pid);
         let is_new_chance =
-            entry.attempts < QUICK_RETRIES && pid(entry.wanted.subject) != pid(witness.subject);
+            entry.attempts < QUICK_RETRIES && pid(entry.wanted.thread) != pid(witness.thread);
         if is_new_chance
             || clock::now() > entry.asked_at + RETRY_PAUSE * Time::from(entry.attempts.min(60))
         {
@@ -213,11 +180,9 @@ impl Files {
     }
 
     pub fn arrived(&mut self, file: FileId, captured: Result<Captured, Reason>) {
-        if let Ok(captured @ Captured { stamp, .. }) = captured {
+        self.early.arrived(file, captured.ok());
+        if let Ok(Captured { stamp, .. }) = captured {
             self.entries.entry(file).and_modify(|entry| entry.build_id = stamp.build_id);
-            if stamp.is_unique() && stamp.build_id.is_some() {
-                self.by_stamp.insert(Stamp { changed: 0, ..stamp }, captured);
-            }
         }
         let outcome = captured.map(|captured| captured.stored);
         tracing::debug!(
@@ -230,40 +195,47 @@ impl Files {
         if let Ok(Stored { content, debug_file: Some(debug_file) }) = outcome {
             self.debug_files.entry(content).or_insert(debug_file);
         }
-        outcome.into_iter().for_each(|stored| self.parses.hold(stored));
+        if let Ok(stored) = outcome {
+            self.loader.hold(stored);
+        }
         self.entries.entry(file).and_modify(|entry| entry.outcome = Some(outcome));
     }
 
+    pub fn progressed(&mut self, file: FileId) {
+        self.entries.entry(file).and_modify(|entry| entry.asked_at = clock::now());
+    }
+
     /// Lets go of old copies, and asks again for those that were evicted too early.
-    pub fn maintain(&mut self, fetcher: &mut Fetcher) {
-        self.parses.release_old_copies();
+    pub fn maintain(&mut self, fetcher: &mut dyn Fetcher) {
+        self.loader.release_old_copies();
         std::mem::take(&mut self.to_fetch_again)
             .into_iter()
             .for_each(|file| self.send(fetcher, file));
     }
 
     /// The parsed file. The first call starts parsing it.
-    pub fn status(&mut self, file: FileId) -> Status {
+    pub fn status(&mut self, file: FileId) -> FileStatus<Object> {
         let status = |origin, parsed| match parsed {
-            None => Status::Pending,
-            Some(Ok(object)) => Status::Ready(origin, object),
-            Some(Err(reason)) => Status::Failed(reason),
+            None => FileStatus::Pending,
+            Some(Ok(object)) => FileStatus::Ready(origin, object),
+            Some(Err(reason)) => FileStatus::Failed(reason),
         };
         if let Some(modules) = self.kernels.get(&file) {
-            return status(Origin::Kernel, self.parses.kernel(file, modules));
+            return status(Origin::Kernel, self.loader.kernel(file, modules));
         }
         let stored = match self.outcome(file) {
             Some(Ok(Stored { content, .. })) => {
                 Stored { content, debug_file: self.debug_files.get(&content).copied() }
             }
-            Some(Err(reason)) => return Status::Failed(reason),
-            None => return Status::Pending,
+            Some(Err(reason)) => return FileStatus::Failed(reason),
+            None => return FileStatus::Pending,
         };
-        match self.parses.get(stored) {
+        match self.loader.get(stored) {
             Some(Err(Reason::StoreFailed)) => {
-                self.parses.forget(stored);
+                self.loader.forget(stored);
                 self.was_evicted(stored);
-                self.outcome(file).map_or(Status::Pending, |_| Status::Failed(Reason::StoreFailed))
+                self.outcome(file)
+                    .map_or(FileStatus::Pending, |_| FileStatus::Failed(Reason::StoreFailed))
             }
             parsed => status(Origin::Stored(stored), parsed),
         }
@@ -272,15 +244,15 @@ impl Files {
     /// Forgets what has not been used since the last call and is not `mapped`. Returns the
     /// versions that the tracker must introduce again.
     pub fn tidy(&mut self, mapped: &FxHashSet<FileId>, kernel: FileId) -> Vec<FileVersion> {
-        self.parses.tidy();
+        self.loader.tidy();
         self.entries.retain(|file, entry| {
             std::mem::take(&mut entry.is_used) || entry.outcome.is_none() || mapped.contains(file)
         });
         let contents: FxHashSet<_> =
             self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
         self.debug_files.retain(|content, _| contents.contains(content));
-        self.by_stamp.retain(|_, captured| contents.contains(&captured.stored.content));
-        self.early.retain(|_, file| self.entries.contains_key(file));
+        self.early
+            .retain(|file| self.entries.contains_key(&file), |content| contents.contains(&content));
         self.kernels.retain(|&file, _| file >= kernel);
         self.by_version
             .extract_if(|_, file| !self.entries.contains_key(file))
@@ -290,8 +262,7 @@ impl Files {
 
     /// Passes on the kernel's symbols from each time on, if its modules have changed.
     pub fn check_kernel_modules(&mut self, mut emit: impl FnMut(Time, FileId)) {
-        self.modules.check();
-        while let Some((time, modules)) = self.modules.changes.pop_front() {
+        for (time, modules) in self.modules.check() {
             let file = self.next_id();
             self.kernels.insert(file, modules);
             emit(time, file);
@@ -299,11 +270,11 @@ impl Files {
     }
 
     pub fn store(&self) -> &Store {
-        &self.parses.store
+        &self.loader.store
     }
 
     fn was_evicted(&mut self, evicted: Stored) {
-        self.by_stamp.retain(|_, captured| captured.stored.content != evicted.content);
+        self.early.retain(|_| true, |content| content != evicted.content);
         let has_it = |entry: &Entry| matches!(entry.outcome, Some(Ok(stored)) if stored.content == evicted.content);
         for (&file, entry) in self.entries.iter_mut().filter(|(_, entry)| has_it(entry)) {
             // A store too small for what is needed at once would have us fetch in a circle.
@@ -327,33 +298,11 @@ impl Files {
         let Some(version) = entry.wanted.real.as_ref().map(RealFile::version) else {
             return Some(Err(reason));
         };
-        // An early copy will do if it is of this very inode, in this very state.
-        let (inode, size, modified) = (version.inode as u32, version.size, version.mtime_ns);
-        let early = self.by_stamp.get(&Stamp {
-            inode,
-            size,
-            modified,
-            changed: 0,
-            build_id: entry.build_id,
-        });
-        let is_same = |early: &&Captured| {
-            early.stamp.changed == version.ctime_ns
-                || (version.links == 0 && early.stamp.changed < version.ctime_ns)
-        };
-        if let Some(early) = early.filter(is_same) {
-            return Some(Ok(early.stored));
+        if let Some(stored) = self.early.of_version(&version, entry.build_id) {
+            return Some(Ok(stored));
         }
-        let may_be_it = |early: &Entry| {
-            early.outcome.is_none()
-                && early
-                    .wanted
-                    .mapping
-                    .claimed_inode()
-                    .is_some_and(|claimed| claimed as u32 == inode)
-                && own(early).is_none()
-        };
-        (!self.early.values().filter_map(|file| self.entries.get(file)).any(may_be_it))
-            .then_some(Err(reason))
+        let is_awaited = |early| self.entries.get(&early).is_some_and(|early| own(early).is_none());
+        (!self.early.candidates(&version).any(is_awaited)).then_some(Err(reason))
     }
 
     fn add(&mut self, real: Option<RealFile>) -> FileId {
@@ -368,19 +317,28 @@ impl Files {
         file
     }
 
-    fn ask(&mut self, fetcher: &mut Fetcher, file: FileId, mapping: &Mapping, witness: Witness) {
+    fn ask(
+        &mut self,
+        fetcher: &mut dyn Fetcher,
+        file: FileId,
+        mapping: &Mapping,
+        witness: Witness,
+    ) {
         let Some(entry) = self.entries.get_mut(&file) else { return };
         entry.wanted = witness.wanting(mapping.clone(), entry.wanted.real.take());
         self.send(fetcher, file);
     }
 
-    fn send(&mut self, fetcher: &mut Fetcher, file: FileId) {
+    fn send(&mut self, fetcher: &mut dyn Fetcher, file: FileId) {
         let Some(entry) = self.entries.get_mut(&file) else { return };
         (entry.outcome, entry.asked_at) = (None, clock::now());
         entry.attempts += 1;
+        if entry.wanted.real.is_none() {
+            self.early.asked(file, &entry.wanted.mapping);
+        }
         tracing::debug!("file {file}: fetching {}", entry.wanted.mapping.path);
         let wanted = Box::new(entry.wanted.clone());
-        fetcher.send(&if file == Self::VDSO {
+        fetcher.send(if file == Self::VDSO {
             Request::Vdso(file)
         } else {
             Request::File(file, wanted)

@@ -2,17 +2,19 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::protocol::JitRead;
-use super::{Fetcher, Request};
-use crate::clock;
-use crate::ids::{CgroupId, JitId, MILLISECOND, Pid, SECOND, Time};
-use crate::model::{Mapping, PendingRenewals, Renewal};
-use crate::procfs::Subject;
-use crate::symbols::{JitChange, JitCode, JitEntry};
+use super::protocol::{JitRead, Request};
+use super::{Fetcher, ThreadRef};
+use crate::model::{
+    CgroupId, JitChange, JitCode, JitEntry, JitId, JitProgress, Mapping, PendingRenewals, Renewal,
+};
+use crate::sys::Pid;
+use crate::sys::clock::{self, MILLISECOND, SECOND, Time};
 
 /// A perf map has no times, so how often it is read is how well reuse of an address is dated.
 pub(super) const FASTEST_PACE: Time = 2 * MILLISECOND;
-pub const SLOWEST_PACE: Time = 2 * SECOND;
+const SLOWEST_PACE: Time = 2 * SECOND;
+/// By then, a process's files have been read for what they said at a sample's time.
+const READ_WITHIN: Time = SLOWEST_PACE + SECOND / 2;
 const SAMPLES_PER_READ: Time = 4;
 const PACING_INTERVAL: Time = SECOND / 4;
 /// Bound the memory that one process, and one cgroup, can make the recorder use.
@@ -52,7 +54,7 @@ struct Followed {
     /// Others have inherited through it, so the ends of its names count even if it has no source.
     has_heirs: bool,
     /// The fetcher goes through a thread from before an exec.
-    needs_subject: bool,
+    needs_thread: bool,
     samples: Time,
     pace: Time,
 }
@@ -69,55 +71,55 @@ pub struct Jits {
 
 impl Jits {
     /// Starts following the subject's process, unless that is being done.
-    pub fn follow(&mut self, fetcher: &mut Fetcher, subject: Subject) -> JitId {
+    pub fn follow(&mut self, fetcher: &mut dyn Fetcher, subject: ThreadRef) -> JitId {
         let jit = *self.by_pid.entry(subject.ids.pid).or_insert_with(|| {
             self.next_id = self.next_id.wrapping_add(1);
             JitId(self.next_id)
         });
         let followed = self.followed.entry(jit).or_insert_with(|| Followed {
             cgroup: subject.cgroup,
-            needs_subject: true,
+            needs_thread: true,
             pace: FASTEST_PACE,
             ..Followed::default()
         });
-        if std::mem::take(&mut followed.needs_subject) {
+        if std::mem::take(&mut followed.needs_thread) {
             (followed.has_ended, followed.attempts) = (false, followed.attempts.saturating_add(1));
-            fetcher.send(&Request::Follow(jit, subject));
+            fetcher.send(Request::Follow(jit, subject));
         }
         jit
     }
 
-    pub fn add_dump(&mut self, fetcher: &mut Fetcher, jit: JitId, mapping: &Mapping) {
+    pub fn add_dump(&mut self, fetcher: &mut dyn Fetcher, jit: JitId, mapping: &Mapping) {
         if let Some(followed) = self.followed.get_mut(&jit).filter(|followed| !followed.has_dump) {
             followed.has_dump = true;
-            fetcher.send(&Request::FollowDump(jit, mapping.clone()));
+            fetcher.send(Request::FollowDump(jit, mapping.clone()));
         }
     }
 
     /// The new program may add to the same perf map, so that is still followed, and read at once.
-    pub fn saw_exec(&mut self, fetcher: &mut Fetcher, pid: Pid) {
+    pub fn saw_exec(&mut self, fetcher: &mut dyn Fetcher, pid: Pid) {
         if let Some(&jit) = self.by_pid.get(&pid)
             && let Some(followed) = self.followed.get_mut(&jit)
         {
-            followed.needs_subject = followed.code.cut_off.is_none();
+            followed.needs_thread = followed.code.cut_off.is_none();
             (followed.has_dump, followed.pace) = (false, FASTEST_PACE);
-            fetcher.send(&Request::Pace(jit, FASTEST_PACE));
+            fetcher.send(Request::Pace(jit, FASTEST_PACE));
         }
     }
 
     /// The pid now stands for another process.
-    pub fn unfollow(&mut self, fetcher: &mut Fetcher, pid: Pid) {
+    pub fn unfollow(&mut self, fetcher: &mut dyn Fetcher, pid: Pid) {
         if let Some(jit) = self.by_pid.remove(&pid) {
-            fetcher.send(&Request::Unfollow(jit));
+            fetcher.send(Request::Unfollow(jit));
         }
     }
 
     /// Has every file read one last time.
-    pub fn unfollow_all(&mut self, fetcher: &mut Fetcher) {
-        self.by_pid.drain().for_each(|(_, jit)| fetcher.send(&Request::Unfollow(jit)));
+    pub fn unfollow_all(&mut self, fetcher: &mut dyn Fetcher) {
+        self.by_pid.drain().for_each(|(_, jit)| fetcher.send(Request::Unfollow(jit)));
     }
 
-    pub fn arrived(&mut self, fetcher: &mut Fetcher, jit: JitId, read: JitRead) {
+    pub fn arrived(&mut self, fetcher: &mut dyn Fetcher, jit: JitId, read: JitRead) {
         let Some(followed) = self.followed.get_mut(&jit) else { return };
         if followed.code.cut_off.is_some() {
             return;
@@ -142,7 +144,7 @@ impl Jits {
             tracing::warn!(
                 "a perf map or jitdump is past the limit of a million entries or 64 MiB of names, so its code has no names from here on"
             );
-            fetcher.send(&Request::Unfollow(jit));
+            fetcher.send(Request::Unfollow(jit));
         }
     }
 
@@ -187,7 +189,7 @@ impl Jits {
     pub fn ended(&mut self, jit: JitId) {
         if let Some(followed) = self.followed.get_mut(&jit) {
             (followed.has_ended, followed.has_dump) = (true, false);
-            followed.needs_subject = !followed.has_been_read && followed.attempts < MAX_ATTEMPTS;
+            followed.needs_thread = !followed.has_been_read && followed.attempts < MAX_ATTEMPTS;
         }
     }
 
@@ -195,12 +197,12 @@ impl Jits {
     pub fn sampled(&mut self, jit: JitId) -> bool {
         self.followed.get_mut(&jit).is_some_and(|followed| {
             followed.samples += 1;
-            followed.needs_subject && followed.has_ended
+            followed.needs_thread && followed.has_ended
         })
     }
 
     /// Reads each process's file about as often as the process is sampled, and no more.
-    pub fn pace(&mut self, fetcher: &mut Fetcher) {
+    pub fn pace(&mut self, fetcher: &mut dyn Fetcher) {
         let elapsed = clock::now() - self.paced_at;
         if elapsed < PACING_INTERVAL {
             return;
@@ -215,7 +217,7 @@ impl Jits {
             .clamp(FASTEST_PACE, SLOWEST_PACE);
             if pace.max(followed.pace) >= 2 * pace.min(followed.pace) {
                 followed.pace = pace;
-                fetcher.send(&Request::Pace(jit, pace));
+                fetcher.send(Request::Pace(jit, pace));
             }
         }
     }
@@ -224,13 +226,11 @@ impl Jits {
         self.followed.get(&jit).map(|followed| &followed.code)
     }
 
-    pub fn has_ended(&self, jit: JitId) -> bool {
-        self.followed.get(&jit).is_none_or(|followed| followed.has_ended)
-    }
-
-    /// The time from which entries are known to wait in the process's files.
-    pub fn unread_since(&self, jit: JitId) -> Option<Time> {
-        self.followed.get(&jit)?.unread_since
+    pub fn progress(&self, jit: JitId) -> JitProgress {
+        let Some(followed) = self.followed.get(&jit) else { return JitProgress::COMPLETE };
+        let read_until =
+            if followed.has_ended { Time::MAX } else { clock::now().saturating_sub(READ_WITHIN) };
+        JitProgress { read_until, unread_since: followed.unread_since }
     }
 
     /// Forgets the processes that have ended, and are neither among `live` nor their ancestors.

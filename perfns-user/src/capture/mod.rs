@@ -3,18 +3,194 @@
 //! A container's files are touched only by the fetcher, a process of its own. A thread that waits
 //! for a stalled FUSE server cannot be killed, and would keep the recorder from ever exiting.
 
-mod client;
+mod comparisons;
+mod early_copies;
 pub mod fetcher;
+mod fetcher_process;
 mod files;
+mod generated;
 mod jits;
+mod listings;
 mod modules;
-mod parses;
 mod protocol;
-mod store;
+mod sampled;
+mod symbol_loader;
+mod task_proc;
+mod witness;
 
-pub use self::client::Fetcher;
-pub use self::files::{Files, Status, Witness};
-pub use self::jits::{Jits, SLOWEST_PACE};
-pub use self::parses::Origin;
-pub use self::protocol::{Reply, Request, Stored};
-pub use self::store::{Store, StoreConfig, cache_home};
+use std::sync::Arc;
+
+use anyhow::Result;
+use perfns_common::FileVersion;
+
+use self::comparisons::Comparisons;
+pub use self::fetcher_process::FetcherProcess;
+pub use self::files::Files;
+pub use self::jits::Jits;
+pub use self::listings::Listings;
+pub use self::protocol::Fetcher;
+use self::protocol::Reply;
+pub use self::task_proc::ThreadRef;
+pub use self::witness::Vantage;
+use self::witness::Witness;
+use crate::model::{
+    Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
+};
+use crate::sys::clock::{self, Time};
+use crate::sys::{Pid, Text};
+
+#[cfg(test)]
+pub use self::task_proc::own_vdso;
+
+pub struct Capture {
+    fetcher: Box<dyn Fetcher>,
+    pub vantage: Vantage,
+    /// Capture files as they are mapped, rather than when their process is first sampled.
+    is_early: bool,
+    pub files: Files,
+    pub jits: Jits,
+    pub listings: Listings,
+    pub comparisons: Comparisons,
+}
+
+/// What the fetcher has found out for the model.
+pub enum Finding {
+    Event(Time, Event),
+    /// A thread as /proc had it at this time, with the path of its cgroup.
+    Thread(Time, Ids, (Text, NsInfo, Option<Text>)),
+}
+
+impl Capture {
+    pub fn new(
+        fetcher: Box<dyn Fetcher>,
+        vantage: Vantage,
+        is_early: bool,
+        files: Files,
+        listings: Listings,
+    ) -> Self {
+        Self {
+            fetcher,
+            vantage,
+            is_early,
+            files,
+            jits: Jits::default(),
+            listings,
+            comparisons: Comparisons::default(),
+        }
+    }
+
+    /// Acts on one of perf's records about a task, ahead of the model.
+    pub fn saw_task(&mut self, event: &Event) {
+        match event {
+            Event::Comm { ids, exec: true, .. } => self.jits.saw_exec(&mut *self.fetcher, ids.pid),
+            Event::Fork { child, .. } if child.is_leader() => {
+                self.jits.unfollow(&mut *self.fetcher, child.pid)
+            }
+            Event::Gap(Channel::SideBand, false) => self.stop_following(),
+            _ => {}
+        }
+    }
+
+    /// Acts on a mapping that has just been made. Returns the process's JIT, if this shows one.
+    pub fn saw_mapping(&mut self, mapping: &Mapping, witness: Witness) -> Option<JitId> {
+        if !self.is_early {
+            return None;
+        }
+        if mapping.backing() == Backing::File && !mapping.is_jitdump() {
+            self.files.fetch_early(&mut *self.fetcher, mapping, witness);
+        }
+        // perf does not say whether a deleted file has a build id, so that waits for a sample.
+        let is_generated = mapping.backing() == Backing::Anonymous || mapping.is_jitdump();
+        is_generated.then(|| self.follow_if_generated(mapping, witness))?
+    }
+
+    /// Gives a mapping that the tracker has seen its file. For a new one, `path` is asked for the
+    /// path that the container used, where debug files are.
+    pub fn sighted(
+        &mut self,
+        time: Time,
+        seen: &SeenMapping,
+        witness: Witness,
+        path: impl FnOnce(&Mapping) -> Option<Text>,
+    ) -> Mapping {
+        let mapping = Mapping {
+            start: seen.start,
+            end: seen.end,
+            offset: seen.offset,
+            time,
+            ..Mapping::default()
+        };
+        let hint =
+            || (Mapping { path: path(&mapping).unwrap_or_default(), ..mapping.clone() }, witness);
+        let file = self.files.for_sighting(&mut *self.fetcher, seen, hint);
+        let name = self.files.name_of(file).unwrap_or_default();
+        Mapping {
+            claim: self.files.build_id_of(file).map_or(Claim::None, Claim::BuildId),
+            path: [Mapping::LOST_FOLDER.as_bytes(), name.as_bytes()].concat().as_slice().into(),
+            file: Some(file),
+            sighted_inode: Some(seen.version.inode),
+            ..mapping
+        }
+    }
+
+    /// Takes in the fetcher's replies, up to the next one that is for the model.
+    pub fn next_finding(&mut self) -> Result<Option<Finding>> {
+        self.files.maintain(&mut *self.fetcher);
+        loop {
+            self.listings.send_some(&mut *self.fetcher);
+            let Some(reply) = self.fetcher.receive()? else { return Ok(None) };
+            match reply {
+                Reply::File(file, outcome) => self.files.arrived(file, outcome),
+                Reply::Progress(file) => self.files.progressed(file),
+                Reply::JitRead(jit, read) => self.jits.arrived(&mut *self.fetcher, jit, read),
+                Reply::JitEnded(jit) => self.jits.ended(jit),
+                Reply::Compared(ids, suspect, equal) => {
+                    return Ok(Some(Finding::Event(
+                        suspect.time,
+                        self.comparisons.answered(ids, &suspect, &equal),
+                    )));
+                }
+                Reply::Listing { ids, since, mappings } => {
+                    self.listings.answered();
+                    if let Some(mappings) = mappings {
+                        let mappings = mappings.into_iter().map(Arc::new).collect();
+                        return Ok(Some(Finding::Event(
+                            clock::now(),
+                            Event::Listing { ids, since, mappings },
+                        )));
+                    }
+                }
+                Reply::Described { ids, since, thread } => {
+                    self.listings.answered();
+                    if let Some(thread) = thread {
+                        return Ok(Some(Finding::Thread(since, ids, thread)));
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn fetcher_pid(&self) -> Option<Pid> {
+        self.fetcher.pid()
+    }
+
+    pub fn pace_generated_code(&mut self) {
+        self.jits.pace(&mut *self.fetcher);
+    }
+
+    /// Has every perf map and jitdump read one last time.
+    pub fn stop_following(&mut self) {
+        self.jits.unfollow_all(&mut *self.fetcher);
+    }
+
+    /// Forgets what is no longer used. Returns the files that the tracker must introduce again.
+    pub fn tidy(&mut self, model: &Model) -> Vec<FileVersion> {
+        let inherited =
+            model.processes().flat_map(|process| &process.ancestors).map(|ancestor| ancestor.jit);
+        self.jits.tidy(
+            model.processes().map(|process| process.jit).chain(inherited).flatten().collect(),
+        );
+        let mappings = model.processes().flat_map(|process| process.space.mappings());
+        self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect(), model.kernel)
+    }
+}

@@ -1,11 +1,10 @@
 //! Follows the kernel's modules, since one can be loaded where another was.
 
-use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use crate::ids::Time;
-use crate::{clock, procfs};
+use crate::sys::clock::{self, Time};
+use crate::sys::procfs;
 
 /// One loading of a module.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,37 +37,33 @@ pub struct ModuleWatch {
     /// Loading or removing a module raises this, and it is far cheaper to read than the list.
     uevents: Option<Vec<u8>>,
     checked_at: Time,
-    /// From each time on, the modules that are certain to have been loaded.
-    pub changes: VecDeque<(Time, KernelModules)>,
 }
 
 impl ModuleWatch {
     pub fn new() -> Self {
-        Self {
-            checked_at: clock::now(),
-            uevents: uevents(),
-            current: loaded(),
-            changes: VecDeque::new(),
-        }
+        Self { checked_at: clock::now(), uevents: uevents(), current: loaded() }
     }
 
-    pub fn check(&mut self) {
+    /// From each time on since the last call, the modules that are certain to have been loaded.
+    pub fn check(&mut self) -> Vec<(Time, KernelModules)> {
+        let mut changes = Vec::new();
         let since = std::mem::replace(&mut self.checked_at, clock::now());
         let before = std::mem::replace(&mut self.uevents, uevents());
         if before.is_some() && before == self.uevents {
-            return;
+            return changes;
         }
         let now = loaded();
         let throughout = common(&self.current, &now);
         if throughout.len() < self.current.len() {
-            self.changes.push_back((since, throughout.clone()));
+            changes.push((since, throughout.clone()));
         }
         // Modules that were only added took no other's place, so they name the time before too.
         if throughout.len() < now.len() {
             let only_added = throughout.len() == self.current.len();
-            self.changes.push_back((if only_added { since } else { clock::now() }, now.clone()));
+            changes.push((if only_added { since } else { clock::now() }, now.clone()));
         }
         self.current = now;
+        changes
     }
 }
 

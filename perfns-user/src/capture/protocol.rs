@@ -1,4 +1,6 @@
 //! What the recorder and the fetcher say to each other.
+//!
+//! The recorder first sends the tracker's thread map, then a `StoreConfig`, and then requests.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -7,19 +9,20 @@ use perfns_common::FileVersion;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::StoreConfig;
-use crate::ids::{Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitId, Time};
-use crate::model::{Mapping, NsInfo};
-use crate::procfs::Subject;
-use crate::symbols::{JitEntry, Reason};
-use crate::text::Text;
+use super::ThreadRef;
+use crate::model::{
+    Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitEntry, JitId, Mapping, NsInfo, Reason,
+    Stored,
+};
+use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
 
-/// The first message.
-#[derive(Serialize, Deserialize)]
-pub struct Greeting {
-    pub store: StoreConfig,
-    /// The fetcher's standard output is the tracker's thread map.
-    pub has_tracker: bool,
+/// The recorder's end of it. Neither call waits.
+pub trait Fetcher: Send {
+    fn send(&mut self, request: Request);
+    /// The next reply that has arrived.
+    fn receive(&mut self) -> anyhow::Result<Option<Reply>>;
+    fn pid(&self) -> Option<Pid>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,11 +32,11 @@ pub enum Request {
     /// Compare the subject's memory with the file, of which the store may have a copy.
     Compare(Box<Wanted>, Option<ContentHash>),
     /// List the process's mappings.
-    Listing(Subject),
+    Listing(ThreadRef),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
-    Describe(Subject),
+    Describe(ThreadRef),
     /// Follow the process's perf map until it exits. Asked again, go on through this thread.
-    Follow(JitId, Subject),
+    Follow(JitId, ThreadRef),
     /// Follow the jitdump of this mapping too.
     FollowDump(JitId, Mapping),
     /// Look for new entries this often.
@@ -45,7 +48,7 @@ impl Request {
     /// The cgroup whose share of the fetcher's threads the request takes.
     pub fn cgroup(&self) -> CgroupId {
         match self {
-            Self::File(_, wanted) | Self::Compare(wanted, _) => wanted.subject,
+            Self::File(_, wanted) | Self::Compare(wanted, _) => wanted.thread,
             Self::Listing(subject) | Self::Describe(subject) => Some(*subject),
             _ => None,
         }
@@ -58,7 +61,7 @@ impl Request {
 pub struct Wanted {
     pub mapping: Mapping,
     /// A thread that has the mapping.
-    pub subject: Option<Subject>,
+    pub thread: Option<ThreadRef>,
     /// That thread sees the same files as the recorder.
     pub shares_our_root: bool,
     pub root_inode: Option<u64>,
@@ -87,6 +90,8 @@ impl RealFile {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     File(FileId, Result<Captured, Reason>),
+    /// The file is large, and copying it goes on.
+    Progress(FileId),
     /// The parts of the mapping in which the memory equals the file.
     Compared(Ids, Mapping, Vec<Range<Address>>),
     /// `mappings` is `None` if the thread has gone.
@@ -138,13 +143,10 @@ impl Stamp {
     pub fn is_unique(&self) -> bool {
         self.changed % 1_000_000_000 != 0
     }
-}
 
-/// A program or library in the store. Recordings hold this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stored {
-    pub content: ContentHash,
-    pub debug_file: Option<ContentHash>,
+    pub fn digest(&self) -> blake3::Hash {
+        blake3::hash(&encode(self))
+    }
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use super::config_file;
 use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
+use super::{config_file, config_text};
 use crate::agent::{self, Limits, Settings, Token};
-use crate::pipeline::Selection;
-use crate::sampler::{self, CallGraph};
+use crate::model::CallGraph;
+use crate::recorder::Selection;
+use crate::sampler;
 
 /// A prime, so that it does not fall in step with periodic work.
 const DEFAULT_FREQUENCY: u64 = 19;
@@ -30,7 +31,7 @@ pub struct Agent {
     /// A TOML file whose keys are the names of the flags, which override it. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Print the settings that would be used, and exit
+    /// Print the settings that would be used, as a config file, and exit
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -42,31 +43,31 @@ pub struct Agent {
 pub struct AgentFlags {
     /// The folder for segments and the store [default: /var/lib/perfns]
     #[arg(long)]
-    dir: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
     /// How long each segment is [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    rotate: Option<Duration>,
+    pub rotate: Option<Duration>,
     /// The most that the folder may hold, with the store [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = parse_max_size)]
-    max_size: Option<u64>,
+    pub max_size: Option<u64>,
     /// How long segments are kept [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    max_age: Option<Duration>,
+    pub max_age: Option<Duration>,
     /// Serve /healthz, /metrics and /debug/pprof/profile here, such as 127.0.0.1:9464 [default: off]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
-    listen: Option<SocketAddr>,
+    pub listen: Option<SocketAddr>,
     /// A file with the secret that requests for profiles must carry
     #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     #[command(flatten)]
-    selection: SelectionFlags,
+    pub selection: SelectionFlags,
     #[command(flatten)]
-    sampling: SamplingFlags,
+    pub sampling: SamplingFlags,
     #[command(flatten)]
-    tracker: TrackerFlags,
+    pub tracker: TrackerFlags,
 }
 
-fn parse_max_size(text: &str) -> Result<u64, String> {
+pub fn parse_max_size(text: &str) -> Result<u64, String> {
     parse_size(text).and_then(|bytes| {
         if bytes < 64 << 10 {
             Err("give at least 64K, with a unit such as 500M".into())
@@ -76,7 +77,7 @@ fn parse_max_size(text: &str) -> Result<u64, String> {
     })
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     address.ok_or_else(|| "give an address and a port, such as 127.0.0.1:9464".into())
 }
@@ -84,18 +85,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 impl Agent {
     pub fn run(self) -> Result<()> {
         if self.check {
-            let Settings { dir, limits, listen, token, selection, sampler, tracking } =
-                self.settings()?;
-            let (events, call_graph, has_token) = (
-                sampler.counters.iter().map(|counter| (&counter.name, counter.rate)),
-                sampler.call_graph,
-                token.is_some(),
-            );
-            let events: Vec<_> = events.collect();
-            let text = format!(
-                "dir: {dir:?}\n{limits:?}\nlisten: {listen:?}\ntoken: {has_token}\nselection: {selection:?}\nevents: {events:?}\ncall graph: {call_graph:?}\n{tracking:?}\n"
-            );
-            return Ok(std::io::stdout().write_all(text.as_bytes())?);
+            return Ok(std::io::stdout().write_all(config_text::of(&self.settings()?).as_bytes())?);
         }
         super::raise_descriptor_limit();
         super::block_on(agent::run(|| self.settings()))
@@ -104,11 +94,7 @@ impl Agent {
     fn settings(&self) -> Result<Settings> {
         let (flags, file) = (
             self.flags.clone(),
-            self.config
-                .as_deref()
-                .map(config_file::read::<AgentFlags>)
-                .transpose()?
-                .unwrap_or_default(),
+            self.config.as_deref().map(config_file::read).transpose()?.unwrap_or_default(),
         );
         let sampling = flags.sampling.or(file.sampling);
         let selected = flags

@@ -13,8 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
-use crate::ids::Pid;
-use crate::wake::pollable;
+use crate::sys::{Pid, pollable};
 
 /// How long a command has to end after SIGTERM, before it is left running.
 const GRACE: Duration = Duration::from_secs(2);

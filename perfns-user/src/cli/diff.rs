@@ -12,7 +12,7 @@ use crate::output::diff::{Comparison, Side};
 use crate::output::profile::Profile;
 use crate::output::screen::{Screen, print_json};
 use crate::output::{events, flamegraph};
-use crate::replay::Replay;
+use crate::profile::Namer;
 
 /// Compare each function's share in two recordings, or in two time ranges
 #[derive(Args)]
@@ -61,14 +61,14 @@ impl Diff {
         if let Some(output) = &self.flamegraph {
             [path_a, path_b].into_iter().try_for_each(|input| ensure_distinct(input, output))?;
         }
-        let (replay_a, a) = self.read(path_a, self.a_since, self.a_until).context("A")?;
-        let (replay_b, b) = self.read(path_b, self.b_since, self.b_until).context("B")?;
+        let (namer_a, a) = self.read(path_a, self.a_since, self.a_until).context("A")?;
+        let (namer_b, b) = self.read(path_b, self.b_since, self.b_until).context("B")?;
         let event_a = events::choose(&a.summary.events, self.event.as_deref()).context("A")?;
         let event = self.event.clone().unwrap_or_else(|| events::name(&a.summary.events, event_a));
         let event_b = events::choose(&b.summary.events, Some(&event)).context("B")?;
         let sides = [
-            Side { profile: &a, functions: replay_a.functions(), event: event_a },
-            Side { profile: &b, functions: replay_b.functions(), event: event_b },
+            Side { profile: &a, functions: namer_a.functions(), event: event_a },
+            Side { profile: &b, functions: namer_b.functions(), event: event_b },
         ];
         ensure!(
             sides.iter().all(|side| side.total().samples > 0),
@@ -101,16 +101,15 @@ impl Diff {
         input: &Path,
         since: Option<i64>,
         until: Option<i64>,
-    ) -> Result<(Replay, Profile)> {
+    ) -> Result<(Namer, Profile)> {
         let mut flags = self.reading.clone();
         (flags.since, flags.until) = (since.or(flags.since), until.or(flags.until));
-        let mut replay = flags.open(input.into(), false)?;
-        let profile = Profile::collect(&mut replay, &[])?;
+        let (profile, namer) = Profile::collect(flags.open(input.into(), false)?, &[])?;
         ensure!(
             profile.summary.samples > 0,
             "{} has no samples to compare: widen the time range or the filters",
             input.display()
         );
-        Ok((replay, profile))
+        Ok((namer, profile))
     }
 }

@@ -8,12 +8,13 @@ use clap::{Args, ValueEnum};
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
 
-use crate::capture::Store;
 use crate::containers::Hierarchies;
+use crate::format::store::Store;
+use crate::model::{Counter, Rate};
 use crate::output::thread_json::write_line;
-use crate::perf::{Counter, Rate};
+use crate::sys::{arch, procfs};
 use crate::tracker::{self, Scope, Tier, Tracker};
-use crate::{procfs, sampler, symbols};
+use crate::{sampler, symbols};
 
 /// Say what this kernel and these privileges allow, and how to fix what is missing
 #[derive(Args)]
@@ -68,7 +69,9 @@ impl Doctor {
             )?;
             for Check { name, ok, detail, fix } in &findings.checks {
                 writeln!(out, "{:4} {name:18} {detail}", if *ok { "ok" } else { "no" })?;
-                fix.iter().try_for_each(|fix| writeln!(out, "{:23} fix: {fix}", ""))?;
+                if let Some(fix) = fix {
+                    writeln!(out, "{:23} fix: {fix}", "")?;
+                }
             }
         }
         Ok(if findings.can_record { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -164,7 +167,7 @@ fn examine() -> Findings {
     Findings {
         version: env!("CARGO_PKG_VERSION"),
         kernel,
-        arch: crate::arch::NAME,
+        arch: arch::NAME,
         btf,
         ebpf: tier.is_ok(),
         tier: tier_name,
@@ -188,6 +191,7 @@ fn try_tracker() -> Result<Tier> {
         ring_bytes: 64 << 10,
         filters_samples: false,
         samples_are_timed: false,
+        announces_code: true,
     };
     Ok(Tracker::start(&options, &mut |_, _| {})?.tier())
 }

@@ -13,7 +13,7 @@ use super::report::parse_percent;
 use crate::output::folded::{self, Measure, Stacks};
 use crate::output::profile::Profile;
 use crate::output::{events, firefox, flamegraph, perf_export, pprof};
-use crate::output_file::OutputFile;
+use crate::sys::OutputFile;
 
 /// Write a recording as a flame graph, or for pprof, the Firefox Profiler or stock perf
 #[derive(Args)]
@@ -88,27 +88,30 @@ impl Export {
         let format = self.format.or_else(|| Format::of_file(output));
         let format = format.with_context(|| format!("the name {} does not tell the format: give --format flamegraph, folded, pprof, firefox or perf", output.display()))?;
         ensure_distinct(&input.input, output)?;
-        let mut replay = input.open(format == Format::Pprof)?;
+        let replay = input.open(format == Format::Pprof)?;
         match format {
             Format::Perf => {
                 ensure!(output != "-", "an export for perf has a folder beside it: give -o a file");
-                perf_export::write(&mut replay, output)
+                perf_export::write(replay, output)
             }
             Format::Pprof => {
                 ensure!(
                     output != "-" || !io::stdout().is_terminal(),
                     "pprof's format is binary: give -o a file, or redirect the output"
                 );
-                write_to(output, |out| pprof::write(&mut replay, out))
+                write_to(output, |out| {
+                    let (profile, namer) = Profile::collect(replay, &pprof::KEYS)?;
+                    pprof::write(&profile, profile.sites.iter(), namer.functions(), out)
+                })
             }
             Format::Firefox => {
                 let event = events::choose(&replay.header().events, self.event.as_deref())?;
-                self.write_text(|out| firefox::write(&mut replay, event, out))
+                self.write_text(|out| firefox::write(replay, event, out))
             }
             Format::Flamegraph | Format::Folded => {
-                let profile = Profile::collect(&mut replay, &folded::KEYS)?;
+                let (profile, namer) = Profile::collect(replay, &folded::KEYS)?;
                 let event = events::choose(&profile.summary.events, self.event.as_deref())?;
-                let stacks = Stacks::by_process(&profile, replay.functions(), event, self.weight);
+                let stacks = Stacks::by_process(&profile, namer.functions(), event, self.weight);
                 let event = events::name(&profile.summary.events, event);
                 self.write_text(|out| match format {
                     Format::Folded => Ok(stacks.write(out)?),

@@ -8,8 +8,9 @@ use jiff::{Timestamp, Zoned, civil};
 
 use super::selection_flags::parse_pid;
 use crate::containers;
-use crate::ids::Pid;
-use crate::replay::{Filter, Replay, SymbolOptions};
+use crate::profile::{Filter, SymbolOptions};
+use crate::replay::Replay;
+use crate::sys::Pid;
 
 /// Reads `10m` (ago), `14:05` (the last such time), `now`, or ISO 8601, as nanoseconds since 1970.
 pub fn parse_time(text: &str) -> Result<i64, String> {
@@ -147,7 +148,17 @@ impl ReadingFlags {
             files,
             keeps_idle: false,
         };
-        Replay::open(input, filter, SymbolOptions { symbol_dirs, store, inline, source_lines })
+        Replay::open(
+            input,
+            filter,
+            SymbolOptions {
+                symbol_dirs,
+                stores: Vec::from_iter(store),
+                inline,
+                source_lines,
+                ..SymbolOptions::default()
+            },
+        )
     }
 }
 

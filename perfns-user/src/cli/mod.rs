@@ -4,6 +4,7 @@ mod agent;
 mod agent_log;
 mod child;
 mod config_file;
+mod config_text;
 mod diff;
 mod doctor;
 mod export;
@@ -11,7 +12,6 @@ mod input_flags;
 mod logging;
 mod manuals;
 mod ps;
-mod realtime;
 mod record;
 mod report;
 mod sampling_flags;
@@ -27,6 +27,8 @@ use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::capture::fetcher;
+use crate::sys::{allocator, procfs};
+use crate::tracker::ThreadMap;
 
 /// A CPU profiler for containers: every sample gets the right name, even after the container is gone
 #[derive(Parser)]
@@ -89,7 +91,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Doctor(doctor) => return doctor.run(),
         Command::Completions { shell } => manuals::print_completions(shell)?,
         Command::ManPages { dir } => manuals::write_man_pages(&dir)?,
-        Command::Fetcher => fetcher::serve()?,
+        Command::Fetcher => fetcher::serve(ThreadMap::from_fd)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -119,7 +121,7 @@ fn descriptor_advice(error: &anyhow::Error) -> String {
 /// Runs an event loop on this thread.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     const PARSING_THREADS: usize = 4;
-    crate::allocator::prefer_small_footprint();
+    allocator::prefer_small_footprint();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(PARSING_THREADS)
@@ -135,7 +137,7 @@ fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let most = getrlimit(Resource::Nofile).maximum;
     let kernels =
-        crate::procfs::read_text("sys/fs/nr_open").ok().and_then(|limit| limit.trim().parse().ok());
+        procfs::read_text("sys/fs/nr_open").ok().and_then(|limit| limit.trim().parse().ok());
     // Root may raise the hard limit too.
     for limit in [kernels.max(most), most] {
         if setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).is_ok() {
@@ -148,6 +150,6 @@ fn raise_descriptor_limit() {
 pub fn check_config_syntax(bytes: &[u8]) {
     // A host name in `listen` would be looked up.
     if !bstr::ByteSlice::contains_str(bytes, "listen") {
-        let _ = config_file::parse::<agent::AgentFlags>(bytes);
+        let _ = config_file::parse(bytes);
     }
 }

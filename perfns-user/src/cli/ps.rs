@@ -6,8 +6,10 @@ use anyhow::Result;
 use clap::Args;
 
 use super::selection_flags::{SelectionFlags, TrackerFlags};
+use crate::model::ThreadState;
 use crate::output::thread_list;
-use crate::pipeline::{Mode, Pipeline, Selection, ThreadState};
+use crate::profile::Discard;
+use crate::recorder::{Mode, Recorder, Selection};
 
 /// List threads with their namespaces, root, cgroup and container
 #[derive(Args)]
@@ -25,15 +27,15 @@ impl Ps {
     pub fn run(self) -> Result<()> {
         let selection = self.selection.selection(true)?.unwrap_or(Selection::Machine);
         super::block_on(async {
-            let mut pipeline =
-                Pipeline::start(selection, self.tracker.for_watching(), Mode::List).await?;
-            pipeline.stop()?;
-            pipeline.cgroups.settle();
-            let live = pipeline.model().threads().filter(|thread| thread.exited_at.is_none());
+            let mut recorder =
+                Recorder::start(selection, self.tracker.for_watching(), Mode::List).await?;
+            recorder.stop()?;
+            recorder.finish(&mut Discard, std::future::pending()).await?;
+            let live = recorder.model().threads().filter(|thread| thread.exited_at.is_none());
             let mut threads: Vec<_> = live.filter_map(ThreadState::of).collect();
             let write = if self.json { thread_list::write_json } else { thread_list::write_text };
             let mut out = BufWriter::new(io::stdout().lock());
-            write(&mut out, &mut threads, &pipeline.cgroups)?;
+            write(&mut out, &mut threads, recorder.metadata())?;
             Ok(out.flush()?)
         })
     }

@@ -1,10 +1,10 @@
-//! `record`: runs the pipeline into one file.
+//! `record`: runs the recorder into one file.
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -15,22 +15,23 @@ use super::export::Export;
 use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
-use crate::capture::{Store, StoreConfig};
 use crate::containers::Selector;
-use crate::output_file::OutputFile;
-use crate::pipeline::{Mode, Pipeline, Sampling, SamplingPlan, Selection};
-use crate::recording::{Losses, Scribe, Tally, Verbosity};
-use crate::sampler::CallGraph;
+use crate::format::store::{Store, StoreConfig};
+use crate::model::{CallGraph, Losses};
+use crate::output::recording::{CannotWrite, RecordingWriter, Tally, Verbosity};
+use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, Selection};
+use crate::sampler::Sampler;
+use crate::sys::OutputFile;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
-/// The longest that a record waits in a ring that wakes nobody.
-const POLL_EVERY: Duration = Duration::from_millis(50);
-/// What a killed recorder loses, unless a flush waits for symbols.
-const FLUSH_EVERY: Duration = Duration::from_millis(200);
-const FLUSH_AT_BYTES: usize = 1 << 20;
-/// The longest that the end waits for files to be parsed. Fetching has a shorter limit of its own.
-const SETTLE_LIMIT: Duration = Duration::from_secs(20);
-const JIT_SETTLE_LIMIT: Duration = Duration::from_secs(2);
+/// Longer than a file that has stalled is waited for.
+const LONG_WAIT: Duration = Duration::from_secs(4);
+const PACE: Pace = Pace {
+    read_every: Duration::from_millis(50),
+    read_while_busy: Duration::from_millis(50),
+    flush_every: Duration::from_millis(200),
+    measure_every: Duration::ZERO,
+};
 
 /// Sample a command, processes, a container or the machine into a perf.data file
 #[derive(Args)]
@@ -100,6 +101,7 @@ impl Record {
             sampler: self.sampling.config(DEFAULT_FREQUENCY, CallGraph::None)?,
             store,
             capture_early: true,
+            pace: PACE,
         };
         // Forked first, so that it inherits none of our limits, signal handlers or descriptors.
         let child = HeldChild::fork(&self.command)?;
@@ -110,7 +112,7 @@ impl Record {
             _ => Selection::Machine,
         });
         super::raise_descriptor_limit();
-        self.realtime.map_or(Ok(()), super::realtime::enter)?;
+        self.realtime.map_or(Ok(()), crate::sys::realtime::enter)?;
         let exit_code = super::block_on(self.record(selection, plan, child))?;
         match flamegraph.map_or(Ok(()), Export::run) {
             // A command that failed may have left nothing to draw, and its status says more.
@@ -128,31 +130,30 @@ impl Record {
     ) -> Result<ExitCode> {
         let mut stop = Stop::new(&selection)?;
         let (mut output, file) = OutputFile::create(&self.output)?;
-        let mut pipeline = Pipeline::start(
-            selection,
-            self.tracker.for_sampling(!self.sampling.no_ebpf),
-            Mode::Sample(plan),
-        )
-        .await?;
-        let start = pipeline.sampling().context("the pipeline is not sampling")?.start_note();
-        let mut scribe = Scribe::new(file, start, self.compression_level, Verbosity::EveryTask)
-            .with_context(|| self.cannot_write())?;
-        pipeline.begin();
+        let tracking = self.tracker.for_sampling(!self.sampling.no_ebpf);
+        let mut recorder = Recorder::start(selection, tracking, Mode::Sample(plan)).await?;
+        let run =
+            recorder.metadata().header().run.clone().context("the recorder is not sampling")?;
+        let mut recording =
+            RecordingWriter::new(file, run, self.compression_level, Verbosity::EveryTask)
+                .with_context(|| self.cannot_write())?;
+        recorder.begin();
         stop.begin(child, self.duration)?;
+
         let recorded = async {
             output.publish(true)?;
-            self.sample(&mut pipeline, &mut scribe, &mut stop).await?;
-            pipeline.stop()?;
-            stop.end_command();
-            self.settle(&mut pipeline, &mut scribe).await
+            self.sample(&mut recorder, &mut recording, &mut stop).await
         }
         .await;
-        let (tally, losses) = (scribe.tally(), pipeline.losses());
-        let missed_cpus = pipeline.sampling().map(Sampling::missed_cpus).unwrap_or_default();
-        let no_match = pipeline.selector().and_then(Selector::explain_no_match);
-        drop(pipeline);
+        let (tally, losses) = (recording.tally(), recorder.losses());
+        let missed_cpus =
+            recorder.source.sampler.as_ref().map(Sampler::missed_cpus).unwrap_or_default();
+        let no_match = recorder.source.selector.as_ref().and_then(Selector::explain_no_match);
+        drop(recorder);
         let exit_code = stop.exit_code().await;
-        recorded?;
+        recorded.map_err(|error| {
+            if error.is::<CannotWrite>() { error.context(self.cannot_write()) } else { error }
+        })?;
         if !self.quiet {
             self.print_closing_line(tally, losses, &missed_cpus);
         }
@@ -196,8 +197,8 @@ impl Record {
 
     async fn sample(
         &self,
-        pipeline: &mut Pipeline,
-        scribe: &mut Scribe,
+        recorder: &mut Recorder,
+        recording: &mut RecordingWriter,
         stop: &mut Stop,
     ) -> Result<()> {
         let progress = if self.quiet || !std::io::stderr().is_terminal() {
@@ -206,60 +207,33 @@ impl Record {
             ProgressBar::new_spinner()
         };
         progress.set_style(ProgressStyle::with_template("perfns: recording for {elapsed}: {msg}")?);
-        let mut flushed_at = Instant::now();
-        loop {
+        while !recorder.source.sampler.as_ref().is_some_and(Sampler::threads_have_exited) {
             tokio::select! {
                 () = stop.reached() => break,
-                () = pipeline.wait(POLL_EVERY) => pipeline.poll()?,
+                flushed = recorder.run_to_flush(recording) => flushed?,
             }
-            pass_on(pipeline, scribe);
-            let is_due = flushed_at
-                .elapsed()
-                .checked_sub(FLUSH_EVERY)
-                .is_some_and(|late_by| scribe.may_flush(&mut pipeline.sources(), late_by));
-            let must_flush = is_due || scribe.writer().unflushed_bytes() > FLUSH_AT_BYTES;
-            if must_flush && self.flush(pipeline, scribe)? {
-                pipeline.tidy_now_and_then();
-            }
-            if is_due {
-                flushed_at = Instant::now();
-                pipeline.cgroups.measure_all();
-                progress.set_message(format!(
-                    "{} samples, {}",
-                    scribe.samples(),
-                    HumanBytes(scribe.writer().size())
-                ));
-            }
-            if pipeline.sampling().is_some_and(|sampling| sampling.threads_have_exited()) {
-                break;
-            }
+            progress.set_message(format!(
+                "{} samples, {}",
+                recording.samples(),
+                HumanBytes(recording.writer().size())
+            ));
         }
+        recorder.stop()?;
+        stop.end_command();
+
+        let finished = recorder.finish(recording, async {
+let say_so = async {
+tokio::time::sleep(LONG_WAIT).await;
+if !self.quiet { progress.suspend(|| tracing::info!("still copying large files for their names: Ctrl-C ends without them")); }
+std::future::pending().await
+};
+tokio::select! {
+    () = stop.interrupted() => {}
+    () = say_so => {}
+}
+}).await;
         progress.finish_and_clear();
-        Ok(())
-    }
-
-    /// Waits for the files and the generated code that the last samples need.
-    async fn settle(&self, pipeline: &mut Pipeline, scribe: &mut Scribe) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            pipeline.drain()?;
-            pass_on(pipeline, scribe);
-            let others_are_in = pipeline.cgroups.is_settled()
-                && scribe.has_all_generated_code(pipeline.sources().jits);
-            let files_are_in = self.flush(pipeline, scribe)? && !pipeline.has_items();
-            if (files_are_in && (others_are_in || began.elapsed() > JIT_SETTLE_LIMIT))
-                || (began.elapsed() > SETTLE_LIMIT && !pipeline.has_items())
-            {
-                return scribe.finish(pipeline.sources().jits).with_context(|| self.cannot_write());
-            }
-            pipeline.wait(Duration::from_millis(2)).await;
-        }
-    }
-
-    fn flush(&self, pipeline: &mut Pipeline, scribe: &mut Scribe) -> Result<bool> {
-        let losses = pipeline.losses();
-        scribe.usage(&pipeline.cgroups.take_readings());
-        scribe.flush(pipeline.sources(), losses).with_context(|| self.cannot_write())
+        finished
     }
 
     fn cannot_write(&self) -> String {
@@ -267,11 +241,5 @@ impl Record {
             "cannot write {}, which keeps what was flushed before (free some space, or choose another place with -o)",
             self.output.display()
         )
-    }
-}
-
-fn pass_on(pipeline: &mut Pipeline, scribe: &mut Scribe) {
-    while let Some((time, item)) = pipeline.next() {
-        scribe.write(time, item, &pipeline.cgroups);
     }
 }

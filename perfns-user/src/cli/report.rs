@@ -64,26 +64,24 @@ pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let mut replay = self.input.open(self.sort.contains(&Key::Srcline))?;
+        let replay = self.input.open(self.sort.contains(&Key::Srcline))?;
         let screen = || Screen::open(!self.stdio);
         if self.header_only {
             let header = HeaderInfo::new(&replay);
             return Ok(if self.json { print_json(&header) } else { header.write(&mut screen()) }?);
         }
         let keys = Vec::from_iter(Set::from_iter(self.sort.iter().copied()));
-        let profile = Profile::collect(
-            &mut replay,
-            if keys.is_empty() { &report::DEFAULT_KEYS } else { &keys },
-        )?;
+        let (profile, namer) =
+            Profile::collect(replay, if keys.is_empty() { &report::DEFAULT_KEYS } else { &keys })?;
         if self.explain {
-            let explanation = Explanation::new(&profile, &replay);
+            let explanation = Explanation::new(&profile, namer.functions());
             return Ok(if self.json {
                 print_json(&explanation)
             } else {
                 explanation.write(&mut screen())
             }?);
         }
-        report::warn_of_broken_stacks(&profile, &replay);
+        report::warn_of_broken_stacks(&profile);
         let options = report::Options {
             keys,
             children: !self.no_children,
@@ -92,7 +90,7 @@ impl Report {
             is_relative: self.percentage == Percentage::Relative,
             shows_samples: self.show_nr_samples,
         };
-        let report = report::Report::new(&profile, replay.functions(), options);
+        let report = report::Report::new(&profile, namer.functions(), options);
         Ok(if self.json { print_json(&report) } else { report.write(&mut screen()) }?)
     }
 }

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use clap::Args;
 
-use crate::perf::{Counter, Rate};
-use crate::procfs;
-use crate::sampler::{self, CallGraph, cpus};
+use crate::model::{CallGraph, Counter, Rate};
+use crate::sampler;
+use crate::sys::{cpus, procfs};
 
 /// Deep enough for a compiler's recursion. It costs ring space only, since no stack is written.
 const DEFAULT_STACK_BYTES: u32 = 32 << 10;
@@ -54,7 +54,7 @@ pub fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
 }
 
 /// A number of pages, or a size with a unit. perf rounds up to a power of two as well.
-fn parse_pages(text: &str) -> Result<usize, String> {
+pub fn parse_pages(text: &str) -> Result<usize, String> {
     let pages = text
         .parse()
         .ok()
@@ -69,13 +69,13 @@ fn parse_pages(text: &str) -> Result<usize, String> {
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
     /// The events to sample, each with :u for user or :k for kernel code alone [default: cpu-clock]
-    #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = |name: &str| Counter::parse(name, Rate::Period(1)).map(|counter| counter.name))]
+    #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = parse_event)]
     pub events: Vec<String>,
     /// Samples a second [default: 4000, and 19 for the agent]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
     pub frequency: Option<u64>,
     /// Take a sample every PERIOD events
-    #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = parse_period)]
     pub period: Option<u64>,
     /// Record call graphs, by frame pointer
     #[arg(short = 'g')]
@@ -84,7 +84,7 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph)]
     pub call_graph: Option<CallGraph>,
     /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
-    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = |list: &str| cpus::parse(list).map(|_| list.to_owned()))]
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = parse_cpus)]
     pub cpus: Option<String>,
     /// The size of each ring, in pages or as 8M [default: fitted to the rate]
     #[arg(short = 'm', long = "mmap-pages", value_name = "PAGES", value_parser = parse_pages)]
@@ -98,7 +98,22 @@ fn highest_frequency() -> u64 {
     procfs::sysctl("perf_event_max_sample_rate").map_or(100_000, |limit| limit.max(1) as u64)
 }
 
-fn parse_frequency(text: &str) -> Result<u64, String> {
+pub fn parse_event(name: &str) -> Result<String> {
+    Counter::parse(name, Rate::Period(1)).map(|counter| counter.name)
+}
+
+pub fn parse_period(text: &str) -> Result<u64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|period| (1..=i64::MAX as u64).contains(period))
+        .ok_or("give a number of events, from 1")
+}
+
+pub fn parse_cpus(list: &str) -> Result<String> {
+    cpus::parse(list).map(|_| list.into())
+}
+
+pub fn parse_frequency(text: &str) -> Result<u64, String> {
     let hertz = if text == "max" { Some(highest_frequency()) } else { text.parse().ok() };
     hertz
         .filter(|&hertz| hertz > 0)
@@ -155,7 +170,7 @@ impl SamplingFlags {
             call_graph: self.call_graph.unwrap_or(by_flag),
             pages: self.pages,
             cpus,
-            prompt_side_band: true,
+
             samples_idle: true,
         })
     }

@@ -29,12 +29,12 @@ impl Script {
     pub fn run(self) -> Result<()> {
         let fields = Fields::parse(&self.fields)?;
         let mut replay = self.input.open(fields.has(Field::SrcLine))?;
-        replay.keep_idle();
+        replay.filter_mut().keeps_idle = true;
         let event_width =
             replay.header().events.iter().map(|event| event.counter.name.len()).max().unwrap_or(0);
         let mut text = TextWriter::new(fields, self.hide_call_graph, event_width.min(64));
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        replay.run(&mut |sample, functions| {
+        replay.run(|sample, functions| {
             Ok(if self.json {
                 write_json(&mut out, sample, functions)
             } else {

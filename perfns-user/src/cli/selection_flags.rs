@@ -1,13 +1,13 @@
 //! The flags that choose which live tasks to look at, and how they are tracked.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 
-use crate::ids::Pid;
-use crate::pipeline::{Selection, Tracking};
-use crate::procfs;
+use crate::recorder::{Selection, Tracking};
+use crate::sys::Pid;
 use crate::tracker::{DEFAULT_MAX_THREADS, DEFAULT_RING_BYTES, Tier};
 
 pub fn parse_pid(text: &str) -> Result<Pid, String> {
@@ -17,6 +17,17 @@ pub fn parse_pid(text: &str) -> Result<Pid, String> {
         .filter(|&pid| pid > 0)
         .map(Pid)
         .ok_or_else(|| "give process or thread ids, such as 1234,5678".into())
+}
+
+pub fn parse_container(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("give a container's name or id") } else { Ok(text.into()) }
+}
+
+pub fn parse_max_threads(text: &str) -> Result<u32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=1 << 22).contains(count))
+        .ok_or("give a number from 1 to 4194304")
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -36,33 +47,18 @@ pub struct SelectionFlags {
     #[arg(short = 'G', long = "cgroup", value_name = "PATH")]
     pub cgroups: Vec<PathBuf>,
     /// This container, also when it starts later or restarts
-    #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',', value_parser = parse_container)]
     pub containers: Vec<String>,
 }
 
 impl SelectionFlags {
     /// `None` if no flag was given.
     pub fn selection(&self, inherit: bool) -> Result<Option<Selection>> {
-        let distinct = |mut ids: Vec<Pid>| {
-            ids.sort_unstable();
-            ids.dedup();
-            ids
-        };
-        let process = |&pid: &Pid| {
-            procfs::process_of(pid).map_err(|_| {
-                anyhow!(
-                    "there is no process {pid}: it may have exited. List processes with `ps -e`"
-                )
-            })
-        };
         Ok(match self {
             Self { all: true, .. } => Some(Selection::Machine),
-            Self { pids, .. } if !pids.is_empty() => Some(Selection::Processes {
-                pids: distinct(pids.iter().map(process).collect::<Result<_>>()?),
-                inherit,
-            }),
+            Self { pids, .. } if !pids.is_empty() => Some(Selection::of_processes(pids, inherit)?),
             Self { tids, .. } if !tids.is_empty() => {
-                Some(Selection::Threads(distinct(tids.clone())))
+                Some(Selection::Threads(BTreeSet::from_iter(tids.clone()).into_iter().collect()))
             }
             Self { cgroups, .. } if !cgroups.is_empty() => {
                 Some(Selection::Cgroups(cgroups.clone()))
@@ -82,7 +78,7 @@ pub struct TrackerFlags {
     #[arg(long)]
     pub tier: Option<Tier>,
     /// The size of the thread map [default: 131072]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    #[arg(long, value_name = "N", value_parser = parse_max_threads)]
     pub max_threads: Option<u32>,
     /// The size of the tracker's ring buffer, such as 8M [default: 2M, and 16M for ps and watch]
     #[arg(long, value_name = "SIZE", value_parser = super::sampling_flags::parse_size)]

@@ -12,8 +12,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 
 use super::child::{HeldChild, RunningChild};
-use crate::pipeline::Selection;
-use crate::wake::pollable;
+use crate::recorder::Selection;
+use crate::sys::{Pid, pollable, procfs};
+
+const REPEATS_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Stop {
     signals: [Signal; 2],
@@ -27,7 +29,7 @@ pub struct Stop {
 impl Stop {
     /// Fails if a selected process does not exist. Signals are held from here on.
     pub fn new(selection: &Selection) -> Result<Self> {
-        let open = |pid: &crate::ids::Pid| {
+        let open = |pid: &Pid| {
             let pidfd = rustix::process::Pid::from_raw(pid.0)
                 .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
             Ok(pollable(pidfd.ok_or_else(|| {
@@ -43,7 +45,7 @@ impl Stop {
         };
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
         // Under nohup, a terminal that closes must not end the run.
-        let hang_up = (!crate::procfs::ignores_signal(libc::SIGHUP))
+        let hang_up = (!procfs::ignores_signal(libc::SIGHUP))
             .then(|| signal(SignalKind::hangup()))
             .transpose()?;
         Ok(Self { signals, hang_up, deadline: None, child: None, processes, timed_out: false })
@@ -77,9 +79,27 @@ impl Stop {
         }
     }
 
+    /// Ready at the next SIGINT or SIGTERM, but not within a moment from now: a terminal and a
+    /// wrapper such as `timeout` may each send the same one.
+    pub async fn interrupted(&mut self) {
+        let [interrupt, terminate] = &mut self.signals;
+        let not_before = Instant::now() + REPEATS_WITHIN;
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if Instant::now() >= not_before {
+                return;
+            }
+        }
+    }
+
     /// Ends the command, for a run that stops for another reason than its exit.
     pub fn end_command(&self) {
-        self.child.iter().for_each(RunningChild::terminate);
+        if let Some(child) = &self.child {
+            child.terminate();
+        }
     }
 
     /// The command's status, unless it was the time limit that ended it.

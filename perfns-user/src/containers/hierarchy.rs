@@ -8,9 +8,8 @@ use anyhow::{Context, Result, ensure};
 use perfns_common::LEGACY_CGROUP;
 use rustix::fs::{Mode, OFlags, fstat, fstatfs};
 
-use crate::ids::CgroupId;
-use crate::text::Text;
-use crate::{file_handle, procfs};
+use crate::model::CgroupId;
+use crate::sys::{Text, file_handle, procfs};
 
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
 const KERNFS_HANDLE: u32 = 0xfe;

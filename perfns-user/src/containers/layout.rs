@@ -2,8 +2,8 @@
 
 use bstr::ByteSlice;
 
-use super::{Container, SYSTEMD};
-use crate::text::Text;
+use crate::model::{CgroupInfo, Container, SYSTEMD, is_long_id};
+use crate::sys::Text;
 
 /// `PREFIX-ID`, with `.scope` after it under systemd. The monitors' `PREFIX-conmon-ID` is no match.
 const ID_PREFIXES: [(&str, &str); 5] = [
@@ -24,8 +24,9 @@ const NAMED: [(&str, &str, &str); 6] = [
     ("libpod-payload-", "", "podman"),
 ];
 
-pub fn is_long_id(text: &[u8]) -> bool {
-    text.len() == 64 && text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+/// As much as the path alone tells.
+pub fn describe_cgroup(path: Text) -> CgroupInfo {
+    CgroupInfo { container: container_of(path.as_bytes()), path }
 }
 
 /// The innermost container on the path, or else the innermost systemd service.

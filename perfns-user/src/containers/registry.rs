@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{CgroupInfo, SYSTEMD, Usage, layout, runtime_files, runtime_inits};
-use crate::clock;
-use crate::ids::{CgroupId, Time};
-use crate::model::NsInfo;
-use crate::text::Text;
+use super::{describe_cgroup, layout, runtime_files, runtime_inits};
+use crate::model::{CgroupId, CgroupInfo, NsInfo, SYSTEMD, Usage};
+use crate::sys::Text;
+use crate::sys::clock::{self, Time};
 
 /// In a storm of containers, some keep just their id rather than make the queue grow.
 const MAX_QUEUED: usize = 1024;
@@ -77,7 +76,7 @@ impl Cgroups {
         if self.entries.get(&id).is_none_or(|known| known.info.path != path) {
             self.entries.insert(
                 id,
-                Entry { info: Arc::new(CgroupInfo::from_path(path)), lookups: 0, is_used: true },
+                Entry { info: Arc::new(describe_cgroup(path)), lookups: 0, is_used: true },
             );
             self.look_up(id);
         }
@@ -88,7 +87,7 @@ impl Cgroups {
     }
 
     /// The cgroup that a thread is shown under.
-    pub fn of(&self, nsinfo: &NsInfo) -> Option<&Arc<CgroupInfo>> {
+    fn of(&self, nsinfo: &NsInfo) -> Option<&Arc<CgroupInfo>> {
         CgroupInfo::better(self.get(nsinfo.cgroup), self.get(nsinfo.legacy_cgroup))
     }
 
@@ -153,15 +152,6 @@ impl Cgroups {
     /// Takes in what the reading thread has finished.
     pub fn collect(&mut self) {
         while let Ok(done) = self.done.try_recv() {
-            self.accept(done);
-        }
-    }
-
-    /// Waits a moment for the reading thread, for callers that are about to print.
-    pub fn settle(&mut self) {
-        while self.outstanding > 0
-            && let Ok(done) = self.done.recv_timeout(Duration::from_secs(1))
-        {
             self.accept(done);
         }
     }
@@ -260,7 +250,7 @@ fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
                 Done::Followed(id, info)
             }
             Job::Measure { reported_as, unified, legacy } => {
-                let usage = Usage::read(
+                let usage = super::usage::read_usage(
                     (unified.0, &unified.1),
                     legacy.as_ref().map(|(id, path)| (*id, path)),
                 );

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{CgroupInfo, Container, SYSTEMD, layout};
-use crate::text::Text;
+use super::layout;
+use crate::model::{CgroupInfo, Container, SYSTEMD, is_long_id};
+use crate::sys::{Text, procfs};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_FIELD_BYTES: usize = 512;
@@ -32,7 +33,7 @@ pub fn complete(mut info: CgroupInfo) -> CgroupInfo {
         info.container = plain_container(&info.path, user).or(info.container);
     }
     if let Some(container) =
-        info.container.as_mut().filter(|container| layout::is_long_id(container.id.as_bytes()))
+        info.container.as_mut().filter(|container| is_long_id(container.id.as_bytes()))
     {
         let id = container.id.to_string();
         let bundles = bundles(&id, user);
@@ -141,7 +142,7 @@ fn from_storage(
         conf.and_then(|conf| Some(conf.get("storage")?.get("graphroot")?.as_str()?.into()));
     let rootless = user.and_then(home_of).map(|home| home.join(".local/share/containers/storage"));
     // A bundle is STORAGE/DRIVER-containers/ID/userdata, and so is the mount of /dev/shm beside it.
-    let mounts = crate::procfs::mounts().unwrap_or_default();
+    let mounts = procfs::mounts().unwrap_or_default();
     let nearby =
         bundles.iter().map(|(_, bundle)| bundle).chain(mounts.iter().map(|mount| &mount.point));
     let nearby = nearby.filter_map(|path| {

@@ -1,6 +1,6 @@
 //! Knows the runtimes that leave no mark in a cgroup's path by what they call their processes.
 
-use crate::text::Text;
+use crate::sys::Text;
 
 /// What the process that becomes a container's first is called, until it execs.
 const RUNTIME_INITS: [(&[u8], &str); 3] =

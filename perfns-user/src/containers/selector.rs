@@ -15,16 +15,16 @@ use rustc_hash::FxHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::{CgroupInfo, Hierarchies, SYSTEMD, open_cgroup, relative_path, runtime_files};
-use crate::clock;
-use crate::ids::{CgroupId, MILLISECOND, SECOND, Time};
+use super::{Hierarchies, describe_cgroup, open_cgroup, relative_path, runtime_files};
+use crate::model::{CgroupId, SYSTEMD};
+use crate::sys::clock::{self, MILLISECOND, SECOND, Time};
 
 /// How long a new cgroup is given for its runtime's files to appear, and how often to look.
 const RETRY_FOR: Time = 3 * SECOND;
 const RETRY_EVERY: Time = 50 * MILLISECOND;
 const RESCAN_AFTER_PROBLEM: Time = 5 * SECOND;
 
-pub enum Change {
+pub enum CgroupChange {
     Started(CgroupId, Arc<OwnedFd>),
     Removed(CgroupId),
 }
@@ -52,7 +52,7 @@ pub struct Selector {
 
 impl Selector {
     /// Also returns the containers that are running now.
-    pub fn of_containers(names: Vec<String>) -> Result<(Self, Vec<Change>)> {
+    pub fn of_containers(names: Vec<String>) -> Result<(Self, Vec<CgroupChange>)> {
         let called = names.join(" or ");
         let (selector, running) = Self::new(Wanted::Containers(names))?;
         if running.is_empty() {
@@ -62,12 +62,12 @@ impl Selector {
     }
 
     /// The cgroups must exist now. They are returned too.
-    pub fn of_cgroups(paths: &[PathBuf]) -> Result<(Self, Vec<Change>)> {
+    pub fn of_cgroups(paths: &[PathBuf]) -> Result<(Self, Vec<CgroupChange>)> {
         let folder = |path: &PathBuf| folder_of(&open_cgroup(path)?.1, path);
         Self::new(Wanted::Cgroups(paths.iter().map(folder).collect::<Result<_>>()?))
     }
 
-    fn new(wanted: Wanted) -> Result<(Self, Vec<Change>)> {
+    fn new(wanted: Wanted) -> Result<(Self, Vec<CgroupChange>)> {
         let root = Hierarchies::mounted().require_unified()?.to_owned();
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .context("cannot watch for new cgroups (raise fs.inotify.max_user_instances)")?;
@@ -101,7 +101,7 @@ impl Selector {
             return None;
         }
         let container = |folder: &PathBuf| {
-            runtime_files::complete(CgroupInfo::from_path(relative_path(folder))).container
+            runtime_files::complete(describe_cgroup(relative_path(folder))).container
         };
         let containers =
             self.watched.values().filter(|folder| has_processes(folder)).filter_map(container);
@@ -126,7 +126,7 @@ impl Selector {
         ))
     }
 
-    pub fn poll(&mut self) -> Vec<Change> {
+    pub fn poll(&mut self) -> Vec<CgroupChange> {
         let (mut changes, mut buffer, mut events) =
             (Vec::new(), [MaybeUninit::uninit(); 4096], Vec::new());
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
@@ -148,7 +148,7 @@ impl Selector {
                         let _ = inotify::remove_watch(&self.inotify, watch);
                     }
                     self.undecided.remove(&path);
-                    changes.extend(self.selected.remove(&path).map(Change::Removed));
+                    changes.extend(self.selected.remove(&path).map(CgroupChange::Removed));
                 }
                 _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => self.scan_all(&mut changes),
                 _ => {}
@@ -170,12 +170,13 @@ impl Selector {
     }
 
     /// Catches up with all that has happened unseen.
-    fn scan_all(&mut self, changes: &mut Vec<Change>) {
+    fn scan_all(&mut self, changes: &mut Vec<CgroupChange>) {
         (self.problem, self.scanned_at) = (None, clock::now());
         let is_replaced = |folder: &PathBuf, id: &mut CgroupId| {
             !fs::metadata(folder).is_ok_and(|found| found.ino() == id.0)
         };
-        changes.extend(self.selected.extract_if(is_replaced).map(|(_, id)| Change::Removed(id)));
+        changes
+            .extend(self.selected.extract_if(is_replaced).map(|(_, id)| CgroupChange::Removed(id)));
         let before = std::mem::take(&mut self.watched);
         self.scan(&self.root.clone(), false, changes);
         for watch in before.into_keys().filter(|watch| !self.watched.contains_key(watch)) {
@@ -183,7 +184,7 @@ impl Selector {
         }
     }
 
-    fn scan(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<Change>) {
+    fn scan(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<CgroupChange>) {
         if let Wanted::Cgroups(wanted) = &self.wanted
             && !wanted.iter().any(|wanted| wanted.starts_with(folder))
         {
@@ -210,7 +211,12 @@ impl Selector {
     }
 
     /// Selects the cgroup if it is wanted. `None` if that cannot be told yet.
-    fn consider(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<Change>) -> Option<bool> {
+    fn consider(
+        &mut self,
+        folder: &Path,
+        is_new: bool,
+        changes: &mut Vec<CgroupChange>,
+    ) -> Option<bool> {
         if folder.ancestors().any(|above| self.selected.contains_key(above)) {
             return Some(true);
         }
@@ -223,7 +229,7 @@ impl Selector {
                 Ok((id, opened)) => {
                     self.selected.insert(folder.into(), id);
                     self.has_matched = true;
-                    changes.push(Change::Started(id, Arc::new(opened)));
+                    changes.push(CgroupChange::Started(id, Arc::new(opened)));
                 }
                 Err(error) if folder.exists() => self
                     .note_problem(format!("cannot open a selected cgroup: {}", error.root_cause())),
@@ -243,7 +249,7 @@ impl Selector {
 
 /// `None` if that cannot be told yet.
 fn is_container_called(names: &[String], folder: &Path, is_new: bool) -> Option<bool> {
-    let info = runtime_files::complete(CgroupInfo::from_path(relative_path(folder)));
+    let info = runtime_files::complete(describe_cgroup(relative_path(folder)));
     let is_bare = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
     // runc and crun name the cgroup after the container. They write their state only later,
     // and with --root somewhere that we cannot know.

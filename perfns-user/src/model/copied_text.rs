@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use super::{AddressSpace, Backing, Mapping};
-use crate::ids::Address;
+use super::{Address, AddressSpace, Backing, Mapping};
 
 const MAX_SUSPECTS: usize = 8;
 

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use perfns_common::FileVersion;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Address, BuildId, FileId, FileOffset, Time};
-use crate::text::Text;
+use super::{Address, BuildId, FileId, FileOffset, Ids};
+use crate::sys::Text;
+use crate::sys::clock::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mapping {
@@ -45,6 +47,20 @@ pub enum Backing {
     Vdso,
     /// Another range that the kernel provides, or one that is not known to be mapped.
     Other,
+}
+
+/// An executable file mapping of a process that was sampled.
+pub struct SeenMapping {
+    pub ids: Ids,
+    pub start: Address,
+    pub end: Address,
+    pub offset: FileOffset,
+    pub version: FileVersion,
+    /// The path within the file system. It and the rest come only with a version's first sight.
+    pub path: Option<Text>,
+    pub in_layer: bool,
+    /// As the process's memory has it.
+    pub build_id: Option<BuildId>,
 }
 
 impl Mapping {

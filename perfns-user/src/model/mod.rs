@@ -4,12 +4,26 @@
 
 mod address_space;
 mod attachments;
+mod change;
+mod container;
 mod copied_text;
+mod counter;
+mod event;
+mod frame_table;
+mod ids;
+mod jit;
 mod mapping;
+mod merge;
 mod nsinfo;
 mod process;
+mod range_index;
+mod reason;
 mod renewal;
+mod run_info;
+mod runtime_frame;
 mod sharing;
+mod signal_returns;
+mod symbol;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -21,15 +35,30 @@ use rustc_hash::FxHashMap;
 
 pub use self::address_space::AddressSpace;
 pub use self::attachments::Attachments;
+pub use self::change::{Change, ThreadState};
+pub use self::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
 pub use self::copied_text::SuspectedCopies;
-pub use self::mapping::{Backing, Claim, Mapping};
-pub use self::nsinfo::{Identity, Namespaces, NsInfo, RootIdentity};
+pub use self::counter::{CallGraph, Counter, EventDescription, Rate};
+pub use self::event::{Cause, Channel, Event, Fact, RawSample, ThreadChange, UserStack};
+pub use self::frame_table::{DescribedFunction, FrameTable, UnwindInfo};
+pub use self::ids::{
+    Address, BuildId, CgroupId, ContentHash, FileId, FileOffset, Ids, JitId, KernelPid, NsPid,
+};
+pub use self::jit::{JitChange, JitCode, JitEntry, JitProgress};
+pub use self::mapping::{Backing, Claim, Mapping, SeenMapping};
+pub use self::merge::{Merge, Ranked};
+pub use self::nsinfo::{Identity, Liveness, Namespaces, NsInfo, RootIdentity};
 pub use self::process::{Ancestor, MAX_ANCESTORS, Process};
+pub use self::range_index::{RangeIndex, Ranged};
+pub use self::reason::Reason;
 pub use self::renewal::{PendingRenewals, Renewal};
+pub use self::run_info::{Losses, RunInfo};
+pub use self::runtime_frame::{RuntimeFrame, RuntimeFrames, RuntimeFunction};
+pub use self::signal_returns::SignalReturns;
+pub use self::symbol::{CodeSegment, Description, FileStatus, Origin, Stored, Symbol, SymbolFile};
 pub use self::thread::Thread;
-use crate::event::{Cause, Event, Fact, Sample, Stream, ThreadChange};
-use crate::ids::{CgroupId, FileId, Ids, Pid, SECOND, Time};
-use crate::text::Text;
+use crate::sys::clock::{SECOND, Time};
+use crate::sys::{Pid, Text};
 
 /// A thread is still sampled while the kernel takes it apart, after its exit was reported.
 const KEEP_AFTER_EXIT: Time = SECOND;
@@ -54,6 +83,10 @@ impl Model {
         self.threads.get(&tid)
     }
 
+    pub fn thread_mut(&mut self, ids: Ids) -> Option<&mut Thread> {
+        self.threads.get_mut(&ids.tid).filter(|thread| thread.ids == ids)
+    }
+
     pub fn threads(&self) -> impl ExactSizeIterator<Item = &Thread> {
         self.threads.values()
     }
@@ -76,10 +109,10 @@ impl Model {
     }
 
     /// Whether what the model says of this stream's subject may be out of date.
-    pub fn is_in_gap(&self, stream: Stream) -> bool {
+    pub fn is_in_gap(&self, stream: Channel) -> bool {
         match stream {
-            Stream::SideBand => self.side_band_gaps > 0,
-            Stream::Tracker => self.tracker_gaps > 0,
+            Channel::SideBand => self.side_band_gaps > 0,
+            Channel::Tracker => self.tracker_gaps > 0,
         }
     }
 
@@ -104,7 +137,7 @@ impl Model {
             return;
         }
         match event {
-            Event::Sample(sample) => self.sampled(sample),
+            Event::Sample(sample) => self.sampled(sample.ids, sample.in_kernel, sample.cgroup),
             Event::Fork { parent, child } => self.fork(time, *parent, *child),
             Event::Comm { ids, name, exec } => self.rename(time, *ids, name, *exec),
             Event::Exit(ids) => self.exit(time, ids.tid),
@@ -167,14 +200,14 @@ impl Model {
         }
     }
 
-    fn sampled(&mut self, sample: &Sample) {
-        let (thread, process) = self.entry(sample.ids);
-        process.in_exec &= sample.in_kernel;
+    pub fn sampled(&mut self, ids: Ids, in_kernel: bool, cgroup: CgroupId) {
+        let (thread, process) = self.entry(ids);
+        process.in_exec &= in_kernel;
         // Without the tracker, the sample itself is the only witness of a cgroup move.
-        let is_untracked = thread.identity.is_none() && sample.cgroup != CgroupId(0);
-        if is_untracked && thread.nsinfo().is_none_or(|known| known.cgroup != sample.cgroup) {
+        let is_untracked = thread.identity.is_none() && cgroup != CgroupId(0);
+        if is_untracked && thread.nsinfo().is_none_or(|known| known.cgroup != cgroup) {
             let nsinfo = Arc::make_mut(thread.nsinfo.get_or_insert_default());
-            (nsinfo.cgroup, nsinfo.legacy_cgroup) = (sample.cgroup, CgroupId(0));
+            (nsinfo.cgroup, nsinfo.legacy_cgroup) = (cgroup, CgroupId(0));
         }
     }
 
@@ -247,22 +280,22 @@ impl Model {
         }
     }
 
-    fn gap(&mut self, time: Time, stream: Stream, opens: bool) {
+    fn gap(&mut self, time: Time, stream: Channel, opens: bool) {
         let gaps = match stream {
-            Stream::SideBand => &mut self.side_band_gaps,
-            Stream::Tracker => &mut self.tracker_gaps,
+            Channel::SideBand => &mut self.side_band_gaps,
+            Channel::Tracker => &mut self.tracker_gaps,
         };
         *gaps = if opens { *gaps + 1 } else { gaps.saturating_sub(1) };
         match stream {
-            Stream::SideBand => self.processes.values_mut().for_each(|process| {
+            Channel::SideBand => self.processes.values_mut().for_each(|process| {
                 process.forget_mappings(time);
                 (process.jit, process.awaits_tracker_exec) = (None, false);
                 // The exec that would have ended these may be among what was lost.
                 process.sharers = Arc::default();
                 process.ancestors.clear();
             }),
-            Stream::Tracker if opens => self.tracker_gap_since = time,
-            Stream::Tracker => {
+            Channel::Tracker if opens => self.tracker_gap_since = time,
+            Channel::Tracker => {
                 // The gap closes after every live thread has been reported again.
                 let since = self.tracker_gap_since;
                 let silent = self.threads.values_mut().filter(|thread| thread.reported_at < since);

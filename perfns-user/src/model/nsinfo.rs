@@ -2,19 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{CgroupId, KernelPid, NsPid};
-use crate::text::Text;
+use super::{CgroupId, KernelPid, NsPid};
+use crate::sys::Text;
 
 /// What tells a thread from every other that has had its tid during this boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     /// Nanoseconds since boot. A thread that execs takes over its leader's.
     pub start_time: u64,
     pub exec_count: u64,
-    #[serde(skip)]
     pub kernel_pid: KernelPid,
-    #[serde(skip)]
     pub kernel_tid: KernelPid,
+}
+
+/// Says whether a thread lives, without a look at /proc.
+pub trait Liveness: Send + Sync {
+    /// Who has this tid now.
+    fn identity(&self, tid: KernelPid) -> Option<Identity>;
 }
 
 /// A thread's namespaces, as the inode numbers that `/proc/PID/ns` shows. 0 is unknown.

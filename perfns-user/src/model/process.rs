@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{AddressSpace, Backing, Mapping, PendingRenewals, Renewal, SuspectedCopies};
-use crate::ids::{Address, FileId, JitId, Pid, Time};
+use super::{
+    Address, AddressSpace, Backing, FileId, JitId, Mapping, PendingRenewals, Renewal,
+    SuspectedCopies,
+};
+use crate::sys::Pid;
+use crate::sys::clock::Time;
 
 /// Enough for a daemon's two forks, a master and its worker.
 pub const MAX_ANCESTORS: usize = 4;

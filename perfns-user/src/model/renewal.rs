@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::ids::{Address, Time};
+use super::Address;
+use crate::sys::clock::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Renewal {

@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
-use super::{Model, Process};
-use crate::ids::{Ids, Pid, Time};
+use super::{Ids, Model, Process};
+use crate::sys::Pid;
+use crate::sys::clock::Time;
 
 /// The tracker corrects the mappings of any more at their samples.
 const MAX_SHARERS: usize = 64;

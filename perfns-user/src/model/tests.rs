@@ -6,10 +6,13 @@ use std::sync::Arc;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::*;
-use crate::ids::{Address, FileId, KernelPid, MILLISECOND};
-use crate::merge::Merge;
-use crate::testing::seeded;
+use super::{
+    Address, Cause, Channel, Event, Fact, FileId, Identity, Ids, KernelPid, Mapping, Merge, Model,
+    NsInfo, RawSample, Thread, ThreadChange, *,
+};
+use crate::sys::Text;
+use crate::sys::clock::{MILLISECOND, Time};
+use crate::sys::seeded::seeded;
 
 /// Few, so that they are reused all the time.
 const TIDS: std::ops::Range<i32> = 1..7;
@@ -28,11 +31,11 @@ enum Action {
         len: u64,
     },
     Unshare,
-    Sample {
+    RawSample {
         page: u64,
     },
     /// Starts or ends losing the records of a stream.
-    Lose(Stream),
+    Lose(Channel),
 }
 
 fn actions(may_lose: bool) -> impl Strategy<Value = Vec<(usize, Action, Time)>> {
@@ -42,8 +45,8 @@ fn actions(may_lose: bool) -> impl Strategy<Value = Vec<(usize, Action, Time)>> 
         2 => Just(Action::Exit),
         4 => (0..PAGES, 1..4u64).prop_map(|(first, len)| Action::Map { first, len }),
         1 => Just(Action::Unshare),
-        6 => (0..PAGES).prop_map(|page| Action::Sample { page }),
-        1 => any::<bool>().prop_map(|which| Action::Lose(if which { Stream::SideBand } else { Stream::Tracker })),
+        6 => (0..PAGES).prop_map(|page| Action::RawSample { page }),
+        1 => any::<bool>().prop_map(|which| Action::Lose(if which { Channel::SideBand } else { Channel::Tracker })),
     ];
     let action =
         action.prop_filter("no loss", move |action| may_lose || !matches!(action, Action::Lose(_)));
@@ -67,7 +70,7 @@ struct Machine {
     threads: BTreeMap<i32, TrueThread>,
     /// The file at each page of each process, and its leader's start time.
     processes: BTreeMap<i32, (BTreeMap<u64, Text>, u64)>,
-    losing: Vec<Stream>,
+    losing: Vec<Channel>,
     /// With the time at which each can be read.
     events: Vec<(Time, Time, Event)>,
     delay: Time,
@@ -92,7 +95,7 @@ impl Machine {
         Ids::new(self.threads[&tid].pid, tid)
     }
 
-    fn emit(&mut self, stream: Option<Stream>, event: Event) {
+    fn emit(&mut self, stream: Option<Channel>, event: Event) {
         self.now += 1;
         if stream.is_none_or(|stream| !self.losing.contains(&stream)) {
             self.events.push((self.now + self.delay, self.now, event));
@@ -116,11 +119,11 @@ impl Machine {
             comm: "t".into(),
             nsinfo,
         };
-        self.emit(Some(Stream::Tracker), Event::Fact(Fact::Thread(change)));
+        self.emit(Some(Channel::Tracker), Event::Fact(Fact::Thread(change)));
     }
 
     fn exit(&mut self, tid: i32) {
-        self.emit(Some(Stream::SideBand), Event::Exit(self.ids(tid)));
+        self.emit(Some(Channel::SideBand), Event::Exit(self.ids(tid)));
         self.report(tid, Cause::Exit);
         self.threads.remove(&tid);
     }
@@ -137,7 +140,7 @@ impl Machine {
                 let inherited = (self.processes[&thread.pid].0.clone(), self.now);
                 self.processes.entry(pid).or_insert(inherited);
                 self.emit(
-                    Some(Stream::SideBand),
+                    Some(Channel::SideBand),
                     Event::Fork { parent: ids, child: self.ids(child) },
                 );
                 self.report(child, Cause::Fork);
@@ -164,7 +167,7 @@ impl Machine {
                     },
                 );
                 self.emit(
-                    Some(Stream::SideBand),
+                    Some(Channel::SideBand),
                     Event::Comm { ids: self.ids(thread.pid), name: "t".into(), exec: true },
                 );
                 self.report(thread.pid, Cause::Exec);
@@ -188,25 +191,29 @@ impl Machine {
                     path,
                     ..Mapping::default()
                 };
-                self.emit(Some(Stream::SideBand), Event::Map { ids, mapping: Arc::new(mapping) });
+                self.emit(Some(Channel::SideBand), Event::Map { ids, mapping: Arc::new(mapping) });
             }
             Action::Unshare => {
                 self.threads.insert(tid, TrueThread { mount_ns: self.now, ..thread });
                 self.report(tid, Cause::Unshare);
             }
-            Action::Sample { page } => {
+            Action::RawSample { page } => {
                 self.truth.push((
                     self.processes[&thread.pid].0.get(&page).cloned(),
                     Some(thread.mount_ns),
                 ));
                 self.emit(
                     None,
-                    Event::Sample(Sample { ids, frames: vec![Address(page)], ..Sample::default() }),
+                    Event::Sample(RawSample {
+                        ids,
+                        frames: vec![Address(page)],
+                        ..RawSample::default()
+                    }),
                 );
             }
             Action::Lose(stream) if self.losing.contains(&stream) => {
                 self.losing.retain(|other| *other != stream);
-                if stream == Stream::Tracker {
+                if stream == Channel::Tracker {
                     self.threads
                         .clone()
                         .into_keys()
@@ -240,8 +247,8 @@ impl Machine {
                     .map(|nsinfo| nsinfo.mount_ns_id);
                 answers.push((
                     file.map(|mapping| mapping.path.clone())
-                        .filter(|_| !model.is_in_gap(Stream::SideBand)),
-                    mount_ns.filter(|_| !model.is_in_gap(Stream::Tracker)),
+                        .filter(|_| !model.is_in_gap(Channel::SideBand)),
+                    mount_ns.filter(|_| !model.is_in_gap(Channel::Tracker)),
                 ));
             }
         }

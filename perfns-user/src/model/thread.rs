@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Attachments, Identity, NsInfo};
-use crate::ids::{Ids, Pid, Time};
-use crate::text::Text;
+use super::{Attachments, Identity, Ids, NsInfo};
+use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
 
 /// A thread, as it was at the time of the sample that it comes with.
 #[derive(Default)]

@@ -6,11 +6,47 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::thread_json::{ThreadJson, write_line};
-use crate::containers::Cgroups;
-use crate::event::Cause;
-use crate::ids::{Pid, SECOND, Time};
-use crate::pipeline::{Change, ThreadState};
-use crate::text::Text;
+use crate::model::{Cause, Change, ThreadState};
+use crate::profile::{Item, Metadata, Sink};
+use crate::sys::clock::{SECOND, Time};
+use crate::sys::{Pid, Text};
+
+pub struct ChangePrinter<W> {
+    out: W,
+    as_json: bool,
+    pub events: u64,
+    pub lost: u64,
+}
+
+impl<W: Write> ChangePrinter<W> {
+    pub fn new(out: W, as_json: bool) -> Self {
+        Self { out, as_json, events: 0, lost: 0 }
+    }
+}
+
+impl<W: Write> Sink for ChangePrinter<W> {
+    fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> anyhow::Result<()> {
+        match item {
+            Item::Change(time, change) => {
+                self.events += 1;
+                write_change(&mut self.out, self.as_json, time, change, metadata)?;
+            }
+            Item::Gap(time) => {
+                let before = std::mem::replace(&mut self.lost, metadata.losses().tracker_records());
+                // An earlier line may have counted this gap's losses too.
+                if self.lost > before {
+                    write_loss(&mut self.out, self.as_json, time, self.lost - before)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut dyn Metadata) -> anyhow::Result<()> {
+        Ok(self.out.flush()?)
+    }
+}
 
 #[derive(Serialize)]
 struct ChangeJson<'a> {
@@ -34,8 +70,8 @@ pub struct Difference {
     pub new: Value,
 }
 
-pub fn thread_json<'a>(state: &'a ThreadState, cgroups: &'a Cgroups) -> ThreadJson<'a> {
-    let cgroup = cgroups.of(&state.nsinfo).map(|cgroup| &**cgroup);
+pub fn thread_json<'a>(state: &'a ThreadState, metadata: &'a dyn Metadata) -> ThreadJson<'a> {
+    let cgroup = metadata.cgroup_of(&state.nsinfo).map(|cgroup| &**cgroup);
     ThreadJson::new(
         Some(state.ids.pid),
         Some(state.ids.tid),
@@ -46,7 +82,11 @@ pub fn thread_json<'a>(state: &'a ThreadState, cgroups: &'a Cgroups) -> ThreadJs
 }
 
 /// The differences in namespaces, root, cgroup and container.
-pub fn differences(old: &ThreadState, new: &ThreadState, cgroups: &Cgroups) -> Vec<Difference> {
+pub fn differences(
+    old: &ThreadState,
+    new: &ThreadState,
+    metadata: &dyn Metadata,
+) -> Vec<Difference> {
     let (old, new) = (&old.nsinfo, &new.nsinfo);
     let namespaces =
         old.namespaces.named().zip(new.namespaces.named()).filter(|(old, new)| old != new);
@@ -75,23 +115,23 @@ pub fn differences(old: &ThreadState, new: &ThreadState, cgroups: &Cgroups) -> V
         new.root.as_ref(),
         old.mount_ns_id == new.mount_ns_id && !old.root_identity.is_same_place(new.root_identity),
     );
-    let [old, new] = [old, new].map(|nsinfo| cgroups.of(nsinfo));
+    let [old, new] = [old, new].map(|nsinfo| metadata.cgroup_of(nsinfo));
     add("cgroup", old.map(|cgroup| &cgroup.path), new.map(|cgroup| &cgroup.path), false);
     let [old, new] = [old, new].map(|cgroup| Some(&cgroup?.container.as_ref()?.id));
     add("container", old, new, false);
     all
 }
 
-pub fn write_change(
+fn write_change(
     out: &mut impl Write,
     as_json: bool,
     time: Time,
     change: &Change,
-    cgroups: &Cgroups,
+    metadata: &dyn Metadata,
 ) -> io::Result<()> {
     let Change { cause, now, before } = change;
     let mut changed =
-        before.as_ref().map(|before| differences(before, now, cgroups)).unwrap_or_default();
+        before.as_ref().map(|before| differences(before, now, metadata)).unwrap_or_default();
     if let Some(before) = before {
         let field = |name, old: Value, new: Value| {
             (old != new).then_some(Difference { name, is_namespace: false, old, new })
@@ -117,7 +157,7 @@ pub fn write_change(
             &ChangeJson {
                 time_ns: time,
                 event: name(*cause),
-                thread: thread_json(now, cgroups),
+                thread: thread_json(now, metadata),
                 parent_tid,
                 count: None,
                 old,
@@ -133,7 +173,9 @@ pub fn write_change(
         now.ids.tid,
         now.comm
     )?;
-    if let Some(container) = cgroups.of(&now.nsinfo).and_then(|cgroup| cgroup.container.as_ref()) {
+    if let Some(container) =
+        metadata.cgroup_of(&now.nsinfo).and_then(|cgroup| cgroup.container.as_ref())
+    {
         write!(out, " [{}]", container.label())?;
     }
     if let Some(parent) = parent_tid {
@@ -145,7 +187,7 @@ pub fn write_change(
     writeln!(out)
 }
 
-pub fn write_loss(out: &mut impl Write, as_json: bool, time: Time, count: u64) -> io::Result<()> {
+fn write_loss(out: &mut impl Write, as_json: bool, time: Time, count: u64) -> io::Result<()> {
     if !as_json {
         return writeln!(
             out,

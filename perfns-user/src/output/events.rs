@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::recording::EventDescription;
-use crate::text::Text;
+use crate::model::EventDescription;
+use crate::sys::Text;
 
 /// The index of the event called `wanted`, with or without modifiers, or else of the first.
 pub fn choose(events: &[EventDescription], wanted: Option<&str>) -> Result<usize> {

@@ -10,17 +10,18 @@ use fxprof_processed_profile::{
 use rustc_hash::FxHashMap;
 
 use super::{names, progress};
-use crate::containers::Container;
-use crate::ids::{Ids, SECOND, Time};
-use crate::replay::{CodeKind, FunctionId, Functions, Replay, Resolved};
-use crate::text::Text;
+use crate::model::{Container, Ids};
+use crate::profile::{CodeKind, FunctionId, Functions, NamedSample};
+use crate::replay::Replay;
+use crate::sys::Text;
+use crate::sys::clock::{SECOND, Time};
 
 /// Writes the samples of one event. Unlike the other outputs, it holds each of them in memory.
-pub fn write(replay: &mut Replay, event: usize, out: &mut dyn Write) -> Result<()> {
+pub fn write(replay: Replay, event: usize, out: &mut dyn Write) -> Result<()> {
     let rate =
         replay.header().events.get(event).map_or(1000, |event| event.counter.samples_per_second());
     let mut builder = Builder::new(SamplingInterval::from_nanos((SECOND / rate.max(1)).max(1)));
-    progress::run(replay, &mut |sample, functions| {
+    progress::run(replay, |sample, functions| {
         if sample.event_index == event {
             builder.add(sample, functions);
         }
@@ -53,7 +54,7 @@ impl Builder {
         Self { profile, categories, first_time: None, containers, threads, frames }
     }
 
-    fn add(&mut self, sample: &Resolved<'_>, functions: &Functions) {
+    fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) {
         // The time of day, where there is one, goes on across a folder's reboots.
         let time = sample.wall_time.map_or(sample.time, |time| time.max(0).cast_unsigned());
         let first_time = *self.first_time.get_or_insert_with(|| {
@@ -73,7 +74,7 @@ impl Builder {
         self.profile.add_sample(thread, time, stack, cpu_time, 1);
     }
 
-    fn thread(&mut self, sample: &Resolved<'_>, time: Timestamp) -> ThreadHandle {
+    fn thread(&mut self, sample: &NamedSample<'_>, time: Timestamp) -> ThreadHandle {
         let Ids { pid, tid } = sample.ids;
         let add_group = || {
             self.profile.add_process(
@@ -87,7 +88,7 @@ impl Builder {
             || (self.profile.add_thread(group, tid.0.cast_unsigned(), time, false), None);
         let (thread, name) =
             self.threads.entry((group, sample.ids, sample.is_outside)).or_insert_with(add_thread);
-        if name.as_ref() != Some(&sample.comm) {
+        if name.as_ref() != Some(sample.comm) {
             let comm = name.insert(sample.comm.clone());
             let pid = if sample.ids.is_thread() { format!(" (pid {pid})") } else { String::new() };
             self.profile.set_thread_name(*thread, &format!("{comm}{pid}"));

@@ -9,7 +9,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::FxBuildHasher;
 
 use super::folded::{FoldedFrame, Measure, Stacks};
-use crate::replay::CodeKind;
+use crate::profile::CodeKind;
 
 /// inferno adds counts up in 64 bits, and its script in floating point.
 const MAX_TOTAL: u128 = 1 << 53;

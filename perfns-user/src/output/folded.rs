@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use super::labels::Key;
 use super::names;
 use super::profile::{Map, Profile, Set};
-use crate::replay::{CodeKind, Functions};
+use crate::profile::{CodeKind, Functions};
 
 /// What a profile must keep for [`Stacks::by_process`].
 pub const KEYS: [Key; 1] = [Key::ProcessName];

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use super::names;
-use crate::containers::{CgroupInfo, Container};
-use crate::ids::{NsPid, Pid};
-use crate::replay::Resolved;
-use crate::text::Text;
+use crate::model::{CgroupInfo, Container, NsPid};
+use crate::profile::NamedSample;
+use crate::sys::{Pid, Text};
 
 /// Something that a profile keeps of each sample, and that a report can be sorted by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
@@ -49,12 +48,12 @@ pub struct Labels {
 }
 
 impl Labels {
-    pub fn of(sample: &Resolved<'_>, keys: &[Key]) -> Self {
+    pub fn of(sample: &NamedSample<'_>, keys: &[Key]) -> Self {
         let has = |key| keys.contains(&key);
-        let nsinfo = |key| sample.nsinfo.as_deref().filter(|_| has(key));
+        let nsinfo = |key| sample.nsinfo.filter(|_| has(key));
         Self {
             event: sample.event_index,
-            cgroup: sample.cgroup.clone(),
+            cgroup: sample.cgroup.cloned(),
             comm: (has(Key::Comm) || has(Key::Tid)).then(|| sample.comm.clone()),
             process_name: (has(Key::ProcessName) || has(Key::Pid))
                 .then(|| sample.process_name.clone()),

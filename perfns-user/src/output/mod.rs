@@ -12,6 +12,7 @@ pub mod perf_export;
 pub mod pprof;
 pub mod profile;
 mod progress;
+pub mod recording;
 pub mod report;
 pub mod screen;
 pub mod script;

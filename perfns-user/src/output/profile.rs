@@ -9,9 +9,12 @@ use serde::Serialize;
 
 use super::labels::{Key, Labels};
 use super::progress;
-use crate::ids::FileOffset;
-use crate::replay::{Frame, FunctionId, Replay, Resolved, Summary};
-use crate::text::Text;
+use crate::model::{CallGraph, FileOffset};
+use crate::profile::{
+    FunctionId, Functions, NamedFrame, NamedSample, Namer, StackCache, Summary, Visitor,
+};
+use crate::replay::{Replay, Replayed};
+use crate::sys::Text;
 
 /// These keep the order of insertion, so that an output is the same on every run.
 pub type Set<T> = IndexSet<T, FxBuildHasher>;
@@ -41,6 +44,8 @@ pub fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
 pub struct Site {
     pub function: FunctionId,
     pub offset: Option<FileOffset>,
+    /// The offset is of the byte after a call.
+    pub is_return: bool,
     pub line: Option<Text>,
 }
 
@@ -56,9 +61,12 @@ pub struct Entry<'a> {
 
 #[derive(Default)]
 pub struct Profile {
+    keys: Vec<Key>,
     pub labels: Set<Labels>,
     pub sites: Set<Site>,
     stacks: Set<Box<[u32]>>,
+    index_of_stack: StackCache<u32>,
+    spare_stack: Vec<u32>,
     weights: Map<(u32, u32), Weight>,
     /// Spares each frame a hash where sites are whole functions.
     site_of_function: Vec<Option<u32>>,
@@ -67,54 +75,63 @@ pub struct Profile {
     /// The first and the last sample's, in nanoseconds since 1970.
     pub wall_times: Option<(i64, i64)>,
     pub summary: Summary,
+    /// How the first recording got its stacks, if perfns made it.
+    pub call_graph: Option<CallGraph>,
 }
 
 impl Profile {
-    /// Reads every sample, keeping its event, its cgroup, its functions and what `keys` name.
-    pub fn collect(replay: &mut Replay, keys: &[Key]) -> Result<Self> {
-        let (mut profile, mut stack) = (Self::default(), Vec::new());
-        profile.summary = progress::run(replay, &mut |sample, _| {
-            profile.add(sample, keys, &mut stack);
-            Ok(())
-        })?;
+    /// Keeps each sample's event, its cgroup, its functions and what `keys` name.
+    pub fn new(keys: &[Key]) -> Self {
+        Self { keys: keys.into(), ..Self::default() }
+    }
+
+    pub fn collect(replay: Replay, keys: &[Key]) -> Result<(Self, Namer)> {
+        let mut profile = Self {
+            call_graph: replay.header().run.as_ref().map(|run| run.call_graph),
+            ..Self::new(keys)
+        };
+        let Replayed { namer, summary } =
+            progress::run(replay, |sample, functions| profile.visit(sample, functions))?;
         if profile.weights.is_empty() {
             tracing::warn!(
                 "there are no samples: the recording has none, or none that match the filters"
             );
         }
-        Ok(profile)
+        Ok((Self { summary, ..profile }, namer))
     }
 
-    fn add(&mut self, sample: &Resolved<'_>, keys: &[Key], stack: &mut Vec<u32>) {
+    fn add_stack(&mut self, frames: &[NamedFrame]) -> u32 {
         let (wants_offset, wants_line) =
-            (keys.contains(&Key::Address), keys.contains(&Key::Srcline));
+            (self.keys.contains(&Key::Address), self.keys.contains(&Key::Srcline));
+        let mut stack = std::mem::take(&mut self.spare_stack);
         stack.clear();
-        stack.extend(sample.frames.iter().map(|frame| {
+        stack.extend(frames.iter().map(|frame| {
             if !wants_offset && !wants_line {
                 return self.whole_function(frame);
             }
             let line = frame.line.clone().filter(|_| wants_line);
             let offset = (wants_offset || line.is_none()).then_some(frame.offset);
-            self.sites.insert_full(Site { function: frame.function, offset, line }).0 as u32
+            self.sites
+                .insert_full(Site {
+                    function: frame.function,
+                    offset,
+                    is_return: wants_offset && frame.is_return,
+                    line,
+                })
+                .0 as u32
         }));
         let known = self.stacks.get_index_of(&stack[..]);
-        let stack = known.unwrap_or_else(|| self.stacks.insert_full(stack[..].into()).0);
-        let labels = self.labels.insert_full(Labels::of(sample, keys)).0;
-        *self.weights.entry((labels as u32, stack as u32)).or_default() +=
-            Weight { period: sample.period.into(), samples: 1 };
-        self.user_stacks += u64::from(sample.is_complete.is_some());
-        self.complete_stacks += u64::from(sample.is_complete == Some(true));
-        if let Some(time) = sample.wall_time {
-            self.wall_times.get_or_insert((time, time)).1 = time;
-        }
+        let index = known.unwrap_or_else(|| self.stacks.insert_full(stack[..].into()).0);
+        self.spare_stack = stack;
+        index as u32
     }
 
-    fn whole_function(&mut self, &Frame { function, .. }: &Frame) -> u32 {
+    fn whole_function(&mut self, &NamedFrame { function, .. }: &NamedFrame) -> u32 {
         let index = function.0 as usize;
         if index >= self.site_of_function.len() {
             self.site_of_function.resize(index + 1, None);
         }
-        let site = Site { function, offset: None, line: None };
+        let site = Site { function, offset: None, is_return: false, line: None };
         *self.site_of_function[index].get_or_insert_with(|| self.sites.insert_full(site).0 as u32)
     }
 
@@ -132,6 +149,25 @@ impl Profile {
 
     pub fn function(&self, site: u32) -> FunctionId {
         self.sites[site as usize].function
+    }
+}
+
+impl Visitor for Profile {
+    fn visit(&mut self, sample: &mut NamedSample<'_>, _: &Functions) -> Result<()> {
+        let stack = self.index_of_stack.get(sample.stack_id).copied().unwrap_or_else(|| {
+            let index = self.add_stack(sample.frames);
+            *self.index_of_stack.insert(sample.stack_id, index)
+        });
+        let labels = self.labels.insert_full(Labels::of(sample, &self.keys)).0;
+        *self.weights.entry((labels as u32, stack)).or_default() +=
+            Weight { period: sample.period.into(), samples: 1 };
+        self.user_stacks += u64::from(sample.is_complete.is_some());
+        self.complete_stacks += u64::from(sample.is_complete == Some(true));
+        if let Some(time) = sample.wall_time {
+            let (first, last) = self.wall_times.unwrap_or((time, time));
+            self.wall_times = Some((first.min(time), last.max(time)));
+        }
+        Ok(())
     }
 }
 

@@ -5,16 +5,20 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
-use crate::replay::{Replay, Summary, Visitor};
+use crate::profile::{Functions, NamedSample};
+use crate::replay::{Replay, Replayed};
 
 const SAMPLES_PER_UPDATE: u64 = 4096;
 const QUIET_TIME: Duration = Duration::from_millis(500);
 
 /// [`Replay::run`], with a count on standard error if that is a terminal.
-pub fn run(replay: &mut Replay, visit: &mut Visitor<'_>) -> Result<Summary> {
+pub fn run(
+    replay: Replay,
+    mut visit: impl FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>,
+) -> Result<Replayed> {
     let (spinner, mut count) =
         (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), 0);
-    replay.run(&mut |sample, functions| {
+    replay.run(|sample, functions| {
         count += 1;
         if count % SAMPLES_PER_UPDATE == 0 && spinner.elapsed() > QUIET_TIME {
             spinner.set_message(format!("perfns: read {} samples", HumanCount(count)));

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use console::{Style, truncate_str};
 
-use crate::trusted_path;
+use crate::sys::trusted_path;
 
 pub struct Screen {
     out: BufWriter<Box<dyn Write>>,

@@ -5,10 +5,8 @@ use std::io::{self, Write};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::containers::CgroupInfo;
-use crate::ids::Pid;
-use crate::model::{Namespaces, NsInfo};
-use crate::text::Text;
+use crate::model::{CgroupInfo, Namespaces, NsInfo};
+use crate::sys::{Pid, Text};
 
 /// What is not known is null.
 #[derive(serde::Serialize)]

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::changes::{differences, plain, thread_json};
 use super::thread_json::{ThreadJson, write_line};
-use crate::containers::Cgroups;
-use crate::pipeline::ThreadState;
+use crate::model::ThreadState;
+use crate::profile::Metadata;
 
 #[derive(Serialize)]
 struct ListedJson<'a> {
@@ -26,14 +26,14 @@ fn processes(threads: &mut [ThreadState]) -> impl Iterator<Item = &[ThreadState]
 pub fn write_json(
     out: &mut impl Write,
     threads: &mut [ThreadState],
-    cgroups: &Cgroups,
+    metadata: &dyn Metadata,
 ) -> io::Result<()> {
     for process in processes(threads) {
         for thread in process {
-            let differs_from_leader = !differences(&process[0], thread, cgroups).is_empty();
+            let differs_from_leader = !differences(&process[0], thread, metadata).is_empty();
             write_line(
                 out,
-                &ListedJson { thread: thread_json(thread, cgroups), differs_from_leader },
+                &ListedJson { thread: thread_json(thread, metadata), differs_from_leader },
             )?;
         }
     }
@@ -43,11 +43,12 @@ pub fn write_json(
 pub fn write_text(
     out: &mut impl Write,
     threads: &mut [ThreadState],
-    cgroups: &Cgroups,
+    metadata: &dyn Metadata,
 ) -> io::Result<()> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    processes(threads)
-        .for_each(|process| groups.entry(heading(&process[0], cgroups)).or_default().push(process));
+    processes(threads).for_each(|process| {
+        groups.entry(heading(&process[0], metadata)).or_default().push(process)
+    });
     for (index, ((_, heading), processes)) in groups.iter().enumerate() {
         let gap = if index == 0 { "" } else { "\n" };
         writeln!(
@@ -58,7 +59,7 @@ pub fn write_text(
         for (leader, thread) in
             processes.iter().flat_map(|process| process.iter().map(|thread| (&process[0], thread)))
         {
-            let own = differences(leader, thread, cgroups);
+            let own = differences(leader, thread, metadata);
             let (ids, nsinfo, mark) =
                 (thread.ids, &thread.nsinfo, if own.is_empty() { ' ' } else { '*' });
             write!(
@@ -80,8 +81,8 @@ pub fn write_text(
 }
 
 /// Whether it is a container, so that the host comes first, and the lines that describe it.
-fn heading(thread: &ThreadState, cgroups: &Cgroups) -> (bool, String) {
-    let cgroup = cgroups.of(&thread.nsinfo);
+fn heading(thread: &ThreadState, metadata: &dyn Metadata) -> (bool, String) {
+    let cgroup = metadata.cgroup_of(&thread.nsinfo);
     let container = cgroup.and_then(|cgroup| cgroup.container.as_ref());
     let title = container.map_or_else(
         || "no container".into(),

@@ -4,27 +4,28 @@
 //! For a container that has gone, that is the host's file of the same path.
 
 use std::fs::File;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use memmap2::Mmap;
 use rustc_hash::FxHashMap;
 use rustix::fs::{fstat, major, minor};
 
-use super::finder::{Finder, Need, Sources, fits, in_perf_cache, open_regular};
 use super::foreign_kernel::ForeignKernel;
-use crate::clock;
-use crate::event::{Event, Fact};
-use crate::ids::BuildId;
-use crate::model::{Backing, Claim, Mapping};
-use crate::recording::Reader;
-use crate::symbols::{ElfSummary, Reason, map_file};
-use crate::text::Text;
+use crate::format::file::Reader;
+use crate::format::records::KERNEL_NAME;
+use crate::model::{Backing, BuildId, Claim, Event, Fact, Mapping, Reason};
+use crate::profile::{
+    ElfFiles, FileSearch, ForeignCode, ForeignFile, Need, fits, in_perf_cache, open_regular,
+};
+use crate::symbols::{ElfSummary, Object};
+use crate::sys::{MappedFile, Text, clock, file_handle};
 
 pub struct Foreign {
     build_ids: FxHashMap<Text, BuildId>,
     /// What was mapped under each path, or `None` if several files were.
     claims: FxHashMap<Text, Option<Claim>>,
-    pub kernel: ForeignKernel,
+    kernel: ForeignKernel,
+    opened: FxHashMap<(Text, Claim), Arc<ForeignFile>>,
     is_from_this_host: bool,
     /// In nanoseconds since 1970.
     written_at: i64,
@@ -36,6 +37,7 @@ impl Foreign {
         let mut foreign = Self {
             build_ids: reader.header.build_ids.clone(),
             claims: FxHashMap::default(),
+            opened: FxHashMap::default(),
             kernel: ForeignKernel::new(&reader.header),
             is_from_this_host: reader
                 .header
@@ -47,7 +49,7 @@ impl Foreign {
         reader.events(&mut |_, event| {
             let Event::Map { ids, mapping } = event else { return Ok(()) };
             if ids.pid == Fact::KERNEL {
-                foreign.kernel.add(mapping);
+                foreign.kernel.add(&mapping);
             }
             // /proc gives no generation, so that is left out.
             let claim = match mapping.claim {
@@ -66,7 +68,47 @@ impl Foreign {
         Ok(foreign)
     }
 
-    pub fn sources(&self, finder: &mut Finder, mapping: &Mapping) -> Result<Sources, Reason> {
+    pub fn file(
+        &mut self,
+        code: ForeignCode<'_>,
+        search: &mut FileSearch,
+        wants_lines: bool,
+    ) -> Arc<ForeignFile> {
+        let key = match code {
+            ForeignCode::Kernel(address) => (self.kernel.name_at(address).clone(), Claim::None),
+            ForeignCode::Mapped(mapping) => (mapping.path.clone(), mapping.claim),
+        };
+        if let Some(known) = self.opened.get(&key) {
+            return known.clone();
+        }
+        let (object, lines) = match code {
+            ForeignCode::Kernel(_) if key.0.as_bytes() == KERNEL_NAME.as_bytes() => {
+                (self.kernel.symbols(), None)
+            }
+            ForeignCode::Kernel(_) => (Err(Reason::Unverifiable), None),
+            ForeignCode::Mapped(mapping) => {
+                let files = self.elf_files(search, mapping);
+                let lines = files.as_ref().ok().filter(|_| wants_lines).and_then(ElfFiles::lines);
+                let parse = |files: ElfFiles| {
+                    Object::parse(
+                        files.program.as_ref().ok_or(Reason::Gone)?,
+                        files.debug_file.as_ref(),
+                        true,
+                    )
+                };
+                (files.and_then(parse).map(|object| (object, 0)), lines)
+            }
+        };
+        let file = ForeignFile {
+            path: key.0.clone(),
+            shift: object.as_ref().map_or(0, |(_, shift)| *shift),
+            object: object.map(|(object, _)| Arc::new(object)),
+            lines: lines.map(|lines| Arc::new(Mutex::new(lines))),
+        };
+        self.opened.entry(key).or_insert(Arc::new(file)).clone()
+    }
+
+    fn elf_files(&self, search: &mut FileSearch, mapping: &Mapping) -> Result<ElfFiles, Reason> {
         let listed = self.build_ids.get(&mapping.path).copied();
         let on_host =
             open_regular(mapping.path.as_path()).filter(|_| mapping.backing() == Backing::File);
@@ -102,14 +144,16 @@ impl Foreign {
                 }
             }
         };
-        let mut sources =
-            Sources { program: program.and_then(|file| map_file(&file).ok()), debug_file: None };
+        let mut sources = ElfFiles {
+            program: program.and_then(|file| MappedFile::new(file).ok()),
+            debug_file: None,
+        };
         match id {
-            Some(id) => finder.complete(&mut sources, id, "", Need::Symbols, true),
+            Some(id) => search.complete(&mut sources, id, "", Need::Symbols, true),
             None if sources.program.is_none() => return Err(Reason::Unverifiable),
             None => {}
         }
-        let is_plausible = |program: &Mmap| {
+        let is_plausible = |program: &MappedFile| {
             let segments =
                 || ElfSummary::parse(&program[..]).map(|elf| elf.segments).unwrap_or_default();
             mapping.backing() == Backing::Vdso || fits(&segments(), mapping)
@@ -133,8 +177,7 @@ impl Foreign {
             && (major(stat.st_dev), minor(stat.st_dev), stat.st_ino)
                 == (device_major, device_minor, inode)
             && (generation == 0
-                || crate::file_handle::generation(file)
-                    .is_none_or(|found| u64::from(found) == generation))
+                || file_handle::generation(file).is_none_or(|found| u64::from(found) == generation))
             && clock::modified(&stat) <= self.written_at
     }
 

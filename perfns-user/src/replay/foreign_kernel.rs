@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::finder::{in_perf_cache, open_regular};
-use crate::ids::{Address, BuildId};
-use crate::model::{AddressSpace, Mapping};
-use crate::procfs;
-use crate::recording::{Header, KERNEL_NAME};
-use crate::symbols::{Object, Reason, kernel_build_id, symbol_address};
-use crate::text::Text;
+use crate::format::file::Header;
+use crate::format::records::KERNEL_NAME;
+use crate::model::{Address, AddressSpace, BuildId, Mapping, Reason};
+use crate::profile::{in_perf_cache, open_regular};
+use crate::symbols::{Object, kernel_build_id, symbol_address};
+use crate::sys::{Text, procfs};
 
 pub struct ForeignKernel {
+    name: Text,
     build_id: Option<BuildId>,
     /// Its path ends in a symbol's name, and its offset is that symbol's address.
     text: Option<Mapping>,
@@ -30,6 +30,7 @@ impl ForeignKernel {
             recorded.as_ref().is_some_and(|text| text.as_bytes() == ours)
         };
         Self {
+            name: KERNEL_NAME.into(),
             build_id: header.build_ids.get(&KERNEL_NAME.into()).copied(),
             text: None,
             modules: AddressSpace::default(),
@@ -57,8 +58,9 @@ impl ForeignKernel {
         self.modules.insert(Arc::new(Mapping { path: name.as_slice().into(), ..mapping.clone() }));
     }
 
-    pub fn module_at(&self, address: Address) -> Option<&Text> {
-        self.modules.find(address).map(|module| &module.path)
+    /// The module, or else the kernel itself.
+    pub fn name_at(&self, address: Address) -> &Text {
+        self.modules.find(address).map_or(&self.name, |module| &module.path)
     }
 
     /// The symbols, and what to add to a sampled address to look it up in them.

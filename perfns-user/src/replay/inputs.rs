@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Filter;
-use crate::recording::Reader;
-use crate::segments::{self, Segment};
+use crate::format::file::Reader;
+use crate::format::segments::{self, Segment};
+use crate::profile::Filter;
+use crate::sys::Text;
 
 const PERFS_MAIN_FILE: &str = "data";
 
@@ -19,7 +20,8 @@ pub enum Inputs {
         path: PathBuf,
         pending: VecDeque<Segment>,
         is_at_open_segment: bool,
-        has_skipped: bool,
+        /// Why segments were skipped.
+        skipped: Vec<String>,
     },
 }
 
@@ -51,14 +53,14 @@ impl Inputs {
         if pending.is_empty() {
             tracing::warn!("{} has nothing from that time", path.display());
         }
-        Ok(Self::Folder { path, pending, is_at_open_segment: false, has_skipped: false })
+        Ok(Self::Folder { path, pending, is_at_open_segment: false, skipped: Vec::new() })
     }
 
     /// The next recording and its name. In a folder, one that cannot be read is skipped.
     pub fn next_reader(&mut self) -> Result<Option<(String, Reader)>> {
         match self {
             Self::File(path) => path.take().map(|path| read(&path, open(&path))).transpose(),
-            Self::Folder { path, pending, is_at_open_segment, has_skipped } => {
+            Self::Folder { path, pending, is_at_open_segment, skipped } => {
                 while let Some(listed) = pending.pop_front() {
                     // The agent may have finished it, or removed it, since the listing.
                     let renamed = || {
@@ -74,12 +76,9 @@ impl Inputs {
                     *is_at_open_segment = segment.end.is_none();
                     match read(&file, File::open(&file)) {
                         Ok(reader) => return Ok(Some(reader)),
-                        Err(error) => {
-                            *has_skipped = true;
-                            tracing::warn!(
-                                "skipping a segment, so this is a partial result: {error:#}"
-                            );
-                        }
+                        Err(error) => skipped.push(format!(
+                            "skipping a segment, so this is a partial result: {error:#}"
+                        )),
                     }
                 }
                 Ok(None)
@@ -92,17 +91,14 @@ impl Inputs {
         matches!(self, Self::Folder { is_at_open_segment: true, .. })
     }
 
-    pub fn has_skipped(&self) -> bool {
-        matches!(self, Self::Folder { has_skipped: true, .. })
+    pub fn into_skipped(self) -> Vec<String> {
+        if let Self::Folder { skipped, .. } = self { skipped } else { Vec::new() }
     }
 }
 
 fn read(path: &Path, file: io::Result<File>) -> Result<(String, Reader)> {
-    let name = if path == Path::new("-") {
-        "standard input".into()
-    } else {
-        crate::text::Text::from(path).to_string()
-    };
+    let name =
+        if path == Path::new("-") { "standard input".into() } else { Text::from(path).to_string() };
     let file = file.map_err(|error| {
         let fix = if error.kind() == io::ErrorKind::PermissionDenied {
             "run this with sudo"

@@ -1,92 +1,58 @@
-//! Reads recordings back through the model, as one stream of named samples.
+//! Makes the stream from recordings: a file, standard input (`-`), or an agent's folder.
 
-mod debuginfod;
-mod file_view;
-mod filter;
-mod finder;
+mod file_stream;
 mod foreign;
 mod foreign_kernel;
-mod functions;
 mod inputs;
-mod playback;
-mod resolver;
-mod sample;
-mod summary;
+mod read_ahead;
 
 use std::path::PathBuf;
+use std::sync::mpsc;
 
-use anyhow::Result;
-use memmap2::Mmap;
+use anyhow::{Result, bail};
 
-pub use self::filter::Filter;
-use self::finder::Finder;
-pub use self::functions::{CodeKind, Frame, Function, FunctionId, Functions, Module, Runtime};
+use self::file_stream::FileStream;
 use self::inputs::Inputs;
-use self::playback::Playback;
-use self::resolver::Naming;
-pub use self::sample::Resolved;
-pub use self::summary::{CpuLimit, Summary};
-use crate::capture::Store;
-use crate::ids::ContentHash;
-use crate::recording::{Header, Reader, Start};
+use self::read_ahead::{Parsed, read_ahead};
+use crate::format::file::{Header, Reader};
+use crate::format::store::Store;
+use crate::profile::{
+    Filter, Functions, NamedSample, Namer, NamingSink, Sink, Summary, SymbolOptions, Visitor,
+};
 
-#[derive(Clone, Debug, Default)]
-pub struct SymbolOptions {
-    pub symbol_dirs: Vec<PathBuf>,
-    /// Another store to look in, besides the recording's own and the default one.
-    pub store: Option<PathBuf>,
-    pub inline: bool,
-    pub source_lines: bool,
-}
+/// Enough batches for the next segment of a folder to be opened meanwhile.
+const READ_AHEAD: usize = 8;
 
-/// What is called with each sample.
-pub type Visitor<'a> = dyn FnMut(&mut Resolved<'_>, &Functions) -> Result<()> + 'a;
-
-/// A file, standard input (`-`), or an agent's folder.
 pub struct Replay {
     inputs: Inputs,
     /// The first recording, which is open already. A folder may have none in the wanted time.
     first: Option<(String, Reader)>,
     header: Header,
-    start: Option<Start>,
     filter: Filter,
-    naming: Naming,
+    options: SymbolOptions,
+}
+
+/// What is left once every sample has been named.
+pub struct Replayed {
+    pub namer: Namer,
+    pub summary: Summary,
 }
 
 impl Replay {
-    pub fn open(input: PathBuf, filter: Filter, options: SymbolOptions) -> Result<Self> {
+    pub fn open(input: PathBuf, filter: Filter, mut options: SymbolOptions) -> Result<Self> {
         if let Some(missing) = options.symbol_dirs.iter().find(|folder| !folder.exists()) {
-            anyhow::bail!(
-                "there is no {}: give --symbol-dir a folder of debug files",
-                missing.display()
-            );
+            bail!("there is no {}: give --symbol-dir a folder of debug files", missing.display());
         }
-        let mut finder = Finder::new(options.symbol_dirs.clone());
-        let stores = [
-            options.store.clone(),
-            Some(input.join(crate::segments::STORE)),
-            Store::default_path(),
-        ];
-        stores.iter().flatten().for_each(|store| finder.add_store(store));
+        options.stores.push(input.join(crate::format::segments::STORE));
+        options.stores.extend(Store::default_path());
         let mut inputs = Inputs::new(input, &filter)?;
         let first = inputs.next_reader()?;
-        let (header, start) = first
-            .as_ref()
-            .map(|(_, reader)| (reader.header.clone(), reader.catalog.start.clone()))
-            .unwrap_or_default();
-        Ok(Self {
-            inputs,
-            first,
-            header,
-            start,
-            filter,
-            naming: Naming { functions: Functions::default(), finder, options },
-        })
+        let header = first.as_ref().map(|(_, reader)| reader.header.clone()).unwrap_or_default();
+        Ok(Self { inputs, first, header, filter, options })
     }
 
-    /// Has the idle task's samples passed on too.
-    pub fn keep_idle(&mut self) {
-        self.filter.keeps_idle = true;
+    pub fn filter_mut(&mut self) -> &mut Filter {
+        &mut self.filter
     }
 
     /// Of the first recording.
@@ -94,48 +60,52 @@ impl Replay {
         &self.header
     }
 
-    /// Of the first recording, if perfns wrote it.
-    pub fn start(&self) -> Option<&Start> {
-        self.start.as_ref()
-    }
-
-    /// Every function that a sample has referred to so far.
-    pub fn functions(&self) -> &Functions {
-        &self.naming.functions
-    }
-
-    pub fn stored_file(&self, hash: ContentHash) -> Option<Mmap> {
-        self.naming.finder.stored(hash)
-    }
-
-    /// Passes on each sample in time order, once. Damage and losses are reported on stderr.
-    pub fn run(&mut self, visit: &mut Visitor<'_>) -> Result<Summary> {
-        let mut summary = Summary::default();
-        while let Some((name, reader)) =
-            self.first.take().map_or_else(|| self.inputs.next_reader(), |first| Ok(Some(first)))?
-        {
-            let ending =
-                Playback::new(&reader, &self.filter, &mut self.naming, &mut summary)?.run(visit)?;
-            if let Some(damage) = reader
-                .damage
-                .as_ref()
-                .or(ending.damage.as_ref())
-                .filter(|_| !self.inputs.is_at_open_segment())
-            {
-                summary.is_partial = true;
-                tracing::warn!("{name} is incomplete, so this is a partial result: {damage}");
-            }
-            if let count @ 1.. = ending.unreadable_samples {
-                summary.is_partial = true;
-                tracing::warn!(
-                    "{count} samples of {name} are malformed or of no event that it lists, so this is a partial result"
-                );
-            }
+    /// Passes on each sample that the filter wants, in time order and with its names. Damage and
+    /// losses are reported on stderr.
+    pub fn run(
+        self,
+        visit: impl FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>,
+    ) -> Result<Replayed> {
+        let mut sink = self.naming_sink(visit);
+        let damage = self.feed(&mut sink)?;
+        for cause in &damage {
+            tracing::warn!("{cause}");
         }
-        summary.is_partial |= self.inputs.has_skipped();
+        let NamingSink { namer, summary, .. } = sink;
         if let Some(losses) = summary.losses.describe(summary.lost_samples, summary.throttles) {
             tracing::warn!("the recording lost {losses}");
         }
-        Ok(summary)
+        Ok(Replayed { namer, summary: Summary { damage, ..summary } })
+    }
+
+    /// One with the filter and the options that this was opened with.
+    pub fn naming_sink<V: Visitor>(&self, visitor: V) -> NamingSink<V> {
+        NamingSink::new(Namer::new(self.options.clone()), self.filter.clone(), visitor)
+    }
+
+    /// Sends the stream to `sink`, and returns why some recordings could be read only in part.
+    pub fn feed(self, sink: &mut dyn Sink) -> Result<Vec<String>> {
+        let Self { inputs, first, options, .. } = self;
+        let ((out, parsed), (give_back, used)) = (mpsc::sync_channel(READ_AHEAD), mpsc::channel());
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new()
+                .spawn_scoped(scope, move || read_ahead(first, inputs, out, used))?;
+            let mut stream = None;
+            for parsed in parsed {
+                match (parsed, &mut stream) {
+                    (Parsed::Begin(reader, foreign), _) => {
+                        stream = Some(FileStream::begin(reader, foreign, &options, sink)?)
+                    }
+                    (Parsed::Events(mut batch), Some(stream)) => {
+                        for (time, event) in &mut batch {
+                            stream.advance(*time, event, sink)?;
+                        }
+                        let _ = give_back.send(batch);
+                    }
+                    _ => stream.take().map_or(Ok(()), |stream| stream.finish(sink))?,
+                }
+            }
+            parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }

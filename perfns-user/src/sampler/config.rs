@@ -5,21 +5,12 @@ use std::io;
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings as sys;
 use rustix::param::page_size;
-use serde::{Deserialize, Serialize};
 
-use super::sys::{PerfEvent, Subject};
-use crate::perf::{Attr, Counter};
-use crate::{arch, procfs};
+use crate::model::{CallGraph, Counter};
+use crate::sys::{Attr, EventScope, PerfEvent, arch, procfs};
 
 /// A mapping record with the longest path.
 pub const LARGEST_SIDE_BAND_RECORD: usize = 4096 + 128;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CallGraph {
-    None,
-    FramePointers,
-    Dwarf { stack_bytes: u32 },
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -29,8 +20,7 @@ pub struct Config {
     pub pages: Option<usize>,
     /// Sample only on these CPUs.
     pub cpus: Option<Vec<u32>>,
-    /// Wake the reader for every side-band record, not only when a ring fills up.
-    pub prompt_side_band: bool,
+
     /// Take samples of the idle task too.
     pub samples_idle: bool,
 }
@@ -124,7 +114,7 @@ pub(super) fn side_band_attr(has_tracker: bool) -> Attr {
 pub fn probe(attr: &Attr) -> io::Result<()> {
     let mut attr = *attr;
     attr.set_disabled(1);
-    PerfEvent::open(&attr, Subject::Ourselves, None).map(drop)
+    PerfEvent::open(&attr, EventScope::Ourselves, None).map(drop)
 }
 
 /// The event does not exist, or not on one CPU.
@@ -164,7 +154,7 @@ pub fn explain<T>(result: io::Result<T>, name: &str) -> Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::perf::Rate;
+    use crate::model::Rate;
 
     #[test]
     fn a_hardware_counter_is_opened_on_each_cpu_even_for_one_thread() {
@@ -173,7 +163,7 @@ mod tests {
             call_graph: CallGraph::None,
             pages: None,
             cpus: None,
-            prompt_side_band: false,
+
             samples_idle: true,
         };
         let needs = ["cycles", "LLC-loads", "r1a8", "cpu-clock"]

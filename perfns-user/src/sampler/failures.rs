@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Error, Result};
 
 use super::config::Unsupported;
-use crate::clock;
-use crate::ids::{SECOND, Time};
+use crate::sys::clock::{self, SECOND, Time};
+use crate::sys::cpus;
 
 const RETRY_EVERY: Time = SECOND;
 
@@ -35,7 +35,7 @@ impl Failures {
     /// For the start: passes on an error that is not about this one CPU.
     pub fn tolerate(&mut self, cpu: u32, opened: Result<()>) -> Result<()> {
         match opened {
-            Err(error) if error.is::<Unsupported>() || !super::cpus::online().contains(&cpu) => {
+            Err(error) if error.is::<Unsupported>() || !cpus::online().contains(&cpu) => {
                 self.note(cpu, Err(error))
             }
             other => other?,

@@ -4,12 +4,11 @@
 //! for each thread where events are not inherited.
 
 mod config;
-pub mod cpus;
 mod failures;
 mod opening;
+mod parallel;
 mod ring;
-mod stream;
-mod sys;
+mod ring_reader;
 mod target;
 
 use std::collections::BTreeMap;
@@ -17,21 +16,17 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 
-pub use self::config::{CallGraph, Config, explain, probe};
+pub use self::config::{Config, explain, probe};
 use self::failures::Failures;
-use self::stream::Stream;
-use self::sys::PerfEvent;
-pub use self::sys::attr_bytes;
+use self::parallel::read_rings;
+use self::ring_reader::RingReader;
 pub use self::target::{Cgroup, Target};
-use crate::clock;
-use crate::event::{self, Event};
-use crate::ids::{CgroupId, Pid, Time};
-use crate::perf::{Attr, Rate};
-use crate::wake::Waker;
+use crate::model::{CgroupId, Channel, Event};
+use crate::sys::clock::{self, Time};
+use crate::sys::{Attr, PerfEvent, Pid, Waker, cpus};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum RingKey {
-    // Samples are read first: whatever a thread did before one is then in the other rings.
     ThreadSamples(Pid),
     CpuSamples(u32),
     SideBand(u32),
@@ -44,11 +39,13 @@ pub struct Sampler {
     sample_hook: Option<OwnedFd>,
     sample_attrs: Vec<Attr>,
     side_band_attr: Attr,
-    streams: BTreeMap<RingKey, Stream>,
+    readers: BTreeMap<RingKey, RingReader>,
     failures: Failures,
     is_sampling: bool,
     may_sample_twice: bool,
     lost_side_band: u64,
+    /// How many may read rings at once.
+    threads: usize,
 }
 
 impl Sampler {
@@ -90,11 +87,12 @@ impl Sampler {
             sample_hook,
             sample_attrs,
             side_band_attr,
-            streams: BTreeMap::new(),
+            readers: BTreeMap::new(),
             failures: Failures::default(),
             is_sampling: false,
             may_sample_twice: false,
             lost_side_band: 0,
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
         };
         if sampler.target.is_cpu_wide() {
             for cpu in cpus::online() {
@@ -133,46 +131,49 @@ impl Sampler {
     /// Whether the target is a set of threads, and each of them has exited.
     pub fn threads_have_exited(&self) -> bool {
         let mut own_rings = self
-            .streams
+            .readers
             .iter()
             .filter(|(key, _)| matches!(key, RingKey::ThreadSamples(_)))
             .peekable();
-        own_rings.peek().is_some() && own_rings.all(|(_, stream)| stream.watch.has_hung_up())
+        own_rings.peek().is_some() && own_rings.all(|(_, reader)| reader.watch.has_hung_up())
+    }
+
+    pub fn is_cpu_wide(&self) -> bool {
+        self.target.is_cpu_wide()
     }
 
     pub fn lost_side_band(&self) -> u64 {
         self.lost_side_band
     }
 
-    pub fn read(&mut self, emit: &mut dyn FnMut(Time, Event)) {
-        for (key, stream) in &mut self.streams {
-            if let RingKey::SideBand(_) = key {
-                let room = stream.drain(|time, event| match event {
-                    Event::LostSamples(count) => self.lost_side_band += count,
-                    event => emit(time, event),
-                });
-                // The kernel tells of a loss only once there is room again, which is too late.
-                if room < config::LARGEST_SIDE_BAND_RECORD {
-                    emit(stream.last_time, Event::Gap(event::Stream::SideBand, true));
-                    emit(clock::now(), Event::Gap(event::Stream::SideBand, false));
-                }
-                continue;
-            }
-            stream.drain(|time, mut event| {
-                if let Event::Sample(sample) = &mut event
-                    && let Rate::Period(period) = self.config.counters[sample.event].rate
-                {
-                    sample.period = period;
-                }
-                emit(time, event);
+    /// Samples are read first: whatever a thread did before one is then in the other rings.
+    pub fn read(&mut self, samples: &mut Vec<(Time, Event)>, side_band: &mut Vec<(Time, Event)>) {
+        let is_side_band = |key: &RingKey| matches!(key, RingKey::SideBand(_));
+        let mut rings: Vec<_> = self
+            .readers
+            .iter_mut()
+            .filter(|(key, _)| !is_side_band(key))
+            .map(|(_, reader)| reader)
+            .collect();
+        read_rings(&mut rings, self.threads, samples);
+
+        for (_, reader) in self.readers.iter_mut().filter(|(key, _)| is_side_band(key)) {
+            let room = reader.drain(|time, event| match event {
+                Event::LostSamples(count) => self.lost_side_band += count,
+                event => side_band.push((time, event)),
             });
+            // The kernel tells of a loss only once there is room again, which is too late.
+            if room < config::LARGEST_SIDE_BAND_RECORD {
+                side_band.push((reader.last_time, Event::Gap(Channel::SideBand, true)));
+                side_band.push((clock::now(), Event::Gap(Channel::SideBand, false)));
+            }
         }
     }
 
     /// Counts the losses that no later record will report. Call it after the last read.
     pub fn read_final_losses(&mut self, emit: &mut dyn FnMut(Time, Event)) {
-        for (key, stream) in &mut self.streams {
-            match (key, stream.take_unreported_loss()) {
+        for (key, reader) in &mut self.readers {
+            match (key, reader.take_unreported_loss()) {
                 (_, 0) => {}
                 (RingKey::SideBand(_), count) => self.lost_side_band += count,
                 (_, count) => emit(clock::now(), Event::LostSamples(count)),
@@ -182,34 +183,45 @@ impl Sampler {
 
     /// Follows CPUs that came online, and tries again those that failed. Events that are tied to a
     /// thread follow by themselves.
-    pub fn maintain(&mut self, emit: &mut dyn FnMut(Time, Event)) {
+    pub fn maintain(
+        &mut self,
+        samples: &mut Vec<(Time, Event)>,
+        side_band: &mut Vec<(Time, Event)>,
+    ) {
         let online = cpus::online();
         if self.target.is_cpu_wide() {
-            online.iter().for_each(|&cpu| self.maintain_cpu(cpu, emit));
+            for &cpu in &online {
+                self.maintain_cpu(cpu, samples, side_band);
+            }
         }
         self.failures.set_online(&online);
     }
 
-    fn maintain_cpu(&mut self, cpu: u32, emit: &mut dyn FnMut(Time, Event)) {
+    fn maintain_cpu(
+        &mut self,
+        cpu: u32,
+        samples: &mut Vec<(Time, Event)>,
+        records: &mut Vec<(Time, Event)>,
+    ) {
         let side_band = RingKey::SideBand(cpu);
-        if self.streams.get(&side_band).is_some_and(Stream::has_stopped) {
-            self.read(emit);
-            self.streams.remove(&side_band);
-            self.streams.remove(&RingKey::CpuSamples(cpu));
+        if self.readers.get(&side_band).is_some_and(RingReader::has_stopped) {
+            self.read(samples, records);
+            self.readers.remove(&side_band);
+            self.readers.remove(&RingKey::CpuSamples(cpu));
         }
-        if !self.failures.is_retry_due(cpu).unwrap_or(!self.streams.contains_key(&side_band)) {
+        if !self.failures.is_retry_due(cpu).unwrap_or(!self.readers.contains_key(&side_band)) {
             return;
         }
         let count = |sampler: &Self| {
-            sampler.streams.get(&side_band).map_or(0, |stream| stream.events().count())
+            sampler.readers.get(&side_band).map_or(0, |reader| reader.events().count())
         };
         let (before, began) = (count(self), clock::now());
         let opened = self.open_cpu(cpu);
         self.failures.note(cpu, opened);
         if count(self) > before {
             // Whatever has run there so far has mapped files unseen.
-            emit(began, Event::Gap(event::Stream::SideBand, true));
-            emit(clock::now(), Event::Gap(event::Stream::SideBand, false));
+            records.push((began, Event::Gap(Channel::SideBand, true)));
+            records.push((clock::now(), Event::Gap(Channel::SideBand, false)));
         }
     }
 
@@ -226,7 +238,7 @@ impl Sampler {
         cgroups.push(cgroup);
         for cpu in cpus::online() {
             // Any other has just come online, which `maintain` sees to.
-            if self.streams.contains_key(&RingKey::SideBand(cpu)) {
+            if self.readers.contains_key(&RingKey::SideBand(cpu)) {
                 let opened = self.open_cpu(cpu);
                 self.failures.note(cpu, opened);
             }
@@ -237,14 +249,14 @@ impl Sampler {
     pub fn remove_cgroup(&mut self, id: CgroupId) {
         if let Target::Cgroups(cgroups) = &mut self.target {
             cgroups.retain(|cgroup| cgroup.id != id);
-            self.streams
+            self.readers
                 .values_mut()
-                .for_each(|stream| stream.close_events(|role| role.cgroup == Some(id)));
+                .for_each(|reader| reader.close_events(|role| role.cgroup == Some(id)));
         }
     }
 
     fn sample_events(&self) -> impl Iterator<Item = &PerfEvent> {
-        let samples = self.streams.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
-        samples.flat_map(|(_, stream)| stream.events())
+        let samples = self.readers.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
+        samples.flat_map(|(_, reader)| reader.events())
     }
 }

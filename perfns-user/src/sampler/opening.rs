@@ -5,25 +5,24 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::stream::{Placement, Role, Stream};
-use super::sys::Subject;
+use super::ring_reader::{Placement, RingReader, Role};
 use super::{RingKey, Sampler, Target};
-use crate::ids::{CgroupId, Pid};
-use crate::procfs;
+use crate::model::CgroupId;
+use crate::sys::{EventScope, Pid, procfs};
 
 impl Sampler {
     /// Opens whatever a CPU-wide target lacks on this CPU.
     pub(super) fn open_cpu(&mut self, cpu: u32) -> Result<()> {
-        self.add_cpu_rings(Subject::Everyone, cpu, true)?;
+        self.add_cpu_rings(EventScope::Everyone, cpu, true)?;
         let Target::Cgroups(cgroups) = &self.target else {
-            return self.attach(Subject::Everyone, cpu, None, true);
+            return self.attach(EventScope::Everyone, cpu, None, true);
         };
         // One that fails keeps no other from its turn.
         cgroups
             .clone()
             .iter()
             .map(|cgroup| {
-                self.attach(Subject::Cgroup(cgroup.folder.as_fd()), cpu, Some(cgroup.id), true)
+                self.attach(EventScope::Cgroup(cgroup.folder.as_fd()), cpu, Some(cgroup.id), true)
             })
             .fold(Ok(()), Result::and)
     }
@@ -32,7 +31,7 @@ impl Sampler {
         const MAX_ROUNDS: usize = 8;
         let shares_rings = self.target.inherits() || self.config.needs_an_event_per_cpu();
         for &cpu in cpus {
-            let opened = self.add_cpu_rings(Subject::Ourselves, cpu, shares_rings);
+            let opened = self.add_cpu_rings(EventScope::Ourselves, cpu, shares_rings);
             self.failures.tolerate(cpu, opened)?;
         }
         let mut attached = FxHashSet::default();
@@ -44,7 +43,7 @@ impl Sampler {
             for &(tid, is_sampled) in &new {
                 for &cpu in cpus {
                     let opened =
-                        self.attach(Subject::Thread(tid), cpu, None, is_sampled && shares_rings);
+                        self.attach(EventScope::Thread(tid), cpu, None, is_sampled && shares_rings);
                     self.failures.tolerate(cpu, opened)?;
                 }
                 if is_sampled && !self.target.inherits() {
@@ -75,58 +74,64 @@ impl Sampler {
         }
     }
 
-    fn placement<'a>(&self, owner: Subject<'a>, cpu: Option<u32>) -> Placement<'a> {
+    fn placement<'a>(&self, owner: EventScope<'a>, cpu: Option<u32>) -> Placement<'a> {
         let may_shrink = self.config.pages.is_none();
         Placement { owner, cpu, pages: self.config.sample_pages(), may_shrink, wake_at_once: false }
     }
 
-    fn add_cpu_rings(&mut self, owner: Subject<'_>, cpu: u32, with_samples: bool) -> Result<()> {
+    fn add_cpu_rings(&mut self, owner: EventScope<'_>, cpu: u32, with_samples: bool) -> Result<()> {
         let samples = self.placement(owner, Some(cpu));
         let side_band = Placement {
             pages: self.config.side_band_pages(),
-            wake_at_once: self.config.prompt_side_band,
+            // The tracker wakes the reader for the mappings that cannot wait, which are few.
+            wake_at_once: self.sample_hook.is_none(),
             ..samples
         };
-        if !self.streams.contains_key(&RingKey::SideBand(cpu)) {
-            let ring = Stream::new(&self.side_band_attr, side_band, &self.waker)?;
-            self.streams.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
+        if !self.readers.contains_key(&RingKey::SideBand(cpu)) {
+            let ring = RingReader::new(&self.side_band_attr, side_band, &self.waker)?;
+            self.readers.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
         }
         let is_chosen = self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu));
-        if with_samples && is_chosen && !self.streams.contains_key(&RingKey::CpuSamples(cpu)) {
-            let ring = Stream::new(&self.sample_attrs[0], samples, &self.waker)?;
-            self.streams.extend(ring.map(|ring| (RingKey::CpuSamples(cpu), ring)));
+        if with_samples && is_chosen && !self.readers.contains_key(&RingKey::CpuSamples(cpu)) {
+            let ring = RingReader::new(&self.sample_attrs[0], samples, &self.waker)?;
+            self.readers.extend(ring.map(|ring| (RingKey::CpuSamples(cpu), ring)));
         }
         Ok(())
     }
 
     /// Gives the thread a ring, whose hang-up tells of its exit even if it gets no samples.
     fn open_thread_ring(&mut self, tid: Pid, with_samples: bool) -> Result<()> {
-        let mut place = self.placement(Subject::Thread(tid), None);
+        let mut place = self.placement(EventScope::Thread(tid), None);
         if !with_samples {
             place.pages = 1;
         }
-        let Some(ring) = Stream::new(&self.sample_attrs[0], place, &self.waker)? else {
+        let Some(ring) = RingReader::new(&self.sample_attrs[0], place, &self.waker)? else {
             return Ok(());
         };
-        self.streams.insert(RingKey::ThreadSamples(tid), ring);
+        self.readers.insert(RingKey::ThreadSamples(tid), ring);
         if with_samples {
-            self.add_sample_events(RingKey::ThreadSamples(tid), Subject::Thread(tid), None, None)?;
+            self.add_sample_events(
+                RingKey::ThreadSamples(tid),
+                EventScope::Thread(tid),
+                None,
+                None,
+            )?;
         }
         Ok(())
     }
 
     fn attach(
         &mut self,
-        subject: Subject<'_>,
+        subject: EventScope<'_>,
         cpu: u32,
         cgroup: Option<CgroupId>,
         with_samples: bool,
     ) -> Result<()> {
         let role = Role { cgroup, counter: 0 };
-        if let Some(stream) = self.streams.get_mut(&RingKey::SideBand(cpu))
-            && !(self.target.is_cpu_wide() && stream.has(role))
+        if let Some(reader) = self.readers.get_mut(&RingKey::SideBand(cpu))
+            && !(self.target.is_cpu_wide() && reader.has(role))
             && let Some(event) =
-                stream.add(&self.side_band_attr, "dummy", subject, Some(cpu), role)?
+                reader.add(&self.side_band_attr, "dummy", subject, Some(cpu), role)?
             && self.side_band_attr.enable_on_exec() == 0
         {
             event.set_enabled(true)?;
@@ -140,19 +145,19 @@ impl Sampler {
     fn add_sample_events(
         &mut self,
         key: RingKey,
-        subject: Subject<'_>,
+        subject: EventScope<'_>,
         cpu: Option<u32>,
         cgroup: Option<CgroupId>,
     ) -> Result<()> {
-        let Some(stream) = self.streams.get_mut(&key) else { return Ok(()) };
+        let Some(reader) = self.readers.get_mut(&key) else { return Ok(()) };
         for (index, (attr, counter)) in
             self.sample_attrs.iter().zip(&self.config.counters).enumerate()
         {
             let role = Role { cgroup, counter: index };
-            if self.target.is_cpu_wide() && stream.has(role) {
+            if self.target.is_cpu_wide() && reader.has(role) {
                 continue;
             }
-            let Some(event) = stream.add(attr, &counter.name, subject, cpu, role)? else {
+            let Some(event) = reader.add(attr, &counter.name, subject, cpu, role)? else {
                 continue;
             };
 

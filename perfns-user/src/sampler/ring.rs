@@ -12,8 +12,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use rustix::param::page_size;
 
-use super::sys::PerfEvent;
-use crate::perf::{HEADER_SIZE, split_header};
+use crate::format::records::{HEADER_SIZE, split_header};
+use crate::sys::PerfEvent;
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
@@ -51,6 +51,10 @@ impl Ring {
         }
         self.word(TAIL).store(head, Ordering::SeqCst);
         self.size.saturating_sub((self.word(HEAD).load(Ordering::SeqCst) - first) as usize)
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        (self.word(HEAD).load(Ordering::Relaxed) - self.word(TAIL).load(Ordering::Relaxed)) as usize
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {

@@ -3,7 +3,8 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::ids::{CgroupId, Ids, Pid};
+use crate::model::{CgroupId, Ids};
+use crate::sys::{Pid, procfs};
 
 pub enum Target {
     /// A child that has yet to exec. With `inherit`, all that it starts as well.
@@ -29,6 +30,22 @@ impl Target {
     /// Whether events are tied to CPUs, rather than to threads.
     pub fn is_cpu_wide(&self) -> bool {
         matches!(self, Self::Cgroups(_) | Self::Machine)
+    }
+
+    /// Those that can be listed without the tracker.
+    pub fn existing_threads(&self) -> Vec<Ids> {
+        let threads = |pid| {
+            procfs::threads_of(pid).unwrap_or_default().into_iter().map(move |tid| Ids { pid, tid })
+        };
+        match self {
+            Self::Processes(pids) => pids.iter().copied().flat_map(threads).collect(),
+            Self::Threads(ids) => ids.clone(),
+            Self::Machine => {
+                procfs::processes().unwrap_or_default().into_iter().flat_map(threads).collect()
+            }
+            // Each is looked up at its first sample.
+            Self::Command { .. } | Self::Cgroups(_) => Vec::new(),
+        }
     }
 
     pub(super) fn inherits(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::text::Text;
+use crate::sys::Text;
 
 /// A short name can expand exponentially.
 const MAX_LEN: usize = 16 << 10;

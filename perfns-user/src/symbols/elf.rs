@@ -1,42 +1,16 @@
 //! What an ELF file's headers say, read without trusting them or mapping the file.
 
 use std::fs::File;
-use std::io;
 
-use memmap2::Mmap;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
-use serde::{Deserialize, Serialize};
 
-use crate::ids::{BuildId, FileOffset};
-use crate::text::Text;
+use crate::model::{BuildId, CodeSegment, FileOffset};
+use crate::sys::Text;
 
 const MAX_HEADERS: usize = 65_535;
 const MAX_NOTE_BYTES: u64 = 64 << 10;
-
-/// An executable part of a file, and the address at which the file's own tables place it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Segment {
-    pub offset: FileOffset,
-    pub address: u64,
-    pub size: u64,
-}
-
-impl Segment {
-    pub fn offset_of(segments: &[Self], address: u64) -> Option<FileOffset> {
-        let segment =
-            segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
-        Some(FileOffset(segment.offset.0.checked_add(address.wrapping_sub(segment.address))?))
-    }
-
-    pub fn address_of(segments: &[Self], offset: FileOffset) -> Option<u64> {
-        let segment = segments
-            .iter()
-            .find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.size)?;
-        segment.address.checked_add(offset.0.wrapping_sub(segment.offset.0))
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct ElfSummary {
@@ -45,7 +19,7 @@ pub struct ElfSummary {
     pub full_build_id: Vec<u8>,
     /// Where the ELF data ends. Some programs have an archive appended.
     pub extent: u64,
-    pub segments: Vec<Segment>,
+    pub segments: Vec<CodeSegment>,
     /// The code is in the file, which it is not in a separate debug file.
     pub has_code: bool,
     pub has_symtab: bool,
@@ -53,7 +27,7 @@ pub struct ElfSummary {
     /// The name and the CRC of a separate debug file.
     pub debug_link: Option<(Text, u32)>,
     /// The address and the place in the file of `.eh_frame_hdr`, from the program headers.
-    pub eh_frame_hdr: Option<Segment>,
+    pub eh_frame_hdr: Option<CodeSegment>,
 }
 
 impl ElfSummary {
@@ -86,7 +60,7 @@ impl ElfSummary {
             summary.cover(offset, size);
             let (address, in_memory) =
                 (program.p_vaddr(endian).into(), program.p_memsz(endian).into());
-            let segment = Segment { offset: FileOffset(offset), address, size: in_memory };
+            let segment = CodeSegment { offset: FileOffset(offset), address, size: in_memory };
             match program.p_type(endian) {
                 elf::PT_LOAD
                     if program.p_flags(endian).contains(elf::PF_X)
@@ -186,18 +160,4 @@ pub fn has_other_code(found: &[u8], ran: &[u8]) -> bool {
         let code = text.data().unwrap_or_default();
         !loaded_from(&ran, text.address()).is_some_and(|own| own.starts_with(code))
     })
-}
-
-/// Maps a file of the store, or one that the user has named. Never a container's own.
-#[expect(unsafe_code, reason = "a mapped file could change under us")]
-pub fn map_file(file: &File) -> io::Result<Mmap> {
-    // SAFETY: the store never changes a file in place. Of other files we take the user's word.
-    unsafe { Mmap::map(file) }
-}
-
-/// Takes a mapped file's pages out of our resident memory. They come back if they are read again.
-#[expect(unsafe_code, reason = "on other kinds of mapping this discards data")]
-pub fn release_pages(file: &Mmap) {
-    // SAFETY: a read-only mapping of a file reads the same afterwards.
-    let _ = unsafe { file.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }

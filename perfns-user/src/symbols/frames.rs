@@ -1,124 +1,55 @@
-//! A file's unwind tables: which function ranges they describe, and how far they can be trusted.
+//! Finds a file's unwind tables, and indexes them.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use framehop::ExplicitModuleSectionInfo;
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    UnwindSection,
 };
 use object::{Object, ObjectSection};
 
 use super::ElfSummary;
 use super::elf::loaded_from;
 use super::object::section_data;
-use crate::arch;
+use crate::model::{DescribedFunction, FrameTable};
+use crate::sys::MappedFile;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
-/// What the tables say about unwinding from one address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    Described,
-    /// The trampoline that a signal handler returns to.
-    SignalFrame,
-    /// The frame is found from a register that the unwinder does not have.
-    Unsupported,
-    Missing,
+pub(super) fn read(
+    file: &object::File<'_>,
+    source: &MappedFile,
+    summary: &ElfSummary,
+    debug: Option<&object::File<'_>>,
+    keep_data: bool,
+) -> FrameTable {
+    let eh_frame = file
+        .section_by_name(".eh_frame")
+        .and_then(|section| Some((section.data().ok()?, section.address())));
+    let eh_frame = eh_frame.or_else(|| eh_frame_without_sections(file, summary));
+    let loaded = eh_frame
+        .map(|(data, address)| index(source, data, Some(address), keep_data))
+        .unwrap_or_default();
+    let debug_frame = [Some(file), debug]
+        .into_iter()
+        .flatten()
+        .find_map(|file| section_data(file, ".debug_frame"));
+    // Built without unwind tables, a program still has a few entries from its start-up code.
+    let other = debug_frame.map(|data| index(source, &data, None, keep_data));
+    other.filter(|other| other.functions.len() > loaded.functions.len()).unwrap_or(loaded)
 }
 
-#[derive(Default)]
-pub struct FrameInfo {
-    /// `.eh_frame`, or `.debug_frame` if `address` is `None`. Empty unless kept for unwinding.
-    data: Arc<[u8]>,
-    address: Option<u64>,
-    /// Sorted by start.
-    functions: Vec<Function>,
-}
-
-struct Function {
-    start: u64,
-    len: u32,
-    /// Where its description is in `data`.
-    at: u32,
-}
-
-impl FrameInfo {
-    pub(super) fn read(
-        file: &object::File<'_>,
-        summary: &ElfSummary,
-        debug: Option<&object::File<'_>>,
-        keep_data: bool,
-    ) -> Self {
-        let eh_frame = file
-            .section_by_name(".eh_frame")
-            .and_then(|section| Some((section.data().ok()?, section.address())));
-        let eh_frame = eh_frame.or_else(|| eh_frame_without_sections(file, summary));
-        let loaded = eh_frame
-            .map(|(data, address)| Self::index(data, Some(address), keep_data))
-            .unwrap_or_default();
-        let debug_frame = [Some(file), debug]
-            .into_iter()
-            .flatten()
-            .find_map(|file| section_data(file, ".debug_frame"));
-        // Built without unwind tables, a program still has a few entries from its start-up code.
-        let other = debug_frame.map(|data| Self::index(&data, None, keep_data));
-        other.filter(|other| other.functions.len() > loaded.functions.len()).unwrap_or(loaded)
-    }
-
-    fn index(data: &[u8], address: Option<u64>, keep_data: bool) -> Self {
-        let mut functions = match address {
-            Some(address) => list(&EhFrame::new(data, LittleEndian), &bases(address)),
-            None => list(&DebugFrame::new(data, LittleEndian), &BaseAddresses::default()),
-        };
-        functions.sort_unstable_by_key(|function| function.start);
-        Self { data: if keep_data { data.into() } else { Arc::default() }, address, functions }
-    }
-
-    fn function_at(&self, address: u64) -> Option<&Function> {
-        let after = self.functions.partition_point(|function| function.start <= address);
-        self.functions[..after]
-            .last()
-            .filter(|function| address - function.start < function.len.into())
-    }
-
-    /// The addresses of the function around `address`.
-    pub(super) fn function_range(&self, address: u64) -> Option<Range<u64>> {
-        self.function_at(address)
-            .map(|function| function.start..function.start.saturating_add(function.len.into()))
-    }
-
-    pub fn coverage(&self, address: u64) -> Coverage {
-        let Some(function) = self.function_at(address) else { return Coverage::Missing };
-        let at = function.at as usize;
-        match self.address {
-            Some(base) => cover(&EhFrame::new(&self.data, LittleEndian), &bases(base), at, address),
-            None => cover(
-                &DebugFrame::new(&self.data, LittleEndian),
-                &BaseAddresses::default(),
-                at,
-                address,
-            ),
-        }
-        .unwrap_or(Coverage::Unsupported)
-    }
-
-    /// The tables as the unwinder takes them.
-    pub fn sections(&self) -> ExplicitModuleSectionInfo<Arc<[u8]>> {
-        let data = Some(self.data.clone());
-        match self.address {
-            Some(start) => {
-                let eh_frame_svma = Some(start..start.saturating_add(self.data.len() as u64));
-                ExplicitModuleSectionInfo { eh_frame: data, eh_frame_svma, ..Default::default() }
-            }
-            None => ExplicitModuleSectionInfo { debug_frame: data, ..Default::default() },
-        }
-    }
-}
-
-fn bases(eh_frame: u64) -> BaseAddresses {
-    BaseAddresses::default().set_eh_frame(eh_frame)
+fn index(source: &MappedFile, data: &[u8], address: Option<u64>, keep_data: bool) -> FrameTable {
+    let mut functions = match address {
+        Some(address) => list(
+            source,
+            &EhFrame::new(data, LittleEndian),
+            &BaseAddresses::default().set_eh_frame(address),
+        ),
+        None => list(source, &DebugFrame::new(data, LittleEndian), &BaseAddresses::default()),
+    };
+    functions.sort_unstable_by_key(|function| function.start);
+    FrameTable { data: if keep_data { data.into() } else { Arc::default() }, address, functions }
 }
 
 /// Finds the table as the C++ runtime does, in a file whose section headers were removed.
@@ -138,9 +69,13 @@ fn eh_frame_without_sections<'a>(
     Some((from(address)?, address))
 }
 
-fn list<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<Function> {
+fn list<'a, S: UnwindSection<Reader<'a>>>(
+    source: &MappedFile,
+    section: &S,
+    bases: &BaseAddresses,
+) -> Vec<DescribedFunction> {
     let (mut entries, mut functions, mut last_cie) = (section.entries(bases), Vec::new(), None);
-    while let Ok(Some(entry)) = entries.next() {
+    for entry in source.stream(std::iter::from_fn(|| entries.next().ok()?)) {
         let CieOrFde::Fde(partial) = entry else { continue };
         // Nearly all entries share one of a few common parts.
         let parsed = partial.parse(|section, bases, offset| match &last_cie {
@@ -152,40 +87,8 @@ fn list<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) ->
         if let Ok(fde) = parsed
             && let (Ok(len @ 1..), Ok(at)) = (u32::try_from(fde.len()), u32::try_from(fde.offset()))
         {
-            functions.push(Function { start: fde.initial_address(), len, at });
+            functions.push(DescribedFunction { start: fde.initial_address(), len, at });
         }
     }
     functions
-}
-
-fn cover<'a, S: UnwindSection<Reader<'a>>>(
-    section: &S,
-    bases: &BaseAddresses,
-    at: usize,
-    address: u64,
-) -> Option<Coverage> {
-    let fde = section.fde_from_offset(bases, at.into(), S::cie_from_offset).ok()?;
-    if fde.is_signal_trampoline() {
-        return Some(Coverage::SignalFrame);
-    }
-    let mut context = UnwindContext::new();
-    let is_supported =
-        match fde.unwind_info_for_address(section, bases, &mut context, address).ok()?.cfa() {
-            CfaRule::RegisterAndOffset { register, .. } => arch::FRAME_BASES.contains(register),
-            // The unwinder can compute the expressions of PLT stubs, but none that reads memory.
-            CfaRule::Expression(expression) => {
-                let mut operations = expression.get(section).ok()?.operations(fde.cie().encoding());
-                std::iter::from_fn(|| operations.next().ok().flatten()).all(|operation| {
-                    match operation {
-                        gimli::Operation::Deref { .. } => false,
-                        gimli::Operation::RegisterOffset { register, .. } => {
-                            arch::FRAME_BASES.contains(&register)
-                                || register == fde.cie().return_address_register()
-                        }
-                        _ => true,
-                    }
-                })
-            }
-        };
-    is_supported.then_some(Coverage::Described)
 }

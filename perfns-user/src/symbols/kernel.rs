@@ -7,10 +7,10 @@ use object::NativeEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
+use super::SymbolTable;
 use super::table::{Builder, Strength};
-use super::{Reason, SymbolTable};
-use crate::ids::{Address, BuildId, FileOffset};
-use crate::procfs;
+use crate::model::{Address, BuildId, FileOffset, Reason};
+use crate::sys::procfs;
 
 struct Line<'a> {
     address: u64,

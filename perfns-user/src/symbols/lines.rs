@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gimli::{EndianArcSlice, LittleEndian};
 
 use super::object::section_data;
-use crate::text::Text;
+use crate::sys::Text;
 
 const MAX_INLINE_DEPTH: usize = 128;
 

@@ -2,84 +2,76 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::sync::Arc;
 
-use object::{Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
-use serde::{Deserialize, Serialize};
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+use object::{Object as _, ObjectSection};
 
-use super::table::{Builder, Strength};
-use super::{
-    ElfSummary, FrameInfo, Reason, Segment, SignalReturns, Symbol, SymbolTable, dynamic, go,
-    kernel, plt,
+use super::collector::Collector;
+use super::table::Strength;
+use super::{ElfSummary, SymbolTable, dynamic, go, kernel, plt};
+use crate::model::{
+    CodeSegment, Description, FileOffset, FrameTable, Reason, SignalReturns, Symbol, SymbolFile,
+    UnwindInfo,
 };
-use crate::arch;
-use crate::ids::{BuildId, FileOffset};
+use crate::sys::{MappedFile, arch};
 
 /// Bounds what a compressed section may grow to.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 const LARGEST_LIBC_CODE: u64 = 4 << 20;
 
-/// What a recording keeps of a file besides its symbols.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Description {
-    pub build_id: Option<BuildId>,
-    /// The whole id in hexadecimal, by which debug files are looked up.
-    pub build_id_hex: String,
-    pub segments: Vec<Segment>,
-    /// Where the program starts.
-    pub entry: Option<FileOffset>,
-    /// Only exported functions have names.
-    pub is_stripped: bool,
-}
-
 #[derive(Default)]
 pub struct Object {
     pub description: Description,
-    pub frames: FrameInfo,
-    /// All of its code keeps frame pointers, as Go's does.
-    pub has_frame_pointers: bool,
+    pub unwind: Arc<UnwindInfo>,
     pub signal_returns: SignalReturns,
     symbols: SymbolTable,
 }
 
 impl Object {
-    /// Parses `program`, taking more symbols from `debug`, which must be its debug file.
+    /// SymbolLoader `program`, taking more symbols from `debug`, which must be its debug file.
     pub fn parse(
-        program: &[u8],
-        debug: Option<&[u8]>,
+        program: &MappedFile,
+        debug: Option<&MappedFile>,
         for_unwinding: bool,
     ) -> Result<Self, Reason> {
-        let summary = ElfSummary::parse(program).ok_or(Reason::NotElf)?;
+        let summary = ElfSummary::parse(&program[..]).ok_or(Reason::NotElf)?;
         Self::parse_with_layout(program, &summary, debug, for_unwinding)
     }
 
-    /// Parses another form of the program that `ran` describes: its debug file, or a copy from before
+    /// SymbolLoader another form of the program that `ran` describes: its debug file, or a copy from before
     /// it was stripped or patched. Offsets differ between those, and addresses do not.
-    pub fn parse_as(ran: &Description, other: &[u8], debug: Option<&[u8]>) -> Result<Self, Reason> {
-        let summary = ElfSummary::parse(other).ok_or(Reason::NotElf)?;
+    pub fn parse_as(
+        ran: &Description,
+        other: &MappedFile,
+        debug: Option<&MappedFile>,
+    ) -> Result<Self, Reason> {
+        let summary = ElfSummary::parse(&other[..]).ok_or(Reason::NotElf)?;
         let summary = ElfSummary { segments: ran.segments.clone(), has_code: false, ..summary };
         let object = Self::parse_with_layout(other, &summary, debug, false)?;
         if object.description.entry == ran.entry { Ok(object) } else { Err(Reason::Mismatch) }
     }
 
     fn parse_with_layout(
-        program: &[u8],
+        program: &MappedFile,
         summary: &ElfSummary,
-        debug: Option<&[u8]>,
+        debug: Option<&MappedFile>,
         for_unwinding: bool,
     ) -> Result<Self, Reason> {
         let mut repaired = Vec::new();
-        let file = object::File::parse(program)
+        let file = object::File::parse(&program[..])
             .or_else(|_| object::File::parse(without_sections(program, &mut repaired)));
         let file = file.map_err(|_| Reason::NotElf)?;
-        let debug = debug
-            .and_then(|debug| object::File::parse(debug).ok())
+        let debug_file = debug;
+        let debug = debug_file
+            .and_then(|debug| object::File::parse(&debug[..]).ok())
             .filter(|debug| debug.entry() == file.entry());
         let is_native =
             file.is_64() && program.get(18..20) == Some(&arch::ELF_MACHINE.to_le_bytes());
         let frames = if is_native {
-            FrameInfo::read(&file, summary, debug.as_ref(), for_unwinding)
+            super::frames::read(&file, program, summary, debug.as_ref(), for_unwinding)
         } else {
-            FrameInfo::default()
+            FrameTable::default()
         };
 
         // It is in the C library, so a large program has its own only if it is static, or Go.
@@ -92,27 +84,23 @@ impl Object {
         } else {
             SignalReturns::default()
         };
-        let mut collector = Collector {
-            builder: Builder::default(),
-            segments: &summary.segments,
-            frames: &frames,
-            without_size: Vec::new(),
-        };
-        collector.add_all(&file, file.symbols());
-        if let Some(debug) = debug.as_ref().filter(|_| collector.builder.len() == 0) {
-            collector.add_all(debug, debug.symbols());
+        let mut collector = Collector::new(&summary.segments, &frames);
+        program.release_pages();
+        collector.add_table(&file, Some(program), SHT_SYMTAB);
+        if let Some(debug) = debug.as_ref().filter(|_| collector.is_empty()) {
+            collector.add_table(debug, debug_file, SHT_SYMTAB);
         }
-        let mut is_stripped = collector.builder.len() == 0;
+        let mut is_stripped = collector.is_empty();
         if is_stripped {
             let mini = mini_debug_info(&file).unwrap_or_default();
             if let Ok(mini) = object::File::parse(&*mini) {
-                collector.add_all(&mini, mini.symbols());
+                collector.add_table(&mini, None, SHT_SYMTAB);
             }
             go::functions(&file, |start, len, name| {
                 collector.add(start, len, name, Strength::Local)
             });
-            is_stripped = collector.builder.len() == 0;
-            collector.add_all(&file, file.dynamic_symbols());
+            is_stripped = collector.is_empty();
+            collector.add_table(&file, Some(program), SHT_DYNSYM);
             if file.dynamic_symbols().next().is_none() {
                 dynamic::functions(&file, |start, len, name, strength| {
                     collector.add(start, len, name, strength)
@@ -120,23 +108,26 @@ impl Object {
             }
         }
         if is_native {
-            plt::stubs(&file, |start, len, name| collector.add(start, len, name, Strength::Global));
+            plt::stubs(&file, program, |start, len, name| {
+                collector.add(start, len, name, Strength::Global)
+            });
         }
+        program.release_pages();
         let symbols = collector.finish(&signal_returns);
         let description = Description {
             build_id: summary.build_id,
             build_id_hex: summary.build_id_hex(),
-            entry: Segment::offset_of(&summary.segments, file.entry()),
+            entry: CodeSegment::offset_of(&summary.segments, file.entry()),
             segments: summary.segments.clone(),
             is_stripped,
         };
-        Ok(Self {
-            description,
-            frames,
+        let unwind = Arc::new(UnwindInfo {
+            table: frames,
+            segments: summary.segments.clone(),
+            entry: description.entry,
             has_frame_pointers: go::is_go(&file),
-            signal_returns,
-            symbols,
-        })
+        });
+        Ok(Self { description, unwind, signal_returns, symbols })
     }
 
     /// The running kernel, in which offsets are addresses. `modules` says which of them count, once
@@ -151,84 +142,27 @@ impl Object {
     pub fn saved_kernel(kallsyms: &[u8]) -> Result<Self, Reason> {
         Ok(Self { symbols: kernel::parse(kallsyms, &[])?, ..Self::default() })
     }
+}
 
-    /// The function at `offset`. It has no name if only the unwind tables know it.
-    pub fn find(&self, offset: FileOffset) -> Option<Symbol> {
+impl SymbolFile for Object {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn signal_returns(&self) -> &SignalReturns {
+        &self.signal_returns
+    }
+
+    fn find(&self, offset: FileOffset) -> Option<Symbol> {
         self.symbols.find(offset).or_else(|| {
             let segments = &self.description.segments;
-            let range = self.frames.function_range(Segment::address_of(segments, offset)?)?;
-            let entry = Segment::offset_of(segments, range.start)?;
+            let range =
+                self.unwind.table.function_range(CodeSegment::address_of(segments, offset)?)?;
+            let entry = CodeSegment::offset_of(segments, range.start)?;
             let (start, end) = self.symbols.hole_around(offset);
             let end = end.min(FileOffset(entry.0.saturating_add(range.end - range.start)));
             Some(Symbol { start: start.max(entry), end, entry, name: None })
         })
-    }
-}
-
-struct Collector<'a> {
-    builder: Builder,
-    segments: &'a [Segment],
-    frames: &'a FrameInfo,
-    without_size: Vec<(u64, Vec<u8>)>,
-}
-
-impl Collector<'_> {
-    fn add(&mut self, address: u64, len: u64, name: &[u8], strength: Strength) {
-        if let Some(start) = Segment::offset_of(self.segments, address) {
-            self.builder.add(start, len, name, strength);
-        }
-    }
-
-    fn add_all<'data>(
-        &mut self,
-        file: &object::File<'data>,
-        symbols: impl Iterator<Item = impl ObjectSymbol<'data>>,
-    ) {
-        for symbol in symbols {
-            // Assembly often leaves a function's type out.
-            let is_code = match symbol.kind() {
-                SymbolKind::Text => true,
-                SymbolKind::Unknown | SymbolKind::Label => symbol
-                    .section_index()
-                    .and_then(|index| file.section_by_index(index).ok())
-                    .is_some_and(|section| {
-                        section.kind() == SectionKind::Text
-                            || section.name().is_ok_and(|name| name == ".text")
-                    }),
-                _ => false,
-            };
-            let Some(name) = symbol.name_bytes().ok().filter(|_| is_code && !symbol.is_undefined())
-            else {
-                continue;
-            };
-            let strength = match (symbol.is_weak(), symbol.is_global()) {
-                (true, _) => Strength::Weak,
-                (_, true) => Strength::Global,
-                _ => Strength::Local,
-            };
-            if symbol.size() > 0 {
-                self.add(symbol.address(), symbol.size(), name, strength);
-            } else if !name.starts_with(b"$") && self.without_size.len() < 1 << 16 {
-                self.without_size.push((symbol.address(), name[..name.len().min(1024)].to_vec()));
-            }
-        }
-    }
-
-    /// A symbol of no size counts only where the unwind tables say that a function begins with it,
-    /// or where a signal handler returns to.
-    fn finish(mut self, signal_returns: &SignalReturns) -> SymbolTable {
-        for (address, name) in std::mem::take(&mut self.without_size) {
-            if let Some(range) =
-                self.frames.function_range(address).filter(|range| range.start == address)
-            {
-                self.add(address, range.end - address, &name, Strength::Unsized);
-            } else if let Some(start) = Segment::offset_of(self.segments, address)
-                && signal_returns.starts().any(|known| known == start)
-            {
-                self.builder.add(start, SignalReturns::LEN, &name, Strength::Unsized);
-            }
-        }
-        self.builder.finish()
     }
 }
 

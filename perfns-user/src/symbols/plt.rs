@@ -3,10 +3,10 @@
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
-use crate::arch;
+use crate::sys::{MappedFile, arch};
 
 /// Calls `add` with each stub's address, size and name.
-pub fn stubs(file: &object::File<'_>, mut add: impl FnMut(u64, u64, &[u8])) {
+pub fn stubs(file: &object::File<'_>, source: &MappedFile, mut add: impl FnMut(u64, u64, &[u8])) {
     let Some(relocations) = file.dynamic_relocations() else { return };
     let stubs: Vec<_> = [".plt", ".plt.sec", ".plt.got"]
         .iter()
@@ -20,7 +20,7 @@ pub fn stubs(file: &object::File<'_>, mut add: impl FnMut(u64, u64, &[u8])) {
     let by_slot: FxHashMap<_, _> =
         stubs.iter().map(|&(start, size, slot)| (slot, (start, size))).collect();
     let symbols = file.dynamic_symbol_table();
-    for (slot, relocation) in relocations {
+    for (slot, relocation) in source.stream(relocations) {
         let Some(&(start, size)) = by_slot.get(&slot) else { continue };
         let name = match (relocation.target(), &symbols) {
             (RelocationTarget::Symbol(index), Some(symbols)) => symbols

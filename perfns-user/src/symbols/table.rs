@@ -1,26 +1,19 @@
 //! Functions by their place in a file.
 
-use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use crate::ids::FileOffset;
-use crate::text::Text;
+use crate::model::{FileOffset, Symbol};
+use crate::sys::Text;
 
 /// A longer name is cut off.
 pub const MAX_NAME: usize = 8 << 10;
+const USUAL_NAME: usize = 512;
 /// Bound the memory that one hostile file can take.
 const MAX_SYMBOLS: usize = 4 << 20;
 const MAX_NAME_BYTES: usize = 512 << 20;
-
-/// A stretch of code that belongs to one function.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Symbol {
-    pub start: FileOffset,
-    pub end: FileOffset,
-    /// Where the function begins. It is before `start` if another function lies inside this one.
-    pub entry: FileOffset,
-    /// `None` for a function that only the unwind tables know.
-    pub name: Option<Text>,
-}
 
 /// How much a name is preferred among those of one range.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,13 +24,46 @@ pub enum Strength {
     Global,
 }
 
+/// Where a name begins. It ends with a NUL.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub struct Name {
+    at: u32,
+    /// 0 for the table's own copy, or else which of its files, from 1.
+    file: u8,
+}
+
+/// Few of a large file's names are ever needed, so they stay in the file.
+#[derive(Default)]
+struct Names {
+    copied: Vec<u8>,
+    files: Vec<Arc<File>>,
+}
+
+impl Names {
+    fn get(&self, Name { at, file }: Name) -> Text {
+        let Some(file) = usize::from(file).checked_sub(1).map(|index| &self.files[index]) else {
+            return Text::until_nul(&self.copied[at as usize..]);
+        };
+        let mut bytes = Vec::new();
+        for size in [USUAL_NAME, MAX_NAME] {
+            bytes.resize(size, 0);
+            let len = file.read_at(&mut bytes, at.into()).unwrap_or(0);
+            bytes.truncate(len);
+            if bytes.contains(&0) {
+                break;
+            }
+        }
+        Text::until_nul(&bytes)
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     start: u64,
     len: u32,
     past_entry: u32,
-    name_at: u32,
-    name_len: u16,
+    name: Name,
     strength: Strength,
 }
 
@@ -51,7 +77,7 @@ impl Entry {
 #[derive(Default)]
 pub struct SymbolTable {
     entries: Vec<Entry>,
-    names: Vec<u8>,
+    names: Names,
 }
 
 /// Collects ranges that may repeat or nest.
@@ -60,22 +86,35 @@ pub struct Builder(SymbolTable);
 
 impl Builder {
     pub fn add(&mut self, start: FileOffset, len: u64, name: &[u8], strength: Strength) {
-        let table = &mut self.0;
-        let (Ok(len), name) = (u32::try_from(len), &name[..name.len().min(MAX_NAME)]) else {
-            return;
-        };
-        let has_room = table.entries.len() < MAX_SYMBOLS && table.names.len() < MAX_NAME_BYTES;
-        if has_room && len > 0 && !name.is_empty() && start.0.checked_add(len.into()).is_some() {
-            let (name_at, name_len) = (table.names.len() as u32, name.len() as u16);
-            table.entries.push(Entry {
-                start: start.0,
-                len,
-                past_entry: 0,
-                name_at,
-                name_len,
-                strength,
-            });
-            table.names.extend_from_slice(name);
+        if let Some(name) = self.copy_name(name) {
+            self.add_named(start, len, name, strength);
+        }
+    }
+
+    pub fn copy_name(&mut self, name: &[u8]) -> Option<Name> {
+        let copied = &mut self.0.names.copied;
+        let at =
+            (!name.is_empty() && copied.len() < MAX_NAME_BYTES).then_some(copied.len() as u32)?;
+        copied.extend_from_slice(&name[..name.len().min(MAX_NAME)]);
+        copied.push(0);
+        Some(Name { at, file: 0 })
+    }
+
+    /// The name at `at` in `file`, which is not read until it is needed.
+    pub fn name_in(&mut self, file: &Arc<File>, at: u32) -> Name {
+        let files = &mut self.0.names.files;
+        if !files.last().is_some_and(|last| Arc::ptr_eq(last, file)) {
+            files.push(file.clone());
+        }
+        Name { at, file: files.len() as u8 }
+    }
+
+    pub fn add_named(&mut self, start: FileOffset, len: u64, name: Name, strength: Strength) {
+        if let Ok(len @ 1..) = u32::try_from(len)
+            && start.0.checked_add(len.into()).is_some()
+            && self.len() < MAX_SYMBOLS
+        {
+            self.0.entries.push(Entry { start: start.0, len, past_entry: 0, name, strength });
         }
     }
 
@@ -88,16 +127,24 @@ impl Builder {
         // Of aliases, perf too shows the strongest, then the one with the fewest leading
         // underscores, then the longest.
         let preference = |entry: &Entry| {
-            let name = name_of(&names, entry);
-            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            (entry.strength, std::cmp::Reverse(underscores), name.len())
+            let name = names.get(entry.name);
+            let underscores = name.as_bytes().iter().take_while(|&&byte| byte == b'_').count();
+            (Reverse(underscores), name.as_bytes().len())
         };
-        entries.sort_by(|a, b| {
-            (a.start, b.len).cmp(&(b.start, a.len)).then_with(|| preference(b).cmp(&preference(a)))
+        entries.sort_by_key(|entry| (entry.start, Reverse(entry.len), Reverse(entry.strength)));
+        entries.dedup_by(|alias, kept| {
+            let is_alias = (alias.start, alias.len) == (kept.start, kept.len);
+            if is_alias && alias.strength == kept.strength && preference(alias) > preference(kept) {
+                *kept = *alias;
+            }
+            is_alias
         });
-        entries.dedup_by_key(|entry| (entry.start, entry.len));
-        names.shrink_to_fit();
-        SymbolTable { entries: flatten(&entries), names }
+        if entries.windows(2).any(|pair| pair[1].start < pair[0].end()) {
+            entries = flatten(&entries);
+        }
+        entries.shrink_to_fit();
+        names.copied.shrink_to_fit();
+        SymbolTable { entries, names }
     }
 }
 
@@ -124,10 +171,6 @@ fn flatten(sorted: &[Entry]) -> Vec<Entry> {
     flat
 }
 
-fn name_of<'a>(names: &'a [u8], entry: &Entry) -> &'a [u8] {
-    &names[entry.name_at as usize..][..entry.name_len.into()]
-}
-
 impl SymbolTable {
     pub fn find(&self, offset: FileOffset) -> Option<Symbol> {
         let index = self.entries.partition_point(|entry| entry.end() <= offset.0);
@@ -135,7 +178,7 @@ impl SymbolTable {
             start: FileOffset(entry.start),
             end: FileOffset(entry.end()),
             entry: FileOffset(entry.start - u64::from(entry.past_entry)),
-            name: Some(name_of(&self.names, entry).into()),
+            name: Some(self.names.get(entry.name)).filter(|name| !name.as_bytes().is_empty()),
         })
     }
 
@@ -156,7 +199,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::sys::seeded::seeded;
 
     proptest! {
         #![proptest_config(seeded())]
@@ -170,7 +213,7 @@ mod tests {
             let table = builder.finish();
             for offset in 0..90 {
                 let covering = ranges.iter().filter(|(start, len)| (*start..start + len).contains(&offset));
-                let innermost = covering.max_by_key(|(start, len)| (*start, std::cmp::Reverse(*len)));
+                let innermost = covering.max_by_key(|(start, len)| (*start, Reverse(*len)));
                 let expected = innermost.map(|(start, len)| (*start, Some(format!("{start}+{len}").into())));
                 prop_assert_eq!(table.find(FileOffset(offset)).map(|found| (found.entry.0, found.name)), expected);
             }

@@ -4,34 +4,20 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use perfns_common::{
-    CgroupRecord, FILE_HEAD_SIZE, FileVersion, Header, MappingRecord, RangeRecord, Task,
-    ThreadRecord, kind,
+    CgroupRecord, FILE_HEAD_SIZE, Header, MappingRecord, RangeRecord, Task, ThreadRecord, kind,
 };
 
-use crate::clock;
-use crate::event::{Cause, Event, Fact, ThreadChange};
-use crate::ids::{Address, BuildId, CgroupId, FileOffset, Ids, KernelPid, NsPid, Pid, Time};
-use crate::model::{Identity, Mapping, Namespaces, NsInfo, RootIdentity};
+use crate::model::{
+    Address, Cause, CgroupId, Event, Fact, FileOffset, Identity, Ids, KernelPid, Mapping,
+    Namespaces, NsInfo, NsPid, RootIdentity, SeenMapping, ThreadChange,
+};
 use crate::symbols::ElfSummary;
-use crate::text::Text;
+use crate::sys::clock::{self, Time};
+use crate::sys::{Pid, Text};
 
-pub enum Record {
+pub enum TrackerRecord {
     Event(Event),
     Mapping(SeenMapping),
-}
-
-/// An executable file mapping of a process that was sampled.
-pub struct SeenMapping {
-    pub ids: Ids,
-    pub start: Address,
-    pub end: Address,
-    pub offset: FileOffset,
-    pub version: FileVersion,
-    /// The path within the file system. It and the rest come only with a version's first sight.
-    pub path: Option<Text>,
-    pub in_layer: bool,
-    /// As the process's memory has it.
-    pub build_id: Option<BuildId>,
 }
 
 /// Whether this is the record of a thread that the thread map lacks.
@@ -40,7 +26,11 @@ pub fn is_of_untracked_thread(bytes: &[u8]) -> bool {
         .is_some_and(|(record, _)| cause(record.header.kind).is_some() && record.task.reported == 0)
 }
 
-pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
+pub fn is_announcement(bytes: &[u8]) -> bool {
+    split::<Header>(bytes).is_some_and(|(header, _)| header.kind == kind::NEW_CODE)
+}
+
+pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, TrackerRecord)) -> Option<()> {
     let (header, _) = split::<Header>(bytes)?;
     let range = || {
         let (RangeRecord { pid, tid, start, end, .. }, _) = split(bytes)?;
@@ -51,7 +41,7 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
             let ((ids, start, end), (record, rest)) = (range()?, split::<MappingRecord>(bytes)?);
             let (in_layer, rest) = split::<u64>(rest).unwrap_or_default();
             let (head, rest) = rest.split_at_checked(FILE_HEAD_SIZE).unwrap_or_default();
-            Record::Mapping(SeenMapping {
+            TrackerRecord::Mapping(SeenMapping {
                 ids,
                 start,
                 end,
@@ -65,7 +55,7 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
         kind::ANONYMOUS_CODE | kind::MOVED_CODE => {
             let (ids, start, end) = range()?;
             let mapping = Arc::new(Mapping::anonymous(start, end, header.time));
-            Record::Event(if header.kind == kind::MOVED_CODE {
+            TrackerRecord::Event(if header.kind == kind::MOVED_CODE {
                 Event::Map { ids, mapping }
             } else {
                 Event::Sighting { ids, mapping }
@@ -73,19 +63,20 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, Record)) -> Option<()> {
         }
         kind::NEW_MEMORY => {
             let (ids, start, end) = range()?;
-            Record::Event(Event::NewMemory { ids, range: start..end })
+            TrackerRecord::Event(Event::NewMemory { ids, range: start..end })
         }
+        kind::NEW_CODE => return None,
         kind::CGROUP => {
             let (record, rest) = split::<CgroupRecord>(bytes)?;
-            Record::Event(Event::Cgroup { id: CgroupId(record.id), path: path(rest)? })
+            TrackerRecord::Event(Event::Cgroup { id: CgroupId(record.id), path: path(rest)? })
         }
         kind::IDLE | kind::OUTSIDER => {
             let outside = header.kind == kind::OUTSIDER;
-            Record::Event(Event::Fact(Fact::PidZero { cpu: header.cpu, outside }))
+            TrackerRecord::Event(Event::Fact(Fact::PidZero { cpu: header.cpu, outside }))
         }
         _ => {
-            emit(header.time, Record::Event(Event::Fact(Fact::Thread(thread(bytes)?))));
-            Record::Event(descent(bytes)?)
+            emit(header.time, TrackerRecord::Event(Event::Fact(Fact::Thread(thread(bytes)?))));
+            TrackerRecord::Event(descent(bytes)?)
         }
     };
     emit(header.time, record);

@@ -9,8 +9,7 @@ use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use perfns_common::Tracked;
 
-use crate::ids::KernelPid;
-use crate::model::Identity;
+use crate::model::{Identity, KernelPid, Liveness};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -27,9 +26,9 @@ pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
 }
 
 /// The thread map, which says whether a thread lives without a look at /proc.
-pub struct Liveness(pub(super) HashMap<MapData, u32, Plain<Tracked>>);
+pub struct ThreadMap(pub(super) HashMap<MapData, u32, Plain<Tracked>>);
 
-impl Liveness {
+impl ThreadMap {
     pub fn from_fd(fd: OwnedFd) -> Result<Self> {
         Ok(Self(Map::HashMap(MapData::from_fd(fd)?).try_into()?))
     }
@@ -37,8 +36,10 @@ impl Liveness {
     pub fn entries(&self) -> usize {
         self.0.keys().flatten().count()
     }
+}
 
-    pub fn identity(&self, tid: KernelPid) -> Option<Identity> {
+impl Liveness for ThreadMap {
+    fn identity(&self, tid: KernelPid) -> Option<Identity> {
         self.0.get(&tid.0, 0).ok().map(|Plain(entry)| super::decode::identity(&entry.task))
     }
 }

@@ -18,13 +18,13 @@ use aya_log::EbpfLogger;
 use perfns_common::{Control, CpuState, FileVersion, pass, sent_slot};
 
 pub use self::btf::BTF_PATH;
-pub use self::decode::{Record, SeenMapping};
-pub use self::maps::Liveness;
+pub use self::decode::TrackerRecord;
+pub use self::maps::ThreadMap;
 use self::maps::{Plain, take};
 use self::programs::Loader;
-use crate::clock;
-use crate::event::{Event, Stream};
-use crate::ids::{CgroupId, Pid, SECOND, Time};
+use crate::model::{CgroupId, Channel, Event, Losses};
+use crate::sys::Pid;
+use crate::sys::clock::{self, SECOND, Time};
 
 pub const DEFAULT_MAX_THREADS: u32 = 131_072;
 pub const DEFAULT_RING_BYTES: u32 = 2 << 20;
@@ -71,13 +71,8 @@ pub struct Options {
     pub filters_samples: bool,
     /// Samples come from a hardware counter, whose interrupts the kernel times.
     pub samples_are_timed: bool,
-}
-
-/// Records that the programs could not keep or send.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    pub ring_full: u64,
-    pub map_full: u64,
+    /// Wake the reader when a tracked task maps code that few have mapped before.
+    pub announces_code: bool,
 }
 
 pub struct Tracker {
@@ -86,7 +81,7 @@ pub struct Tracker {
     logger: Option<EbpfLogger<&'static dyn tracing::log::Log>>,
     /// The sample program's, and then the hooks'.
     rings: [RingBuf<MapData>; 2],
-    threads: Liveness,
+    threads: ThreadMap,
     selected: HashMap<MapData, u64, u8>,
     sent_files: Array<MapData, u64>,
     sent_cgroups: Array<MapData, u64>,
@@ -102,11 +97,13 @@ pub struct Tracker {
     /// A thread is not in the map, and the sample program cannot put it there.
     lacks_a_thread: bool,
     dropped_samples: u64,
+    unfinished_walks: u64,
+    has_announced_code: bool,
 }
 
 impl Tracker {
     /// Starts tracking. The threads that exist already are passed to `emit`.
-    pub fn start(options: &Options, emit: &mut dyn FnMut(Time, Record)) -> Result<Self> {
+    pub fn start(options: &Options, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<Self> {
         let mut loader = Loader::new(options)?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
         loader.load(options)?;
@@ -123,7 +120,7 @@ impl Tracker {
             tier,
             logger,
             rings: [take(&mut ebpf, "SAMPLE_RECORDS")?, take(&mut ebpf, "RECORDS")?],
-            threads: Liveness(take(&mut ebpf, "THREADS")?),
+            threads: ThreadMap(take(&mut ebpf, "THREADS")?),
             selected: take(&mut ebpf, "SELECTED")?,
             first_loss: take(&mut ebpf, "FIRST_LOSS")?,
             sent_files: take(&mut ebpf, "SENT_FILES")?,
@@ -137,6 +134,8 @@ impl Tracker {
             gap_is_open: false,
             lacks_a_thread: false,
             dropped_samples: 0,
+            unfinished_walks: 0,
+            has_announced_code: false,
         };
         match &options.scope {
             Scope::All => tracker.list_threads(emit)?,
@@ -149,7 +148,7 @@ impl Tracker {
                 keys().for_each(|key| drop(tracker.selected.remove(&key)));
             }
         }
-        tracker.resent_at_start = tracker.losses().ring_full;
+        tracker.resent_at_start = tracker.losses().tracker_ring;
         Ok(tracker)
     }
 
@@ -162,9 +161,9 @@ impl Tracker {
         self.rings.each_ref().map(AsFd::as_fd)
     }
 
-    /// The thread map, for [`Liveness::from_fd`] in another process.
-    pub fn liveness_fd(&self) -> Result<OwnedFd> {
-        Ok(self.threads.0.map().fd().as_fd().try_clone_to_owned()?)
+    /// The thread map, for [`ThreadMap::from_fd`] in another process.
+    pub fn thread_map_fd(&self) -> BorrowedFd<'_> {
+        self.threads.0.map().fd().as_fd()
     }
 
     /// The program to run with each sample.
@@ -173,10 +172,11 @@ impl Tracker {
         Ok(hook.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    pub fn read(&mut self, emit: &mut dyn FnMut(Time, Record)) {
+    pub fn read(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) {
         for ring in &mut self.rings {
             while let Some(bytes) = ring.next() {
                 self.lacks_a_thread |= decode::is_of_untracked_thread(&bytes);
+                self.has_announced_code |= decode::is_announcement(&bytes);
                 decode::record(&bytes, emit);
             }
         }
@@ -185,11 +185,16 @@ impl Tracker {
         }
     }
 
+    /// Whether code has been announced since the last call.
+    pub fn take_has_announced_code(&mut self) -> bool {
+        std::mem::take(&mut self.has_announced_code)
+    }
+
     /// Adds cgroups to the scope, and reports the threads that are in them.
     pub fn select_cgroups(
         &mut self,
         ids: &[CgroupId],
-        emit: &mut dyn FnMut(Time, Record),
+        emit: &mut dyn FnMut(Time, TrackerRecord),
     ) -> Result<()> {
         ids.iter().try_for_each(|id| self.selected.insert(id.0, 1, 0))?;
         self.list_threads(emit)
@@ -200,12 +205,12 @@ impl Tracker {
     }
 
     /// Reports the threads whose root another task has moved.
-    pub fn refresh(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+    pub fn refresh(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<()> {
         self.visit(pass::MOVED, emit)
     }
 
     /// Reports every tracked thread.
-    pub fn list_threads(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+    pub fn list_threads(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<()> {
         const MAX_PASSES: usize = 256;
         self.open_gap_after_loss(emit)?;
         // A pass can overflow the ring. The next ones send just the threads that did not fit.
@@ -219,19 +224,19 @@ impl Tracker {
     }
 
     /// Marks the time in which thread records were lost as a gap, and resynchronises to end it.
-    pub fn repair(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+    pub fn repair(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<()> {
         self.open_gap_after_loss(emit)?;
         if clock::now() < self.repaired_at + RESYNC_PAUSE {
             return Ok(());
         }
-        if self.losses().map_full != self.repaired_map_full {
+        if self.losses().tracker_map != self.repaired_map_full {
             self.open_gap(clock::now(), emit);
         }
         if self.gap_is_open {
             self.list_threads(emit)?;
-            self.repaired_map_full = self.losses().map_full;
+            self.repaired_map_full = self.losses().tracker_map;
             (self.repaired_at, self.gap_is_open) = (clock::now(), false);
-            emit(self.repaired_at, Record::Event(Event::Gap(Stream::Tracker, false)));
+            emit(self.repaired_at, TrackerRecord::Event(Event::Gap(Channel::Tracker, false)));
         } else if std::mem::take(&mut self.lacks_a_thread) {
             self.visit(pass::CHANGED, emit)?;
             self.repaired_at = clock::now();
@@ -241,15 +246,30 @@ impl Tracker {
 
     pub fn losses(&self) -> Losses {
         Losses {
-            ring_full: self.sum(|cpu| cpu.ring_full).saturating_sub(self.resent_at_start),
-            map_full: self.sum(|cpu| cpu.map_full),
+            side_band: 0,
+            tracker_ring: self.sum(|cpu| cpu.ring_full).saturating_sub(self.resent_at_start),
+            tracker_map: self.sum(|cpu| cpu.map_full),
         }
     }
 
     /// How many samples the sample program has dropped since the last call.
     pub fn take_dropped_samples(&mut self) -> u64 {
-        let total = self.sum(|cpu| cpu.dropped_samples);
-        total.saturating_sub(std::mem::replace(&mut self.dropped_samples, total))
+        let (dropped, unfinished) =
+            (self.sum(|cpu| cpu.dropped_samples), self.sum(|cpu| cpu.unfinished_walks));
+        if let count @ 1.. =
+            unfinished.saturating_sub(std::mem::replace(&mut self.unfinished_walks, unfinished))
+        {
+            tracing::debug!(
+                "{count} samples could not report all of their process's mappings: the walk was at its limit, or raced with a change"
+            );
+        }
+        let count = dropped.saturating_sub(std::mem::replace(&mut self.dropped_samples, dropped));
+        if count > 0 {
+            tracing::debug!(
+                "{count} samples were dropped: their thread's state did not fit the ring"
+            );
+        }
+        count
     }
 
     fn sum(&self, count: fn(&CpuState) -> u64) -> u64 {
@@ -279,7 +299,7 @@ impl Tracker {
         let _ = self.sent_cgroups.set(sent_slot(id.0), 0, 0);
     }
 
-    fn visit(&mut self, pass: u32, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+    fn visit(&mut self, pass: u32, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<()> {
         self.read(emit);
         let Plain(control) = self.control.get(&0, 0)?;
         if control.pass != pass {
@@ -290,16 +310,16 @@ impl Tracker {
         Ok(())
     }
 
-    fn open_gap_after_loss(&mut self, emit: &mut dyn FnMut(Time, Record)) -> Result<()> {
+    fn open_gap_after_loss(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<()> {
         if let Some(time) = self.take_first_loss()? {
             self.open_gap(time, emit);
         }
         Ok(())
     }
 
-    fn open_gap(&mut self, time: Time, emit: &mut dyn FnMut(Time, Record)) {
+    fn open_gap(&mut self, time: Time, emit: &mut dyn FnMut(Time, TrackerRecord)) {
         if !std::mem::replace(&mut self.gap_is_open, true) {
-            emit(time, Record::Event(Event::Gap(Stream::Tracker, true)));
+            emit(time, TrackerRecord::Event(Event::Gap(Channel::Tracker, true)));
         }
     }
 

@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::{FExit, Iter, Program, ProgramError, RawTracePoint};
-use aya::{Btf, Ebpf, VerifierLogLevel};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use perfns_common::{Settings, scope};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::btf::{self, BTF_PATH};
 use super::maps::Plain;
-use super::{Options, Purpose, Scope, Tier, layout};
-use crate::{arch, clock, procfs};
+use super::{BTF_PATH, Options, Purpose, Scope, Tier, btf, layout};
+use crate::sys::{arch, clock, procfs};
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
 const HOOKS: [(&str, &str); 6] = [
@@ -32,7 +32,7 @@ const FEXIT_CALLS: [&str; 4] = ["unshare", "setns", "chroot", "pivot_root"];
 /// The object, and the ids of the functions that its programs attach to.
 pub struct Loader {
     pub ebpf: Ebpf,
-    btf: Btf,
+    btf: OnceLock<Result<Btf, String>>,
 }
 
 /// Fails with the cause and the fix if this process plainly cannot load the programs.
@@ -51,11 +51,7 @@ fn check_requirements() -> Result<()> {
 impl Loader {
     pub fn new(options: &Options) -> Result<Self> {
         check_requirements()?;
-        let kernel = btf::read()?;
-        let layout = layout::resolve(&kernel)?;
-        let functions =
-            FEXIT_CALLS.map(syscall_function).into_iter().chain(["bpf_iter_task".into()]);
-        let btf = btf::excerpt(&kernel, &functions.collect::<Vec<_>>())?;
+        let layout = layout::resolve(&btf::read()?)?;
         let settings = Settings {
             since: clock::since_boot(),
             scope: match options.scope {
@@ -70,6 +66,7 @@ impl Loader {
             syscalls: arch::SYSCALLS,
             mmap: arch::MMAP,
             filters_samples: options.filters_samples.into(),
+            announces_code: options.announces_code.into(),
             allowed_ns_per_sample: if options.samples_are_timed {
                 allowed_ns_per_sample()
             } else {
@@ -78,7 +75,8 @@ impl Loader {
         };
         let sample_ring =
             if options.purpose == Purpose::Sampling { options.ring_bytes / 2 } else { 0 };
-        let ebpf = btf::loader_without_btf().verifier_log_level(VerifierLogLevel::STATS)
+        // The object has no relocations, so the BTF that the loader has read can go at once.
+        let ebpf = EbpfLoader::new().btf(None).verifier_log_level(VerifierLogLevel::STATS)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("SETTINGS", &Plain(settings), true)
             .map_max_entries("THREADS", options.max_threads)
@@ -86,7 +84,7 @@ impl Loader {
             .map_max_entries("SAMPLE_RECORDS", sample_ring.max(SMALLEST_SAMPLE_RING))
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: run this as root outside any user namespace, with no seccomp or lockdown rule against bpf")?;
-        Ok(Self { ebpf, btf })
+        Ok(Self { ebpf, btf: OnceLock::new() })
     }
 
     /// Has the kernel verify the programs that the run needs, side by side: it is slow.
@@ -95,7 +93,7 @@ impl Loader {
         let load = |name: &str, program: &mut Program| {
             let is_needed = hooks(options).any(|(hook, _)| hook == name);
             match program {
-                Program::Iter(iterator) => iterator.load("task", btf),
+                Program::Iter(iterator) => iterator.load("task", parsed(btf)?),
                 Program::PerfEvent(hook) if options.purpose == Purpose::Sampling => hook.load(),
                 Program::RawTracePoint(hook) if is_needed => hook.load(),
                 _ => Ok(()),
@@ -146,11 +144,17 @@ impl Loader {
     fn attach_fexit(&mut self) -> Result<()> {
         for call in FEXIT_CALLS {
             let hook: &mut FExit = program(&mut self.ebpf, &format!("after_{call}"))?;
-            hook.load(&syscall_function(call), &self.btf)?;
+            hook.load(&syscall_function(call), parsed(&self.btf)?)?;
             hook.attach()?;
         }
         Ok(())
     }
+}
+
+/// Parsed at its first use, while the other programs are being verified.
+fn parsed(btf: &OnceLock<Result<Btf, String>>) -> Result<&Btf> {
+    let parsed = btf.get_or_init(|| Btf::from_sys_fs().map_err(|error| error.to_string()));
+    parsed.as_ref().map_err(|error| anyhow!("cannot read the kernel's BTF at {BTF_PATH}: {error}"))
 }
 
 /// The hooks that a run needs, each with its tracepoint.

@@ -6,8 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use super::{Shared, routes};
 use crate::capture::protocol::Wanted;
-use crate::ids::{Address, ContentHash};
-use crate::model::{Backing, Mapping};
+use crate::model::{Address, Backing, ContentHash, Mapping};
 
 const PAGE: usize = 4096;
 const PAGES_PER_READ: usize = 64;
@@ -18,7 +17,7 @@ pub fn equal_ranges(
     wanted: &Wanted,
     stored: Option<ContentHash>,
 ) -> Option<Vec<Range<Address>>> {
-    let thread = shared.guard.enter(wanted.subject?).ok()?;
+    let thread = shared.guard.enter(wanted.thread?).ok()?;
     let file = match stored.and_then(|hash| shared.copier.store.open_entry(hash).ok()) {
         Some(copy) => copy,
         None => routes::find(Some(&thread), wanted).ok()?.file,

@@ -4,17 +4,21 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
-use dashmap::DashMap;
-use rustix::fs::{Stat, fstat};
+use dashmap::{DashMap, DashSet};
+use rustix::fs::{Stat, fstat, fstatfs};
 
 use super::in_root;
-use crate::capture::Store;
 use crate::capture::protocol::Stamp;
-use crate::clock::{self, MAX_FILE_TIME_LAG};
-use crate::ids::ContentHash;
-use crate::symbols::{ElfSummary, Reason};
+use crate::format::store::Store;
+use crate::model::{ContentHash, FileId, Reason};
+use crate::symbols::ElfSummary;
+use crate::sys::clock::{self, MAX_FILE_TIME_LAG};
 
 const MAX_REMEMBERED: usize = 8192;
+/// From this size on, the store remembers where a copy came from, so that no later run repeats it.
+const LARGE_FILE_BYTES: u64 = 16 << 20;
+/// FUSE, and an overlay, which may lie on FUSE.
+const FORGEABLE_FILE_SYSTEMS: [u32; 2] = [0x6573_5546, 0x794c_7630];
 
 /// An open file that may be the one that is wanted.
 pub struct Candidate {
@@ -40,6 +44,11 @@ impl Candidate {
         }
     }
 
+    fn has_times_from_the_kernel(&self) -> bool {
+        fstatfs(&self.file)
+            .is_ok_and(|found| !FORGEABLE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+    }
+
     /// An overlay may put a layer's number in the upper bits.
     pub fn has_inode(&self, inode: u64) -> bool {
         self.stat.st_ino as u32 == inode as u32
@@ -48,7 +57,14 @@ impl Candidate {
 
 pub struct Copier {
     pub store: Store,
-    copies: DashMap<Stamp, Arc<OnceLock<Result<ContentHash, Reason>>>>,
+    copies: DashMap<Stamp, Arc<SharedCopy>>,
+}
+
+#[derive(Default)]
+struct SharedCopy {
+    outcome: OnceLock<Result<ContentHash, Reason>>,
+    /// The requests that wait for it. Each hears of its progress.
+    waiting: DashSet<FileId>,
 }
 
 impl Copier {
@@ -56,33 +72,55 @@ impl Copier {
         Self { store, copies: DashMap::new() }
     }
 
-    pub fn copy(&self, candidate: Candidate) -> Result<ContentHash, Reason> {
+    pub fn copy(
+        &self,
+        candidate: Candidate,
+        file: FileId,
+        progress: &dyn Fn(FileId),
+    ) -> Result<ContentHash, Reason> {
         let key = candidate.stamp();
         // Another write within the same tick of the clock would leave the stamp as it is.
         let is_settled =
             key.changed.saturating_add(MAX_FILE_TIME_LAG) < clock::to_wall_clock(clock::now());
         if !key.is_unique() || !is_settled {
-            return self.copy_now(candidate);
+            return self.copy_now(candidate, &|| progress(file));
         }
         if self.copies.len() > MAX_REMEMBERED {
             self.copies.clear();
         }
-        let known = self.copies.get(&key).and_then(|copy| copy.get().copied());
+        let known = self.copies.get(&key).and_then(|copy| copy.outcome.get().copied());
         if known.is_some_and(|known| !known.is_ok_and(|hash| self.store.touch(hash))) {
             self.copies.remove(&key);
         }
+
         let copy = self.copies.entry(key).or_default().clone();
-        *copy.get_or_init(|| self.copy_now(candidate))
+        let progress = || copy.waiting.iter().for_each(|waiting| progress(*waiting));
+        let source = (key.size >= LARGE_FILE_BYTES).then(|| key.digest());
+        let is_vouched_for = source.is_some() && candidate.has_times_from_the_kernel();
+        copy.waiting.insert(file);
+        let outcome = *copy.outcome.get_or_init(|| {
+            let stored = source.and_then(|source| self.store.copy_of(&source, &progress));
+            stored.map_or_else(|| self.copy_now(candidate, &progress), Ok)
+        });
+        copy.waiting.remove(&file);
+        if let (Some(source), Ok(hash), true) = (source, outcome, is_vouched_for) {
+            self.store.remember_source(&source, hash);
+        }
+        outcome
     }
 
-    fn copy_now(&self, Candidate { file, stat, elf }: Candidate) -> Result<ContentHash, Reason> {
-        let draft = self.store.copy(&file, elf.ok_or(Reason::NotElf)?.extent)?;
+    fn copy_now(
+        &self,
+        Candidate { file, stat, elf }: Candidate,
+        progress: &dyn Fn(),
+    ) -> Result<ContentHash, Reason> {
+        let draft = self.store.copy(&file, elf.ok_or(Reason::NotElf)?.extent, progress)?;
         let after = fstat(&file).map_err(|_| Reason::Unreadable)?;
         // The container's mount is free to go from here on.
         drop(file);
         if (after.st_size, clock::modified(&after)) != (stat.st_size, clock::modified(&stat)) {
             return Err(Reason::Mismatch);
         }
-        draft.keep()
+        draft.keep(progress)
     }
 }

@@ -9,8 +9,9 @@ use rustix::fs::{OFlags, fstat};
 use super::copy::Candidate;
 use super::{in_root, layer, routes};
 use crate::capture::protocol::Wanted;
-use crate::procfs::ThreadDir;
+use crate::capture::task_proc::ThreadDir;
 use crate::symbols::ElfSummary;
+use crate::sys::Text;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
@@ -62,7 +63,7 @@ fn places(elf: &ElfSummary, program: &Path) -> Vec<PathBuf> {
 fn image_root(wanted: &Wanted) -> Option<OwnedFd> {
     let real = wanted.real.as_ref()?;
     let inside = wanted.mapping.path.as_bytes();
-    let root = crate::text::Text::from(
+    let root = Text::from(
         real.path.as_ref()?.as_bytes().strip_suffix(inside).filter(|_| inside.starts_with(b"/"))?,
     );
     let root = layer::by_path(&real.version(), &Path::new("/").join(root.as_path())).ok()?;

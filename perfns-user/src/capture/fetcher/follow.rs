@@ -6,25 +6,25 @@ use tokio::sync::watch;
 
 use super::Shared;
 use super::jit_sources::{JitSources, Look};
-use crate::capture::Reply;
+use crate::capture::ThreadRef;
 use crate::capture::jits::FASTEST_PACE;
-use crate::ids::{JitId, Time};
-use crate::model::Mapping;
-use crate::procfs::Subject;
-use crate::wake::pollable;
+use crate::capture::protocol::Reply;
+use crate::model::{JitId, Mapping};
+use crate::sys::clock::Time;
+use crate::sys::pollable;
 
 #[derive(Clone)]
 pub struct Orders {
     pub pace: Time,
     /// Each of these two is carried out once.
-    pub subject: Option<Subject>,
+    pub thread: Option<ThreadRef>,
     pub dump: Option<Mapping>,
     pub stop: bool,
 }
 
 impl Default for Orders {
     fn default() -> Self {
-        Self { pace: FASTEST_PACE, subject: None, dump: None, stop: false }
+        Self { pace: FASTEST_PACE, thread: None, dump: None, stop: false }
     }
 }
 
@@ -32,7 +32,7 @@ impl Default for Orders {
 pub async fn run(
     shared: &'static Shared,
     jit: JitId,
-    subject: Subject,
+    subject: ThreadRef,
     orders: watch::Sender<Orders>,
 ) -> Option<()> {
     let mut changes = orders.subscribe();
@@ -42,11 +42,11 @@ pub async fn run(
     loop {
         let mut now = Orders::default();
         orders.send_if_modified(|orders| {
-            now = Orders { subject: orders.subject.take(), dump: orders.dump.take(), ..*orders };
+            now = Orders { thread: orders.thread.take(), dump: orders.dump.take(), ..*orders };
             false
         });
         let look = Look {
-            subject: now.subject,
+            thread: now.thread,
             dump: now.dump,
             is_last: now.stop || has_exited,
             has_exited,

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, fstatfs, openat2};
 use rustix::io::Errno;
 
-use crate::procfs;
+use crate::sys::procfs;
 
 /// proc, sysfs, debugfs, tracefs, securityfs, bpf and both cgroups. Their regular files are views
 /// of the host, and reading some of them blocks or has effects.

@@ -7,15 +7,12 @@ use std::path::Path;
 use rustix::fs::OFlags;
 
 use super::in_root;
-use super::jitdump::JitDump;
-use super::line::Line;
-use super::perf_map::PerfMap;
+use crate::capture::ThreadRef;
 use crate::capture::protocol::JitRead;
-use crate::clock::{self, FILE_TIME_LAG, MAX_FILE_TIME_LAG};
-use crate::ids::{MILLISECOND, Time};
-use crate::model::Mapping;
-use crate::procfs::{Guard, Subject, ThreadDir};
-use crate::symbols::JitEntry;
+use crate::capture::task_proc::{Guard, ThreadDir};
+use crate::model::{JitEntry, Mapping};
+use crate::runtimes::{JitDump, ListedFunction, PerfMap};
+use crate::sys::clock::{self, FILE_TIME_LAG, MAX_FILE_TIME_LAG, MILLISECOND, Time};
 
 /// A process may mount its /tmp after it has begun to generate code.
 const LOOK_FOR_TMP_EVERY: Time = 100 * MILLISECOND;
@@ -24,7 +21,7 @@ const MAX_LOOKS_IN_A_ROW: u32 = 1024;
 
 pub struct Look {
     /// A thread of the program that the process has become.
-    pub subject: Option<Subject>,
+    pub thread: Option<ThreadRef>,
     pub dump: Option<Mapping>,
     pub is_last: bool,
     pub has_exited: bool,
@@ -53,7 +50,7 @@ pub struct JitSources {
 
 impl JitSources {
     /// Also returns a descriptor that becomes readable when the process has exited.
-    pub fn open(guard: &'static Guard, subject: Subject) -> io::Result<(Self, OwnedFd)> {
+    pub fn open(guard: &'static Guard, subject: ThreadRef) -> io::Result<(Self, OwnedFd)> {
         let thread = guard.enter(subject)?;
         let (exit, credentials) = (thread.pidfd()?, thread.credentials()?);
         let started = clock::to_wall_clock(clock::from_boot_clock(thread.process_start_time()?));
@@ -112,8 +109,8 @@ impl JitSources {
         })
     }
 
-    fn date(&mut self, lines: Vec<Line>, by: Time) -> Vec<JitEntry> {
-        let date = |line: Line| {
+    fn date(&mut self, lines: Vec<ListedFunction>, by: Time) -> Vec<JitEntry> {
+        let date = |line: ListedFunction| {
             self.serial = self.serial.saturating_add(1);
             line.into_entry(self.serial, self.read_until, by)
         };
@@ -122,7 +119,7 @@ impl JitSources {
 
     /// Returns whether another file has taken the perf map's place.
     fn find_files(&mut self, guard: &'static Guard, look: &Look) -> bool {
-        let thread = look.subject.and_then(|subject| guard.enter(subject).ok());
+        let thread = look.thread.and_then(|subject| guard.enter(subject).ok());
         let is_new_program = thread.is_some();
         if let Some(thread) = thread {
             (self.thread, self.dump, self.tmp_found_at) = (thread, None, 0);

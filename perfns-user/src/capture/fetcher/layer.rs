@@ -9,9 +9,9 @@ use perfns_common::FileVersion;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
-use crate::ids::{MILLISECOND, Time};
-use crate::procfs::{self, Mount};
-use crate::{clock, file_handle};
+use crate::sys::clock::{self, MILLISECOND, Time};
+use crate::sys::file_handle;
+use crate::sys::procfs::{self, Mount};
 
 /// A busy host has thousands of mounts, and a burst of new files should not read them each time.
 const MOUNTS_STAY_FRESH: Time = 20 * MILLISECOND;

@@ -8,15 +8,12 @@ mod debug_file;
 mod follow;
 mod in_root;
 mod jit_sources;
-mod jitdump;
 mod layer;
-mod line;
-mod perf_map;
 mod routes;
 mod shares;
 
 use std::io::{self, BufReader, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
@@ -30,15 +27,12 @@ use tokio::sync::watch;
 use self::copy::Copier;
 use self::follow::Orders;
 use self::shares::Shares;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use self::{jitdump::JitDump, perf_map::PerfMap};
-use super::protocol::{self, Captured, Greeting, Reply, Request, Stamp};
-use super::{Store, Stored};
-use crate::clock;
-use crate::ids::JitId;
-use crate::procfs::{self, Guard, Subject};
-use crate::symbols::Reason;
-use crate::tracker::Liveness;
+use super::ThreadRef;
+use super::protocol::{self, Captured, Reply, Request, Stamp};
+use super::task_proc::{Guard, own_vdso};
+use crate::format::store::{Store, StoreConfig};
+use crate::model::{JitId, Liveness, Reason, Stored};
+use crate::sys::{clock, receive_descriptor};
 
 /// The hidden subcommand that runs the fetcher.
 pub const COMMAND: &str = "internal-fetcher";
@@ -61,13 +55,13 @@ struct Shared {
 }
 
 /// Serves the recorder on standard input, and exits when the recorder hangs up.
-pub fn serve() -> Result<()> {
+pub fn serve<L: Liveness + 'static>(open_thread_map: fn(OwnedFd) -> Result<L>) -> Result<()> {
     let _ = rustix::thread::set_name(c"perfns-fetcher");
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let thread_map = receive_descriptor(&socket)?.map(open_thread_map).transpose()?;
     let mut requests = BufReader::new(socket.try_clone()?);
-    let greeting: Greeting = protocol::receive(&mut requests)?;
-    let thread_map =
-        greeting.has_tracker.then(|| Liveness::from_fd(io::stdout().as_fd().try_clone_to_owned()?));
+    let store: StoreConfig = protocol::receive(&mut requests)?;
+
     let runtime = Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_THREADS)
@@ -75,8 +69,8 @@ pub fn serve() -> Result<()> {
         .thread_name("perfns-fetcher")
         .build()?;
     let shared: &Shared = Box::leak(Box::new(Shared {
-        guard: Guard::new(thread_map.transpose()?),
-        copier: Copier::new(Store::open(&greeting.store)?),
+        guard: Guard::new(thread_map.map(|map| Box::new(map) as _)),
+        copier: Copier::new(Store::open(&store)?),
         shares: Shares::default(),
         runtime: runtime.handle().clone(),
         requests: Mutex::new(requests),
@@ -149,9 +143,9 @@ impl Shared {
         }
     }
 
-    fn follow(&'static self, jit: JitId, subject: Subject) {
+    fn follow(&'static self, jit: JitId, subject: ThreadRef) {
         if self.followers.contains_key(&jit) {
-            return self.tell(jit, |orders| (orders.subject, orders.dump) = (Some(subject), None));
+            return self.tell(jit, |orders| (orders.thread, orders.dump) = (Some(subject), None));
         }
         let orders = self.followers.entry(jit).or_default().clone();
         self.runtime.spawn(async move {
@@ -164,11 +158,9 @@ impl Shared {
     fn serve(&self, request: Request) {
         let since = clock::now();
         let reply = match request {
-            Request::File(file, wanted) => {
-                Reply::File(file, routes::fetch(&self.guard, &self.copier, &wanted))
-            }
+            Request::File(file, wanted) => Reply::File(file, routes::fetch(self, file, &wanted)),
             Request::Vdso(file) => {
-                let content = procfs::own_vdso()
+                let content = own_vdso()
                     .map_err(|error| Reason::from_io(&error))
                     .and_then(|image| self.copier.store.add(&image));
                 let stored = content.map(|content| Stored { content, debug_file: None });
@@ -177,7 +169,7 @@ impl Shared {
             Request::Compare(wanted, stored) => {
                 let equal = compare::equal_ranges(self, &wanted, stored).unwrap_or_default();
                 Reply::Compared(
-                    wanted.subject.map(|subject| subject.ids).unwrap_or_default(),
+                    wanted.thread.map(|subject| subject.ids).unwrap_or_default(),
                     wanted.mapping,
                     equal,
                 )

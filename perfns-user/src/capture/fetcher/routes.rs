@@ -6,14 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use perfns_common::FileVersion;
 use rustix::fs::{CWD, OFlags, fstat, makedev};
 
-use super::copy::{Candidate, Copier};
-use super::{debug_file, in_root, layer};
-use crate::capture::Stored;
-use crate::capture::protocol::{Captured, Wanted};
-use crate::clock::{self, FILE_TIME_LAG};
-use crate::model::Claim;
-use crate::procfs::{Guard, ThreadDir};
-use crate::symbols::Reason;
+use super::copy::Candidate;
+use super::{Shared, debug_file, in_root, layer};
+use crate::capture::protocol::{Captured, Reply, Wanted};
+use crate::capture::task_proc::ThreadDir;
+use crate::model::{Claim, FileId, Reason, Stored};
+use crate::sys::clock::{self, FILE_TIME_LAG};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
@@ -28,13 +26,14 @@ enum Route {
     OurRoot,
 }
 
-pub fn fetch(guard: &Guard, copier: &Copier, wanted: &Wanted) -> Result<Captured, Reason> {
-    let thread = wanted.subject.and_then(|subject| guard.enter(subject).ok());
+pub(super) fn fetch(shared: &Shared, file: FileId, wanted: &Wanted) -> Result<Captured, Reason> {
+    let copy = |found| shared.copier.copy(found, file, &|file| shared.send(&Reply::Progress(file)));
+    let thread = wanted.thread.and_then(|thread| shared.guard.enter(thread).ok());
     let program = find(thread.as_ref(), wanted)?;
     // Open it before anything is copied: the container may be about to go.
     let debug_file = debug_file::find(&program, wanted, thread.as_ref());
-    let (stamp, content) = (program.stamp(), copier.copy(program)?);
-    let debug_file = debug_file.and_then(|found| copier.copy(found).ok());
+    let (stamp, content) = (program.stamp(), copy(program)?);
+    let debug_file = debug_file.and_then(|found| copy(found).ok());
     Ok(Captured { stored: Stored { content, debug_file }, stamp })
 }
 

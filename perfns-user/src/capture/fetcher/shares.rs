@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::ids::CgroupId;
+use crate::model::CgroupId;
 
 const THREADS_PER_CGROUP: usize = 32;
 const REMEMBERED_CGROUPS: usize = 1024;

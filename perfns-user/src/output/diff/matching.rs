@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ids::BuildId;
+use crate::model::BuildId;
 use crate::output::names;
-use crate::replay::{CodeKind, Function};
+use crate::profile::CodeKind;
+use crate::profile::Function;
 
 /// What compilers add to the copies that they make of a function.
 const CLONE_SUFFIXES: [&str; 7] =

@@ -13,7 +13,7 @@ use super::names;
 use super::profile::{Profile, Set, Weight, percent};
 use super::screen::Screen;
 use super::table::Table;
-use crate::replay::{CodeKind, Function, Functions};
+use crate::profile::{CodeKind, Function, Functions};
 
 /// A smaller change than this gets no colour.
 const NOTABLE_POINTS: f64 = 0.5;

@@ -8,11 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{self, SampledSymbol};
 use super::folder::Folder;
-use crate::ids::{Address, FileOffset};
-use crate::model::Mapping;
+use crate::model::{Address, FileOffset, Mapping};
 use crate::output::profile::Map;
-use crate::replay::{CodeKind, Frame, Function, FunctionId, Module, Replay};
-use crate::text::Text;
+use crate::profile::{CodeKind, Function, FunctionId, Module, NamedFrame, Namer};
+use crate::sys::Text;
 
 const PAGE: u64 = 4096;
 
@@ -43,7 +42,7 @@ impl<'a> CodeFiles<'a> {
     }
 
     /// The mapping under which perf will name `frame` as we do.
-    pub fn place(&mut self, frame: &Frame, function: &Function) -> Mapping {
+    pub fn place(&mut self, frame: &NamedFrame, function: &Function) -> Mapping {
         let mapping = |path: &Text, start: u64, size: u64, offset| Mapping {
             start: Address(start),
             end: Address(start.saturating_add(size)),
@@ -95,17 +94,17 @@ impl<'a> CodeFiles<'a> {
         &mut self.files[index]
     }
 
-    pub fn write(&self, replay: &Replay) -> Result<()> {
+    pub fn write(&self, namer: &Namer) -> Result<()> {
         for (module, file) in &self.files {
             let symbols = file.symbols.iter().filter_map(|(&(function, size), &offset)| {
                 Some(SampledSymbol {
-                    name: replay.functions()[function].name.as_ref().ok()?.to_string(),
+                    name: namer.functions()[function].name.as_ref().ok()?.to_string(),
                     offset,
                     size,
                 })
             });
             let symbols: Vec<_> = symbols.collect();
-            let stored = module.stored.and_then(|stored| replay.stored_file(stored.content));
+            let stored = module.stored.and_then(|stored| namer.stored_file(stored.content));
             let with_code =
                 stored.as_deref().and_then(|code| Some((code, elf::add_symbols(code, &symbols)?)));
             let empty = elf::without_code();

@@ -8,9 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags, fstat, mkdirat, openat};
 use rustix::io::Errno;
 
-use crate::output_file::OutputFile;
-use crate::text::Text;
-use crate::trusted_path;
+use crate::sys::{OutputFile, Text, trusted_path};
 
 pub struct Folder(PathBuf);
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::Event;
-use crate::ids::{Address, BuildId};
-use crate::recording::{KERNEL_NAME, kernel_map};
-use crate::replay::{Frame, Function};
-use crate::text::Text;
+use crate::format::records::{KERNEL_NAME, kernel_map};
+use crate::model::{Address, BuildId, Event};
+use crate::profile::Function;
+use crate::profile::NamedFrame;
+use crate::sys::Text;
 
 /// Not `[unknown]`: perf takes a bracket for the start of a module, and stretches the symbol before.
 const UNNAMED: &str = "(unknown)";
@@ -23,7 +23,7 @@ impl Kernel {
     /// Returns the address to give the frame. `text` is where its boot had the kernel.
     pub fn place(
         &mut self,
-        frame: &Frame,
+        frame: &NamedFrame,
         function: &Function,
         text: Option<Address>,
         emit: &mut impl FnMut(Event),

@@ -15,24 +15,23 @@ use anyhow::{Context, Result, ensure};
 
 use self::code_files::CodeFiles;
 use self::folder::Folder;
-use self::kernel::Kernel;
+pub use self::kernel::Kernel;
 use self::tasks::Tasks;
 use super::profile::Set;
 use super::progress;
-use crate::event::{Event, Sample};
-use crate::ids::{Address, CgroupId, FileOffset};
-use crate::output_file::OutputFile;
-use crate::recording::{FileWriter, Start};
-use crate::replay::{CodeKind, Frame, Functions, Replay, Resolved};
-use crate::sampler::CallGraph;
-use crate::text::Text;
+use crate::format::file::{FileWriter, Header};
+use crate::format::records::SampleFields;
+use crate::model::{Address, CallGraph, CgroupId, Event, FileOffset, RunInfo};
+use crate::profile::{CodeKind, Functions, NamedFrame, NamedSample};
+use crate::replay::{Replay, Replayed};
+use crate::sys::{OutputFile, Text};
 
 const FLUSH_AT_BYTES: usize = 1 << 20;
 
 /// Writes `path` and the folder `path.files`.
-pub fn write(replay: &mut Replay, path: &Path) -> Result<()> {
-    replay.keep_idle();
-    let start = start_of(replay);
+pub fn write(mut replay: Replay, path: &Path) -> Result<()> {
+    replay.filter_mut().keeps_idle = true;
+    let start = start_of(replay.header());
     let events = start.counters.len();
     ensure!(events > 0, "there is no recording in that time: widen --since and --until");
     let cannot_write =
@@ -47,7 +46,7 @@ pub fn write(replay: &mut Replay, path: &Path) -> Result<()> {
         tasks: Tasks::default(),
         cgroups: Set::default(),
     };
-    progress::run(replay, &mut |sample, functions| {
+    let Replayed { namer, .. } = progress::run(replay, |sample, functions| {
         ensure!(
             sample.event_index < events,
             "these recordings are of different events: export each with --since and --until"
@@ -59,13 +58,12 @@ pub fn write(replay: &mut Replay, path: &Path) -> Result<()> {
         Ok(())
     })?;
     exporter.writer.finish(exporter.kernel.build_id().as_slice()).with_context(cannot_write)?;
-    exporter.files.write(replay)?;
+    exporter.files.write(&namer)?;
     folder.write(Path::new("kallsyms"), &[exporter.kernel.kallsyms().as_bytes()])?;
     output.publish(false)
 }
 
-fn start_of(replay: &Replay) -> Start {
-    let header = replay.header();
+fn start_of(header: &Header) -> RunInfo {
     let has_call_chains = header.events.iter().any(|event| event.has_call_chains);
     let text = |text: &Option<Text>| text.clone().unwrap_or_default();
     // A replay takes events of one name for one event.
@@ -75,10 +73,10 @@ fn start_of(replay: &Replay) -> Start {
         .iter()
         .map(|event| &event.counter)
         .filter(|counter| names.insert(&counter.name));
-    Start {
+    RunInfo {
         counters: counters.cloned().collect(),
         call_graph: if has_call_chains { CallGraph::FramePointers } else { CallGraph::None },
-        time: replay.start().map_or(0, |start| start.time),
+        time: header.run.as_ref().map_or(0, |start| start.time),
         wall_offset: header.wall_offset.unwrap_or(0),
         boot_id: text(&header.boot_id).to_string(),
         hostname: text(&header.hostname),
@@ -100,7 +98,7 @@ struct Exporter<'a> {
 }
 
 impl Exporter<'_> {
-    fn add(&mut self, sample: &Resolved<'_>, functions: &Functions) {
+    fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) {
         let mut emit = |event: Event| {
             // The writer makes times strictly increase, so this puts it just before the sample.
             self.writer.event(0, &event);
@@ -131,26 +129,26 @@ impl Exporter<'_> {
         let in_kernel = kernel_frames > 0;
         self.writer.sample(
             sample.time,
-            &Sample {
+            &SampleFields {
                 ids,
                 cpu,
                 event,
                 period,
                 cgroup,
                 in_kernel,
-                frames,
+                frames: &frames,
                 kernel_frames,
-                ..Sample::default()
+                ..SampleFields::default()
             },
         );
     }
 }
 
 /// A call that ends a function returns to the next one, which is the one that perf would name.
-fn inside_its_function(frame: &Frame) -> Frame {
+fn inside_its_function(frame: &NamedFrame) -> NamedFrame {
     let end = frame.symbol_end.0.max(frame.symbol_start.0.saturating_add(1));
     let back = u64::from(frame.symbol_end.0 != 0 && frame.offset.0 == end);
-    Frame {
+    NamedFrame {
         address: Address(frame.address.0.saturating_sub(back)),
         offset: FileOffset(frame.offset.0 - back),
         ..frame.clone()

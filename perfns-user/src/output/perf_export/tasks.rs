@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::Event;
-use crate::ids::{Ids, Pid};
-use crate::model::{AddressSpace, Mapping};
-use crate::replay::Resolved;
-use crate::text::Text;
+use crate::model::{AddressSpace, Event, Ids, Mapping};
+use crate::profile::NamedSample;
+use crate::sys::{Pid, Text};
 
 /// perf opens a file in the mount namespace of the last process that mapped it, if that one still
 /// runs, and a container cannot see the export. No process has this pid.
@@ -24,13 +22,13 @@ pub struct Tasks {
 
 impl Tasks {
     /// Returns the ids to give the sample.
-    pub fn introduce(&mut self, sample: &Resolved<'_>, emit: &mut impl FnMut(Event)) -> Ids {
+    pub fn introduce(&mut self, sample: &NamedSample<'_>, emit: &mut impl FnMut(Event)) -> Ids {
         // 0 would make an outsider pass for idle.
         let ids = if sample.is_outside { Ids::new(-1, -1) } else { sample.ids };
         if !ids.is_leader() {
-            self.name(Ids { tid: ids.pid, ..ids }, &sample.process_name, emit);
+            self.name(Ids { tid: ids.pid, ..ids }, sample.process_name, emit);
         }
-        self.name(ids, &sample.comm, emit);
+        self.name(ids, sample.comm, emit);
         ids
     }
 

@@ -12,25 +12,27 @@ use prost::Message;
 use super::labels::{Key, Labels};
 use super::names;
 use super::profile::{Map, Profile, Set, Site};
-use crate::perf::{Counter, Rate};
-use crate::replay::{FunctionId, Functions, Module, Replay};
-use crate::text::Text;
+use crate::model::{Counter, Rate};
+use crate::profile::{FunctionId, Functions, Module};
+use crate::sys::Text;
+use crate::sys::clock::SECOND;
 
-/// Writes all of `replay`, gzipped.
-pub fn write(replay: &mut Replay, out: &mut dyn Write) -> Result<()> {
-    let profile = Profile::collect(replay, &[Key::Pid, Key::Tid, Key::Address, Key::Srcline])?;
+pub const KEYS: [Key; 4] = [Key::Pid, Key::Tid, Key::Address, Key::Srcline];
+
+/// Writes a profile that has these [`KEYS`], gzipped. `sites` stand for the profile's own.
+pub fn write<'a>(
+    profile: &Profile,
+    sites: impl Iterator<Item = &'a Site>,
+    functions: &Functions,
+    out: &mut dyn Write,
+) -> Result<()> {
     let mut tables = Tables::default();
     tables.string("");
     let events: Vec<_> = profile.summary.events.iter().map(|event| &event.counter).collect();
     let mut sample_types = vec![tables.value_type("samples", "count")];
     sample_types.extend(events.iter().map(|counter| tables.event_type(counter, events.len() == 1)));
     let labels: Vec<_> = profile.labels.iter().map(|labels| tables.labels(labels)).collect();
-    let locations = profile
-        .sites
-        .iter()
-        .zip(1..)
-        .map(|(site, id)| tables.location(id, site, replay.functions()))
-        .collect();
+    let locations = sites.zip(1..).map(|(site, id)| tables.location(id, site, functions)).collect();
 
     let mut out = GzEncoder::new(out, Compression::fast());
     // Messages that follow each other are read as one, so the samples need not all be in memory.
@@ -72,7 +74,7 @@ fn clamped(number: impl TryInto<i64>) -> i64 {
 fn period(counter: &Counter) -> i64 {
     match counter.rate {
         Rate::Period(period) => clamped(period),
-        Rate::Frequency(hertz) if counter.is_clock() => clamped(crate::ids::SECOND / hertz.max(1)),
+        Rate::Frequency(hertz) if counter.is_clock() => clamped(SECOND / hertz.max(1)),
         Rate::Frequency(_) => 1,
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::output::names;
 use crate::output::profile::{Profile, percent};
-use crate::replay::Functions;
+use crate::profile::Functions;
 
 pub const DEFAULT_THRESHOLD: f64 = 0.5;
 

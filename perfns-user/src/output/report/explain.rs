@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::model::{CallGraph, Reason};
 use crate::output::profile::{Map, Profile, percent};
-use crate::replay::{CodeKind, Functions, Module, Replay, Runtime};
-use crate::sampler::CallGraph;
-use crate::symbols::Reason;
+use crate::profile::{CodeKind, Functions, Module};
+use crate::runtimes::Runtime;
 
 const FEW_COMPLETE_PERCENT: f64 = 50.0;
 
@@ -47,8 +47,8 @@ struct Count {
 }
 
 impl Explanation {
-    pub fn new(profile: &Profile, replay: &Replay) -> Self {
-        let counts = count_unnamed(profile, replay.functions());
+    pub fn new(profile: &Profile, functions: &Functions) -> Self {
+        let counts = count_unnamed(profile, functions);
         let unnamed_samples = counts.values().map(|count| count.samples).sum();
         let mut files = Map::<&Module, Vec<Cause>>::default();
         for ((module, reason), count) in counts {
@@ -75,7 +75,7 @@ impl Explanation {
             user_stacks: profile.user_stacks,
             complete_stacks: profile.complete_stacks,
             files: files.into_iter().map(file).collect(),
-            advice: [stack_advice(profile, replay), python_advice(profile, replay.functions())]
+            advice: [stack_advice(profile), python_advice(profile, functions)]
                 .into_iter()
                 .flatten()
                 .collect(),
@@ -149,15 +149,15 @@ fn count_unnamed<'a>(
     counts
 }
 
-pub fn warn_of_broken_stacks(profile: &Profile, replay: &Replay) {
-    if let Some(advice) = stack_advice(profile, replay) {
+pub fn warn_of_broken_stacks(profile: &Profile) {
+    if let Some(advice) = stack_advice(profile) {
         tracing::warn!("{advice}");
     }
 }
 
-fn stack_advice(profile: &Profile, replay: &Replay) -> Option<String> {
+fn stack_advice(profile: &Profile) -> Option<String> {
     let (complete, all) = (profile.complete_stacks, profile.user_stacks);
-    let fix = match replay.start().map(|start| start.call_graph) {
+    let fix = match profile.call_graph {
         Some(CallGraph::Dwarf { .. }) => {
             "if they are deep, copy more of each with --call-graph dwarf,65528"
         }

@@ -5,11 +5,9 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::perf::Rate;
-use crate::recording::{EventDescription, FORMAT_VERSION};
+use crate::model::{EventDescription, Rate};
 use crate::replay::Replay;
-use crate::sampler::CallGraph;
-use crate::text::Text;
+use crate::sys::Text;
 
 #[derive(Serialize)]
 pub struct HeaderInfo {
@@ -29,7 +27,7 @@ pub struct HeaderInfo {
 
 impl HeaderInfo {
     pub fn new(replay: &Replay) -> Self {
-        let (header, start) = (replay.header(), replay.start());
+        let (header, start) = (replay.header(), replay.header().run.as_ref());
         let text = |text: &Option<Text>| text.as_ref().map(Text::to_string);
         let began = start.and_then(|start| {
             Timestamp::from_nanosecond(i128::from(start.time) + i128::from(start.wall_offset)).ok()
@@ -42,13 +40,9 @@ impl HeaderInfo {
             arch: text(&header.arch),
             boot_id: text(&header.boot_id),
             written_by: text(&header.writer),
-            format_version: start.map(|_| FORMAT_VERSION),
+            format_version: header.format_version,
             cmdline: (!arguments.is_empty()).then(|| arguments.join(" ")),
-            call_graph: start.map(|start| match start.call_graph {
-                CallGraph::None => "none".into(),
-                CallGraph::FramePointers => "fp".into(),
-                CallGraph::Dwarf { stack_bytes } => format!("dwarf,{stack_bytes}"),
-            }),
+            call_graph: start.map(|start| start.call_graph.to_string()),
             compressed: header.is_compressed,
             events: header.events.iter().map(describe).collect(),
         }

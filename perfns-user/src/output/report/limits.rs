@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::ids::SECOND;
 use crate::output::names;
 use crate::output::profile::percent;
-use crate::replay::CpuLimit;
+use crate::profile::CpuLimit;
+use crate::sys::clock::SECOND;
 
 /// Every busy container waits for a CPU now and then.
 const NOTABLE_PRESSURE_PERCENT: f64 = 10.0;

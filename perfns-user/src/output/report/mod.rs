@@ -17,9 +17,9 @@ use self::rows::Row;
 use super::labels::{Key, Labels};
 use super::profile::{Map, Profile, Weight, percent};
 use super::{events, names};
-use crate::containers::Container;
-use crate::replay::Functions;
-use crate::text::Text;
+use crate::model::Container;
+use crate::profile::Functions;
+use crate::sys::Text;
 
 pub const DEFAULT_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Symbol];
 
@@ -84,7 +84,7 @@ impl Report {
             lost_samples: summary.lost_samples,
             throttles: summary.throttles,
             idle_samples: summary.idle_samples,
-            partial: summary.is_partial,
+            partial: !summary.damage.is_empty(),
             cpu_limits: summary.cpu_limits().iter().map(Limit::new).collect(),
             events: (0..summary.events.len())
                 .map(|event| Section::new(profile, functions, event, &options))

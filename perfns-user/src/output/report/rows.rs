@@ -9,7 +9,7 @@ use super::call_graph::{self, Chain, Node, Order};
 use crate::output::labels::{Key, Labels};
 use crate::output::names;
 use crate::output::profile::{Map, Profile, Set, Site, Weight, percent};
-use crate::replay::{CodeKind, Functions};
+use crate::profile::{CodeKind, Functions};
 
 #[derive(Serialize)]
 pub struct Row {

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::output::thread_json::{ThreadJson, write_line};
-use crate::replay::{CodeKind, Frame, Functions, Resolved};
-use crate::text::Text;
+use crate::profile::{CodeKind, Functions, NamedFrame, NamedSample};
+use crate::sys::Text;
 
 #[derive(Serialize)]
 struct SampleJson<'a> {
@@ -30,6 +30,8 @@ struct FrameJson<'a> {
     offset: u64,
     kind: CodeKind,
     #[serde(skip_serializing_if = "Option::is_none")]
+    language: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     srcline: Option<Cow<'a, str>>,
@@ -39,10 +41,10 @@ struct FrameJson<'a> {
 
 pub fn write_json<'a>(
     out: &mut impl Write,
-    sample: &'a Resolved<'_>,
+    sample: &'a NamedSample<'_>,
     functions: &'a Functions,
 ) -> io::Result<()> {
-    let frame = |frame: &'a Frame| {
+    let frame = |frame: &'a NamedFrame| {
         let function = &functions[frame.function];
         FrameJson {
             symbol: function.name.as_ref().ok().map(Text::for_json),
@@ -50,6 +52,7 @@ pub fn write_json<'a>(
             ip: frame.address.0,
             offset: frame.offset.0,
             kind: function.module.kind,
+            language: function.module.language.as_ref().map(Text::for_json),
             reason: function.name.as_ref().err().map(|reason| reason.explanation().0),
             srcline: frame.line.as_ref().map(Text::for_json),
             inlined: frame.is_inlined,
@@ -60,9 +63,9 @@ pub fn write_json<'a>(
         thread: ThreadJson::new(
             sample.pid(),
             sample.tid(),
-            &sample.comm,
-            sample.nsinfo.as_deref(),
-            sample.cgroup.as_deref(),
+            sample.comm,
+            sample.nsinfo,
+            sample.cgroup.map(|cgroup| &**cgroup),
         ),
         cpu: sample.cpu,
         event: &sample.event.counter.name,

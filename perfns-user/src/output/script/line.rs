@@ -13,6 +13,19 @@ impl Line {
         self
     }
 
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// What has been added since it had this length.
+    pub fn since(&self, len: usize) -> &[u8] {
+        &self.0[len..]
+    }
+
     pub fn right(&mut self, text: &str, width: usize) -> &mut Self {
         let len = if text.is_ascii() { text.len() } else { text.chars().count() };
         self.pad(b' ', width, len).text(text)
@@ -64,7 +77,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::Line;
-    use crate::testing::seeded;
+    use crate::sys::seeded::seeded;
 
     proptest! {
         #![proptest_config(seeded())]

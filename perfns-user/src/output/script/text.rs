@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use super::line::Line;
 use super::{Field, Fields};
-use crate::ids::SECOND;
-use crate::replay::{Frame, Function, Functions, Resolved};
-use crate::text::Text;
+use crate::profile::{Function, Functions, NamedFrame, NamedSample, StackCache};
+use crate::sys::Text;
+use crate::sys::clock::SECOND;
 
 pub struct TextWriter {
     fields: Fields,
@@ -17,6 +17,7 @@ pub struct TextWriter {
     /// By function id. Escaping is most of the work, so it is done once.
     functions: Vec<Option<Escaped>>,
     last_comm: Option<(Text, String)>,
+    chains: StackCache<Box<[u8]>>,
 }
 
 struct Escaped {
@@ -27,34 +28,43 @@ struct Escaped {
 impl TextWriter {
     /// `event_width` is the length of the longest event name.
     pub fn new(fields: Fields, hide_call_chains: bool, event_width: usize) -> Self {
-        let (line, functions, last_comm) = Default::default();
-        Self { fields, hide_call_chains, event_width, line, functions, last_comm }
+        let (line, functions, last_comm, chains) = Default::default();
+        Self { fields, hide_call_chains, event_width, line, functions, last_comm, chains }
     }
 
     pub fn write(
         &mut self,
         out: &mut impl Write,
-        sample: &Resolved<'_>,
+        sample: &NamedSample<'_>,
         functions: &Functions,
     ) -> io::Result<()> {
         let has_frames = [Field::Ip, Field::Sym, Field::Dso, Field::SrcLine]
             .into_iter()
             .any(|field| self.fields.has(field));
         let as_chain = has_frames && sample.event.has_call_chains && !self.hide_call_chains;
-        self.add_comm(&sample.comm, if as_chain { 0 } else { 16 });
+        self.add_comm(sample.comm, if as_chain { 0 } else { 16 });
         self.add_head(sample);
         if as_chain {
-            for frame in sample.frames {
-                self.line.text("\n\t");
-                // In a call chain, perf gives the offset in the file.
-                self.add_frame(frame, &functions[frame.function], frame.offset.0);
-            }
-            self.line.text("\n");
+            self.add_chain(sample, functions);
         } else if let Some(leaf) = sample.frames.first().filter(|_| has_frames) {
             self.line.text(" ");
             self.add_frame(leaf, &functions[leaf.function], leaf.address.0);
         }
         self.line.text("\n").move_to(out)
+    }
+
+    fn add_chain(&mut self, sample: &NamedSample<'_>, functions: &Functions) {
+        if let Some(chain) = self.chains.get(sample.stack_id) {
+            self.line.bytes(chain);
+            return;
+        }
+        let start = self.line.len();
+        for frame in sample.frames {
+            self.line.text("\n\t");
+            // In a call chain, perf gives the offset in the file.
+            self.add_frame(frame, &functions[frame.function], frame.offset.0);
+        }
+        self.chains.insert(sample.stack_id, self.line.text("\n").since(start).into());
     }
 
     fn add_comm(&mut self, comm: &Text, width: usize) {
@@ -66,7 +76,7 @@ impl TextWriter {
         }
     }
 
-    fn add_head(&mut self, sample: &Resolved<'_>) {
+    fn add_head(&mut self, sample: &NamedSample<'_>) {
         let (fields, line) = (self.fields, &mut self.line);
         // The layout needs a number, and 0 would make an outsider pass for idle.
         let [pid, tid] = [sample.pid(), sample.tid()].map(|id| id.map_or(-1, |id| id.0));
@@ -102,7 +112,7 @@ impl TextWriter {
         optional(Field::Container, &|| sample.container().map(|container| container.label()));
     }
 
-    fn add_frame(&mut self, frame: &Frame, function: &Function, ip: u64) {
+    fn add_frame(&mut self, frame: &NamedFrame, function: &Function, ip: u64) {
         let (fields, line, index) = (self.fields, &mut self.line, frame.function.0 as usize);
         if index >= self.functions.len() {
             self.functions.resize_with(index + 1, || None);

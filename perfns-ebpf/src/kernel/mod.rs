@@ -1,0 +1,8 @@
+//! Reads the kernel's memory and structures.
+
+mod helpers;
+pub mod maple;
+pub mod paths;
+pub mod vma;
+
+pub use self::helpers::*;

@@ -1,0 +1,10 @@
+//! Keeps the thread map current, and reports threads, cgroups and mappings.
+
+pub mod cgroups;
+pub mod digest;
+pub mod files;
+pub mod mappings;
+pub mod new_code;
+pub mod scope;
+pub mod task;
+pub mod threads;

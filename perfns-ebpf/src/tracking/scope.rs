@@ -1,0 +1,38 @@
+//! Decides which tasks are tracked. Nothing is kept or sent about any other.
+
+use perfns_common::scope;
+
+use super::cgroups;
+use super::task::KernelTask;
+use crate::kernel::{at, setting};
+use crate::maps::{self, SELECTED};
+
+#[inline(never)]
+pub fn includes(task: KernelTask) -> bool {
+    let selected = |id: u32| SELECTED.get_ptr(u64::from(id)).is_some();
+    match setting!(scope) {
+        scope::ALL => true,
+        scope::CGROUPS => cgroups::of(task.0).0.is_selected(),
+        _ if maps::thread(task.kernel_tid()).is_some() => true,
+        scope::THREADS => selected(task.tid()),
+        _ => selected(task.leader().tid()) || was_missed(task),
+    }
+}
+
+/// Whether the task belongs to a tracked tree, and the map had no room when it was forked.
+#[inline(always)]
+fn was_missed(task: KernelTask) -> bool {
+    let parent = KernelTask(task.0.follow(at!(task_parent)));
+    maps::thread(task.leader().kernel_tid()).is_some()
+        || (task.leader().0.read::<u64>(at!(task_start)) > setting!(since)
+            && maps::thread(parent.kernel_tid()).is_some())
+}
+
+#[inline(always)]
+pub fn includes_child(parent: KernelTask, child: KernelTask) -> bool {
+    match setting!(scope) {
+        scope::PROCESS_TREES => includes(parent),
+        scope::THREADS => false,
+        _ => includes(child),
+    }
+}

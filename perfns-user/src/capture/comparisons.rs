@@ -1,0 +1,66 @@
+//! Has anonymous code compared with the file that it may be a copy of, before its first sample.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Capture;
+use crate::model::{Address, Event, Ids, Mapping, Model, RawSample};
+use crate::sys::clock::{self, MILLISECOND, Time};
+
+const PATIENCE: Time = 300 * MILLISECOND;
+/// Every sample waits meanwhile, so after a wait this many times as long goes by without one.
+const PAUSE_PER_WAIT: Time = 9;
+/// The pause that may be owed before waiting stops.
+const MAX_OWED: Time = PATIENCE * PAUSE_PER_WAIT;
+
+#[derive(Default)]
+pub struct Comparisons {
+    /// The thread whose answer is awaited, and since when.
+    awaited: Option<(Ids, Time)>,
+    pause_until: Time,
+}
+
+impl Comparisons {
+    pub fn are_awaited(&mut self) -> bool {
+        if self.awaited.is_some_and(|(_, since)| clock::now() > since + PATIENCE) {
+            self.stop_waiting();
+        }
+        self.awaited.is_some()
+    }
+
+    /// `suspect` has the time of the sample that it was asked about for.
+    pub fn answered(&mut self, ids: Ids, suspect: &Mapping, equal: &[Range<Address>]) -> Event {
+        if self.awaited.is_some_and(|(awaited, _)| awaited == ids) {
+            self.stop_waiting();
+        }
+        let mappings = equal.iter().map(|range| Arc::new(suspect.clipped(range))).collect();
+        Event::CopiedText { ids, since: suspect.time, mappings }
+    }
+
+    fn stop_waiting(&mut self) {
+        if let Some((_, since)) = self.awaited.take() {
+            let now = clock::now();
+            self.pause_until = self.pause_until.max(now) + (now - since) * PAUSE_PER_WAIT;
+        }
+    }
+}
+
+impl Capture {
+    /// Asks for a comparison if the sample calls for one. Returns whether the sample must wait.
+    pub fn awaits_comparison(&mut self, model: &mut Model, time: Time, sample: &RawSample) -> bool {
+        let Some(process) = model.process_mut(sample.ids.pid) else { return false };
+        let addresses = &sample.frames[sample.user_frames()];
+        let Some(suspect) = process.suspected_copies.take(addresses, &process.space) else {
+            return false;
+        };
+        let witness = self.vantage.witness_in(model, sample.ids, time);
+        if witness.thread.is_none() {
+            return false;
+        }
+        self.files.compare(&mut *self.fetcher, Mapping { time, ..suspect }, witness);
+        let now = clock::now();
+        let may_wait = self.comparisons.pause_until < now + MAX_OWED;
+        self.comparisons.awaited = may_wait.then_some((sample.ids, now));
+        may_wait
+    }
+}

@@ -1,0 +1,89 @@
+//! Asks for whatever a sampled process has that is not known yet.
+
+use super::Capture;
+use super::witness::Witness;
+use crate::model::{Channel, Event, Fact, Ids, Merge, Model, RawSample};
+use crate::sys::clock::Time;
+
+/// Attached to a thread whose state has been asked of /proc. It goes at an exec, so we ask again.
+struct WasDescribed;
+
+impl Capture {
+    /// `model` is as of the sample, and `upcoming` has the events after it.
+    pub fn sampled(
+        &mut self,
+        model: &mut Model,
+        upcoming: &Merge<Event>,
+        time: Time,
+        sample: &RawSample,
+    ) {
+        let (ids, vantage, maps_are_stale) =
+            (sample.ids, self.vantage, model.is_in_gap(Channel::SideBand));
+        let (thread, process) = model.entry(ids);
+        let needs_description = !vantage.has_tracker
+            && !process.in_exec
+            && thread.attachments().get::<WasDescribed>().is_none();
+        if needs_description {
+            thread.attachments().get_or_insert_with(|| WasDescribed);
+        }
+        let witness = || vantage.witness(ids, thread.identity, thread.nsinfo(), time);
+        if needs_description && let Some(thread) = witness().thread {
+            self.listings.ask_for_description(thread);
+        }
+        if maps_are_stale || (sample.user_stack.is_none() && sample.user_frames().is_empty()) {
+            return;
+        }
+
+        if !process.is_fully_known
+            && !std::mem::replace(&mut process.listing_was_asked_for, true)
+            && let Some(thread) = witness().thread
+        {
+            self.listings.ask_for_mappings(thread);
+        }
+        let must_follow_anew = process.jit.is_some_and(|jit| self.jits.sampled(jit));
+        if process.has_new_mappings || must_follow_anew {
+            let witness = witness();
+            self.capture_new_mappings(model, upcoming, time, ids, witness);
+        } else if let Some(&leaf) = sample.frames.get(sample.kernel_frames)
+            && let Some(mapping) = process.space.find(leaf)
+            && let Some(file) = mapping.file.filter(|&file| self.files.has_failed(file))
+        {
+            self.files.needed(&mut *self.fetcher, file, mapping, witness());
+        }
+    }
+
+    /// Finds a file for each mapping that the tracker has not, and any generated code.
+    fn capture_new_mappings(
+        &mut self,
+        model: &mut Model,
+        upcoming: &Merge<Event>,
+        time: Time,
+        ids: Ids,
+        witness: Witness,
+    ) {
+        let (pid, process) = (ids.pid, model.entry(ids).1);
+        process.has_new_mappings = false;
+        let space = process.space.clone();
+        // If the pid has gone to another process, the map in its /tmp is not this one's.
+        let is_superseded = || {
+            upcoming
+                .waiting()
+                .any(|(_, event)| matches!(event, Event::Fork { child, .. } if child.tid == pid))
+        };
+        let has_generated_code = space
+            .mappings()
+            .iter()
+            .any(|mapping| mapping.may_hold_generated_code() || mapping.is_jitdump());
+        if has_generated_code && !is_superseded() {
+            self.follow_generated(model, time, pid, witness);
+        }
+        for mapping in space.mappings() {
+            if let Some(file) = mapping.file {
+                self.files.needed(&mut *self.fetcher, file, mapping, witness);
+            } else if let Some(file) = self.files.for_mapping(&mut *self.fetcher, mapping, witness)
+            {
+                model.apply(time, &Event::Fact(Fact::Bind { pid, address: mapping.start, file }));
+            }
+        }
+    }
+}

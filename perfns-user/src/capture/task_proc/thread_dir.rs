@@ -1,0 +1,172 @@
+//! What is read from one verified thread's folder.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use bstr::ByteSlice;
+use rustix::fs::{AtFlags, Mode, OFlags, openat, readlinkat, statat};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use super::{Guard, ThreadRef, guard};
+use crate::model::{Address, Claim, FileOffset, Mapping, Namespaces, NsInfo, NsPid};
+use crate::sys::Text;
+use crate::sys::clock::{self, Shift};
+use crate::sys::procfs::{numbers, read_at};
+
+pub struct ThreadDir<'a> {
+    pub(super) guard: &'a Guard,
+    pub(super) subject: ThreadRef,
+    pub(super) dir: OwnedFd,
+}
+
+/// Who a process is, from the inside.
+pub struct Credentials {
+    pub ns_pid: NsPid,
+    pub ns_tid: NsPid,
+    /// The real, effective, saved and file system user ids.
+    pub uids: Vec<u32>,
+}
+
+impl ThreadDir<'_> {
+    /// The thread's root directory as it is now, as an `O_PATH` descriptor.
+    pub fn root(&self) -> io::Result<OwnedFd> {
+        // A thread that changes its mount namespace meanwhile is looked at again.
+        for _ in 0..3 {
+            let (mnt_ns, root) = (self.namespace("mnt")?, self.open_link("root")?);
+            if self.namespace("mnt")? == mnt_ns {
+                return Ok(root);
+            }
+        }
+        Err(io::ErrorKind::Interrupted.into())
+    }
+
+    /// The file mapped at exactly this range, as an `O_PATH` descriptor.
+    pub fn mapped_file(&self, start: Address, end: Address) -> io::Result<OwnedFd> {
+        self.open_link(&format!("map_files/{:x}-{:x}", start.0, end.0))
+    }
+
+    /// The program, as an `O_PATH` descriptor. This needs less privilege than a mapped file.
+    pub fn program(&self) -> io::Result<OwnedFd> {
+        self.open_link("exe")
+    }
+
+    /// A descriptor that becomes readable when the thread's whole process has exited.
+    pub fn pidfd(&self) -> io::Result<OwnedFd> {
+        let pid = rustix::process::Pid::from_raw(self.subject.ids.pid.0)
+            .ok_or(io::ErrorKind::NotFound)?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        self.confirm(false)?;
+        Ok(pidfd)
+    }
+
+    /// The process's memory, to read. After an exec it reads as empty.
+    pub fn memory(&self) -> io::Result<File> {
+        let memory = openat(&self.dir, "mem", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        self.confirm(true)?;
+        Ok(memory.into())
+    }
+
+    /// The executable mappings, with their paths under the thread's root.
+    pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        let (maps, root) = (read_at(self.dir.as_fd(), "maps")?, self.root_path()?);
+        self.confirm(true)?;
+        let time = clock::now();
+        let mappings = maps.lines().filter_map(|line| parse_mapping(line, root.as_bytes()));
+        Ok(mappings.map(|mapping| Mapping { time, ..mapping }).collect())
+    }
+
+    pub fn credentials(&self) -> io::Result<Credentials> {
+        let status = read_at(self.dir.as_fd(), "status")?;
+        let status = status.to_str_lossy();
+        let innermost = |label| NsPid(numbers(&status, label).pop().unwrap_or(0));
+        Ok(Credentials {
+            ns_pid: innermost("NStgid:"),
+            ns_tid: innermost("NSpid:"),
+            uids: numbers(&status, "Uid:"),
+        })
+    }
+
+    /// When the thread's process started, in nanoseconds since boot, rounded down.
+    pub fn process_start_time(&self) -> io::Result<u64> {
+        let leader = self.open_link(&format!("task/{}", self.subject.ids.pid))?;
+        guard::start_time(leader.as_fd())
+    }
+
+    pub fn clock_shift(&self) -> Shift {
+        Shift::parse(
+            &read_at(self.dir.as_fd(), "timens_offsets").unwrap_or_default().to_str_lossy(),
+        )
+    }
+
+    /// The thread's name, its nsinfo but for the cgroup, and the path of its v2 cgroup.
+    pub fn describe(&self) -> io::Result<(Text, NsInfo, Option<Text>)> {
+        let Credentials { ns_pid, ns_tid, .. } = self.credentials()?;
+        let namespaces =
+            Namespaces::from_array(Namespaces::NAMES.map(|name| self.namespace(name).unwrap_or(0)));
+        let nsinfo =
+            NsInfo { ns_pid, ns_tid, namespaces, root: self.root_path().ok(), ..NsInfo::default() };
+        let comm = read_at(self.dir.as_fd(), "comm")?;
+        let cgroups = read_at(self.dir.as_fd(), "cgroup")?;
+        let cgroup = cgroups.lines().find_map(|line| line.strip_prefix(b"0::")).map(Text::from);
+        self.confirm(true)?;
+        Ok((comm.strip_suffix(b"\n").unwrap_or(&comm).into(), nsinfo, cgroup))
+    }
+
+    fn root_path(&self) -> io::Result<Text> {
+        Ok(readlinkat(&self.dir, "root", Vec::new())?.as_bytes().into())
+    }
+
+    fn namespace(&self, name: &str) -> io::Result<u32> {
+        Ok(statat(&self.dir, format!("ns/{name}"), AtFlags::empty())?.st_ino as u32)
+    }
+
+    fn open_link(&self, name: &str) -> io::Result<OwnedFd> {
+        let target = openat(&self.dir, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        self.confirm(false)?;
+        Ok(target)
+    }
+
+    fn confirm(&self, same_program: bool) -> io::Result<()> {
+        self.guard.confirm(self.subject, self.dir.as_fd(), same_program)
+    }
+}
+
+// The usual parsers give up on the whole file at a path that is not UTF-8.
+pub(super) fn parse_mapping(line: &[u8], root: &[u8]) -> Option<Mapping> {
+    let fields: Vec<_> = line.splitn_str(6, " ").collect();
+    let text = |index: usize| fields.get(index)?.to_str().ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    if !text(1)?.contains('x') {
+        return None;
+    }
+    let ((start, end), (major, minor)) = (text(0)?.split_once('-')?, text(3)?.split_once(':')?);
+    let path = match fields.get(5).map(|path| path.trim_ascii_start()).unwrap_or_default() {
+        b"" => b"//anon",
+        path => path.strip_prefix(root).filter(|rest| rest.starts_with(b"/")).unwrap_or(path),
+    };
+    let (major, minor, inode) = (hex(major)? as u32, hex(minor)? as u32, text(4)?.parse().ok()?);
+    Some(Mapping {
+        start: Address(hex(start)?),
+        end: Address(hex(end)?),
+        offset: FileOffset(hex(text(2)?)?),
+        path: path.into(),
+        claim: Claim::Inode { major, minor, inode, generation: 0 },
+        ..Mapping::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_executable_mappings_are_listed_and_under_their_root() {
+        let line = b"400000-401000 r-xp 00002000 fe:01 77      /jail/my \xff app";
+        let mapping = parse_mapping(line, b"/jail").unwrap();
+        assert_eq!(mapping.path.as_bytes(), b"/my \xff app");
+        assert_eq!(mapping.offset_of(Address(0x40_0010)), FileOffset(0x2010));
+        assert_eq!(parse_mapping(line, b"/j").unwrap().path.as_bytes(), b"/jail/my \xff app");
+        assert_eq!(parse_mapping(b"400000-401000 rw-p 00000000 00:00 0 ", b"/"), None);
+    }
+}

@@ -1,0 +1,114 @@
+//! The notes that hold for a whole recording, gathered before its samples are read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::format::notes::Note;
+use crate::model::{
+    CgroupId, CgroupInfo, Description, FileId, FileOffset, FileStatus, JitCode, JitId, Losses,
+    Origin, Reason, RunInfo, RuntimeFrame, RuntimeFrames, RuntimeFunction, SignalReturns, Symbol,
+    SymbolFile, Usage,
+};
+use crate::sys::clock::Time;
+
+#[derive(Default)]
+pub struct Catalog {
+    /// `None` for a file that perfns did not write.
+    pub run: Option<RunInfo>,
+    pub format_version: Option<u16>,
+    pub has_ended: bool,
+    pub losses: Losses,
+    pub jits: FxHashMap<JitId, JitCode>,
+    pub cgroups: FxHashMap<CgroupId, Arc<CgroupInfo>>,
+    pub usage: Vec<(CgroupId, Time, Usage)>,
+    pub runtime_frames: FxHashMap<u32, RuntimeFrames>,
+    runtime_functions: FxHashMap<u32, Arc<RuntimeFunction>>,
+    files: FxHashMap<FileId, Result<u32, Reason>>,
+    objects: FxHashMap<u32, Arc<CatalogObject>>,
+}
+
+struct CatalogObject {
+    origin: Origin,
+    description: Description,
+    symbols: BTreeMap<FileOffset, Symbol>,
+    signal_returns: SignalReturns,
+}
+
+impl SymbolFile for CatalogObject {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn signal_returns(&self) -> &SignalReturns {
+        &self.signal_returns
+    }
+
+    fn find(&self, offset: FileOffset) -> Option<Symbol> {
+        let (_, symbol) = self.symbols.range(..=offset).next_back()?;
+        (offset < symbol.end).then(|| symbol.clone())
+    }
+}
+
+impl Catalog {
+    pub fn file(&self, file: FileId) -> FileStatus {
+        let index = self.files.get(&file).copied().unwrap_or(Err(Reason::NotRecorded));
+        match index.and_then(|index| self.objects.get(&index).ok_or(Reason::NotRecorded)) {
+            Ok(object) => FileStatus::Ready(object.origin, object.clone()),
+            Err(reason) => FileStatus::Failed(reason),
+        }
+    }
+
+    pub(super) fn add(&mut self, note: Note) {
+        match note {
+            Note::Start(run) => self.run = Some(run),
+            Note::Fact(..) => {}
+            Note::File(file, outcome) => drop(self.files.insert(file, outcome)),
+            Note::Object(index, origin, description) => {
+                let (symbols, signal_returns) = Default::default();
+                self.objects.insert(
+                    index,
+                    Arc::new(CatalogObject { origin, description, symbols, signal_returns }),
+                );
+            }
+            Note::Symbol(index, symbol) => {
+                if let Some(object) = self.object_mut(index) {
+                    object.symbols.insert(symbol.start, symbol);
+                }
+            }
+            Note::SignalReturn(index, start) => {
+                if let Some(object) = self.object_mut(index) {
+                    object.signal_returns.add(start);
+                }
+            }
+            Note::JitFound(jit) => self.jits.entry(jit).or_default().has_source = true,
+            Note::Jit(jit, entry) => self.jits.entry(jit).or_default().entries.add(entry),
+            Note::JitChange(jit, change) => self.jits.entry(jit).or_default().change(change),
+            Note::RuntimeFunction(number, function) => {
+                drop(self.runtime_functions.insert(number, function))
+            }
+            Note::RuntimeFrames(number, frames) => {
+                let frame = |(position, function, line)| {
+                    Some(RuntimeFrame {
+                        position,
+                        function: self.runtime_functions.get(&function)?.clone(),
+                        line,
+                    })
+                };
+                if let Some(frames) = frames.into_iter().map(frame).collect() {
+                    self.runtime_frames.insert(number, frames);
+                }
+            }
+            Note::Cgroup(id, info) => drop(self.cgroups.insert(id, Arc::new(info))),
+            Note::Usage(id, time, usage) => self.usage.push((id, time, usage)),
+            Note::Losses(losses) => self.losses = losses,
+            Note::End => self.has_ended = true,
+        }
+    }
+
+    /// Nothing else has an object while notes are being added.
+    fn object_mut(&mut self, index: u32) -> Option<&mut CatalogObject> {
+        Arc::get_mut(self.objects.get_mut(&index)?)
+    }
+}

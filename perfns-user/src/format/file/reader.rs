@@ -1,0 +1,68 @@
+//! Reads a perf.data file, ours or stock perf's, as events in time order.
+
+use std::fs::File;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::event_list::EventList;
+use super::ordering::Ordering;
+use super::record_reader::RecordReader;
+use super::scan::{Scan, scan};
+use super::{Catalog, Header};
+use crate::model::Event;
+use crate::sys::clock::Time;
+
+pub struct Reader {
+    file: File,
+    data: Range<u64>,
+    events: EventList,
+    /// The files that `perf record --threads` writes its samples to.
+    pub parts: Vec<File>,
+    pub header: Header,
+    pub catalog: Catalog,
+    /// Why only a part of the file can be read.
+    pub damage: Option<String>,
+}
+
+/// What a read could not pass on.
+pub struct Ending {
+    pub damage: Option<String>,
+    pub unreadable_samples: u64,
+}
+
+impl Reader {
+    pub fn open(file: File) -> Result<Self> {
+        let Scan { data, events, sections, catalog, damage } = scan(&file)?;
+        let header = Header::new(events.describe(), &sections, &catalog);
+        Ok(Self { file, data, events, parts: Vec::new(), header, catalog, damage })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Passes on every event.
+    pub fn events(&self, each: &mut dyn FnMut(Time, Event) -> Result<()>) -> Result<Ending> {
+        let (mut ordering, mut damage) =
+            (Ordering::new(&self.events, &self.header.events, &self.catalog), None);
+        let mut files = vec![(&self.file, self.data.clone())];
+        for part in &self.parts {
+            files.push((part, 0..part.metadata()?.len()));
+        }
+        for (file, range) in files {
+            let mut records = RecordReader::new(file, range)?;
+            while let Some(record) = records.next().unwrap_or_else(|error| {
+                damage = Some(format!("it is damaged: {error:#}"));
+                None
+            }) {
+                // One file's rounds say nothing of another's records.
+                if let Some(until) = ordering.add(&record).filter(|_| self.parts.is_empty()) {
+                    ordering.pass_on(until, each)?;
+                }
+            }
+        }
+        ordering.pass_on(Time::MAX, each)?;
+        Ok(Ending { damage, unreadable_samples: ordering.unreadable_samples })
+    }
+}

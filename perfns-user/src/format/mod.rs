@@ -1,0 +1,7 @@
+//! What perfns reads and writes. docs/file-format.md describes it.
+
+pub mod file;
+pub mod notes;
+pub mod records;
+pub mod segments;
+pub mod store;

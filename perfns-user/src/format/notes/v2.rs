@@ -1,0 +1,173 @@
+//! Version 2, in which a note is a tag, a length, and then its fields.
+//!
+//! A reader skips a note whose tag it does not know, and whatever follows the fields that it knows.
+//! So a later perfns adds notes and appends fields, and needs no new version.
+
+use serde::Serialize;
+
+use super::Note;
+use super::wire::{Wire, take};
+use crate::model::{Fact, JitChange, Renewal, ThreadChange};
+
+const START: u32 = 0;
+const END: u32 = 1;
+const LOSSES: u32 = 2;
+const THREAD: u32 = 3;
+const THREAD_UNKNOWN: u32 = 4;
+const BIND: u32 = 5;
+const PROCESS_JIT: u32 = 6;
+const PID_ZERO: u32 = 7;
+const FILE: u32 = 8;
+const OBJECT: u32 = 9;
+const SYMBOL: u32 = 10;
+const SIGNAL_RETURN: u32 = 11;
+const JIT_FOUND: u32 = 12;
+const JIT_ENTRY: u32 = 13;
+const JIT_RENEWED: u32 = 14;
+const JIT_CUT_OFF: u32 = 15;
+const JIT_INHERITED: u32 = 16;
+const RUNTIME_FUNCTION: u32 = 17;
+const RUNTIME_FRAMES: u32 = 18;
+const CGROUP: u32 = 19;
+const USAGE: u32 = 20;
+
+pub fn write(note: &Note, out: &mut Vec<u8>) {
+    macro_rules! put {
+    ($tag:expr $(, $field:expr)*) => {
+        put_fields($tag, &($($field.to_wire(),)*), out)
+    };
+}
+    match note {
+        Note::Start(run) => put!(START, run),
+        Note::End => put!(END),
+        Note::Losses(losses) => put!(LOSSES, losses),
+        Note::Fact(time, Fact::Thread(ThreadChange { ids, identity, comm, nsinfo, .. })) => {
+            put!(THREAD, time, ids, identity, comm, nsinfo)
+        }
+        Note::Fact(time, Fact::ThreadUnknown(ids)) => put!(THREAD_UNKNOWN, time, ids),
+        Note::Fact(time, Fact::Bind { pid, address, file }) => put!(BIND, time, pid, address, file),
+        Note::Fact(time, Fact::Jit { pid, jit }) => put!(PROCESS_JIT, time, pid, jit),
+        Note::Fact(time, Fact::PidZero { cpu, outside }) => put!(PID_ZERO, time, cpu, outside),
+        Note::File(file, outcome) => put!(FILE, file, outcome),
+        Note::Object(object, origin, description) => put!(OBJECT, object, origin, description),
+        Note::Symbol(object, symbol) => put!(SYMBOL, object, symbol),
+        Note::SignalReturn(object, start) => put!(SIGNAL_RETURN, object, start),
+        Note::JitFound(jit) => put!(JIT_FOUND, jit),
+        Note::Jit(jit, entry) => put!(JIT_ENTRY, jit, entry),
+        Note::JitChange(jit, JitChange::Renewed(Renewal { range, time, replaced_code, .. })) => {
+            put!(JIT_RENEWED, jit, range.start, range.end, time, replaced_code)
+        }
+        Note::JitChange(jit, JitChange::CutOff(time)) => put!(JIT_CUT_OFF, jit, time),
+        Note::JitChange(jit, JitChange::Inherited(from, until)) => {
+            put!(JIT_INHERITED, jit, from, until)
+        }
+        Note::RuntimeFunction(number, function) => put!(RUNTIME_FUNCTION, number, function),
+        Note::RuntimeFrames(number, frames) => put!(RUNTIME_FRAMES, number, frames),
+        Note::Cgroup(id, info) => put!(CGROUP, id, info),
+        Note::Usage(id, time, usage) => put!(USAGE, id, time, usage),
+    }
+}
+
+fn put_fields(tag: u32, fields: &impl Serialize, out: &mut Vec<u8>) {
+    let framed = postcard::to_stdvec(fields)
+        .and_then(|body| postcard::to_io(&(tag, bstr::BStr::new(&body)), out));
+    framed.expect("wire types hold nothing that postcard refuses");
+}
+
+/// `None` for a note that a later perfns has added.
+pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
+    let ((tag, mut body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
+    let body = &mut body;
+    *bytes = rest;
+    Ok(Some(match tag {
+        START => Note::Start(take(body)?),
+        END => Note::End,
+        LOSSES => Note::Losses(take(body)?),
+        THREAD => Note::Fact(
+            take(body)?,
+            Fact::thread(take(body)?, take(body)?, take(body)?, take(body)?),
+        ),
+        THREAD_UNKNOWN => Note::Fact(take(body)?, Fact::ThreadUnknown(take(body)?)),
+        BIND => Note::Fact(
+            take(body)?,
+            Fact::Bind { pid: take(body)?, address: take(body)?, file: take(body)? },
+        ),
+        PROCESS_JIT => Note::Fact(take(body)?, Fact::Jit { pid: take(body)?, jit: take(body)? }),
+        PID_ZERO => {
+            Note::Fact(take(body)?, Fact::PidZero { cpu: take(body)?, outside: take(body)? })
+        }
+        FILE => Note::File(take(body)?, take(body)?),
+        OBJECT => Note::Object(take(body)?, take(body)?, take(body)?),
+        SYMBOL => Note::Symbol(take(body)?, take(body)?),
+        SIGNAL_RETURN => Note::SignalReturn(take(body)?, take(body)?),
+        JIT_FOUND => Note::JitFound(take(body)?),
+        JIT_ENTRY => Note::Jit(take(body)?, take(body)?),
+        JIT_RENEWED => {
+            let (jit, renewal) = (take(body)?, Renewal::new(take(body)?..take(body)?, take(body)?));
+            Note::JitChange(
+                jit,
+                JitChange::Renewed(Renewal { replaced_code: take(body)?, ..renewal }),
+            )
+        }
+        JIT_CUT_OFF => Note::JitChange(take(body)?, JitChange::CutOff(take(body)?)),
+        JIT_INHERITED => {
+            Note::JitChange(take(body)?, JitChange::Inherited(take(body)?, take(body)?))
+        }
+        RUNTIME_FUNCTION => Note::RuntimeFunction(take(body)?, take(body)?),
+        RUNTIME_FRAMES => Note::RuntimeFrames(take(body)?, take(body)?),
+        CGROUP => Note::Cgroup(take(body)?, take(body)?),
+        USAGE => Note::Usage(take(body)?, take(body)?, take(body)?),
+        _ => return Ok(None),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Address, FileId, FileOffset, JitId, Reason, RuntimeFunction};
+
+    fn read_all(mut bytes: &[u8]) -> Vec<Note> {
+        let notes = std::iter::from_fn(|| (!bytes.is_empty()).then(|| read(&mut bytes).unwrap()));
+        notes.flatten().collect()
+    }
+
+    #[test]
+    fn what_a_later_release_adds_is_skipped() {
+        let mut bytes = Vec::new();
+        put_fields(900, &("a new kind of note", 7), &mut bytes);
+        put_fields(JIT_FOUND, &(3_u32, "a new field"), &mut bytes);
+        put_fields(FILE, &(4_u32, Err::<u32, u32>(500)), &mut bytes);
+        assert_eq!(
+            read_all(&bytes),
+            [Note::JitFound(JitId(3)), Note::File(FileId(4), Err(Reason::Unrecognised))]
+        );
+    }
+
+    #[test]
+    fn the_notes_that_version_1_lacks_keep_their_bytes() {
+        let renewal = Renewal { replaced_code: true, ..Renewal::new(Address(2)..Address(3), 4) };
+        let function = RuntimeFunction { language: "l".into(), name: "n".into(), file: "f".into() };
+        let notes = [
+            Note::SignalReturn(1, FileOffset(2)),
+            Note::JitChange(JitId(1), JitChange::Renewed(renewal)),
+            Note::JitChange(JitId(1), JitChange::CutOff(2)),
+            Note::JitChange(JitId(1), JitChange::Inherited(JitId(2), 3)),
+            Note::RuntimeFunction(1, Arc::new(function)),
+            Note::RuntimeFrames(1, vec![(2, 3, 4)]),
+        ];
+        let mut bytes = Vec::new();
+        notes.iter().for_each(|note| write(note, &mut bytes));
+        let expected: [&[u8]; 6] = [
+            &[11, 2, 1, 2],
+            &[14, 5, 1, 2, 3, 4, 1],
+            &[15, 2, 1, 2],
+            &[16, 3, 1, 2, 3],
+            b"\x11\x07\x01\x01l\x01n\x01f",
+            &[18, 5, 1, 1, 2, 3, 4],
+        ];
+        assert_eq!(bytes, expected.concat());
+        assert_eq!(read_all(&bytes), notes);
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads a sample record. The parser takes several times as long over its fixed fields, so it is
+//! asked only for the stack copy, which lies behind fields of varying size.
+
+use byteorder::LittleEndian;
+use linux_perf_data::linux_perf_event_reader::{
+    CpuMode, RawEventRecord, SampleFormat, SampleRecord,
+};
+use perf_event_open_sys::bindings as sys;
+
+use super::MISC_UNWOUND_FULLY;
+use crate::model::{Address, CgroupId, Ids, RawSample, UserStack};
+use crate::sys::arch::{self, Registers};
+use crate::sys::clock::Time;
+
+pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)> {
+    let (format, mut words) = (raw.parse_info.sample_format, body.as_chunks::<8>().0);
+    let mut field = |field, absent| match format.contains(field) {
+        true => words.split_off_first().map(|word| u64::from_le_bytes(*word)),
+        false => Some(absent),
+    };
+    let identifier = field(SampleFormat::IDENTIFIER, 0)?;
+    let ip = field(SampleFormat::IP, 0)?;
+    let ids = field(SampleFormat::TID, u64::MAX)?;
+    let time = field(SampleFormat::TIME, 0)?;
+    field(SampleFormat::ADDR, 0)?;
+    let counter = field(SampleFormat::ID, identifier)?;
+    field(SampleFormat::STREAM_ID, 0)?;
+    let cpu = field(SampleFormat::CPU, u64::MAX)? as u32;
+    let period = field(SampleFormat::PERIOD, 0)?;
+    let chain_len = field(SampleFormat::CALLCHAIN, 0)?;
+    let chain = words.get(..usize::try_from(chain_len).ok()?)?;
+
+    let after_cgroup =
+        SampleFormat::DATA_PAGE_SIZE | SampleFormat::CODE_PAGE_SIZE | SampleFormat::AUX;
+    let ends_with_cgroup =
+        format.contains(SampleFormat::CGROUP) && !format.intersects(after_cgroup);
+    let cgroup =
+        body.last_chunk().filter(|_| ends_with_cgroup).map_or(0, |id| u64::from_le_bytes(*id));
+    let mode = CpuMode::from_misc(raw.misc);
+    let mut sample = RawSample {
+        ids: Ids::new(ids as i32, (ids >> 32) as i32),
+        cpu,
+        counter,
+        period,
+        cgroup: CgroupId(cgroup),
+        in_kernel: mode != CpuMode::User,
+        unwound_fully: raw.misc & MISC_UNWOUND_FULLY != 0,
+        user_stack: format.contains(SampleFormat::STACK_USER).then(|| user_stack(raw)).flatten(),
+        ..RawSample::default()
+    };
+    read_chain(chain, &mut sample);
+    let has_leaf =
+        if sample.in_kernel { sample.kernel_frames > 0 } else { !sample.frames.is_empty() };
+    if !has_leaf {
+        // A guest's or a hypervisor's address means nothing in our kernel.
+        let is_ours = matches!(mode, CpuMode::User | CpuMode::Kernel);
+        sample.frames.insert(0, Address(if is_ours { ip } else { 0 }));
+        sample.kernel_frames = sample.in_kernel.into();
+    }
+    Some((time, sample))
+}
+
+fn read_chain(chain: &[[u8; 8]], sample: &mut RawSample) {
+    let mut context =
+        if sample.in_kernel { sys::PERF_CONTEXT_KERNEL } else { sys::PERF_CONTEXT_USER };
+    sample.frames.reserve_exact(chain.len());
+    for entry in chain.iter().copied().map(u64::from_le_bytes) {
+        if entry >= sys::PERF_CONTEXT_MAX {
+            context = entry;
+        } else if context == sys::PERF_CONTEXT_USER {
+            sample.frames.push(Address(entry));
+        } else if context == sys::PERF_CONTEXT_KERNEL && sample.kernel_frames == sample.frames.len()
+        {
+            sample.frames.push(Address(entry));
+            sample.kernel_frames += 1;
+        }
+    }
+}
+
+fn user_stack(raw: &RawEventRecord<'_>) -> Option<Box<UserStack>> {
+    // The fields after it are left unread, since newer kernels change them.
+    let mut layout = raw.parse_info;
+    layout.sample_format &=
+        SampleFormat::from_bits_truncate(2 * SampleFormat::STACK_USER.bits() - 1)
+            | SampleFormat::IDENTIFIER;
+    let record = SampleRecord::parse::<LittleEndian>(raw.data, raw.misc, &layout).ok()?;
+    let (saved, (memory, used)) = (record.user_regs.as_ref()?, record.user_stack?);
+    let registers = Registers {
+        ip: saved.get(arch::PERF_IP)?,
+        sp: saved.get(arch::PERF_SP)?,
+        fp: saved.get(arch::PERF_FP)?,
+        link: arch::PERF_LINK.and_then(|link| saved.get(link)).unwrap_or(0),
+    };
+    let bytes = memory.get(0..memory.len().min(used as usize))?.as_slice().into_owned();
+    Some(Box::new(UserStack { registers, bytes }))
+}

@@ -1,0 +1,235 @@
+//! What happens to threads: the one vocabulary of the tracker, the sampler and recordings.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{
+    Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, Namespaces, NsInfo, Ranked,
+    RuntimeFrames,
+};
+use crate::sys::arch::Registers;
+use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Sample(RawSample),
+    Fork {
+        parent: Ids,
+        child: Ids,
+    },
+    /// A thread got its name. With `exec`, its process has a new, empty address space.
+    Comm {
+        ids: Ids,
+        name: Text,
+        exec: bool,
+    },
+    Exit(Ids),
+    Map {
+        ids: Ids,
+        mapping: Arc<Mapping>,
+    },
+    /// perf's own record of a thread's namespaces.
+    Namespaces {
+        ids: Ids,
+        namespaces: Namespaces,
+    },
+    Cgroup {
+        id: CgroupId,
+        path: Text,
+    },
+    LostSamples(u64),
+    /// The kernel has stopped an event until its next tick, because it took too many samples.
+    Throttled,
+    Fact(Fact),
+    /// The tracker has seen what this range is mapped to.
+    Sighting {
+        ids: Ids,
+        mapping: Arc<Mapping>,
+    },
+    /// Whatever was in this range has gone, and other memory is there.
+    NewMemory {
+        ids: Ids,
+        range: Range<Address>,
+    },
+    /// The child has run no exec since its fork, so it has its parent's memory, or a copy of it.
+    Descent {
+        child: Ids,
+        parent: Pid,
+        forked_at: Time,
+        shares_memory: bool,
+    },
+    /// Anonymous memory that was there at `since` holds copies of these parts of a file.
+    CopiedText {
+        ids: Ids,
+        since: Time,
+        mappings: Vec<Arc<Mapping>>,
+    },
+    /// The mappings that /proc listed, in a read that began at `since`.
+    Listing {
+        ids: Ids,
+        since: Time,
+        mappings: Vec<Arc<Mapping>>,
+    },
+    /// Records of this stream may be missing from now on (`true`), or no longer (`false`).
+    Gap(Channel, bool),
+}
+
+/// An event that perf has no record for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Thread(ThreadChange),
+    /// Nothing is known about this thread's namespaces.
+    ThreadUnknown(Ids),
+    /// The mapping at this address is of this file. With [`Fact::KERNEL`], the kernel's symbols are.
+    Bind {
+        pid: Pid,
+        address: Address,
+        file: FileId,
+    },
+    /// This process's generated code is described by `jit`.
+    Jit {
+        pid: Pid,
+        jit: Option<JitId>,
+    },
+    /// Samples with pid 0 on this CPU are of tasks outside the pid namespace, or else of idle.
+    PidZero {
+        cpu: u32,
+        outside: bool,
+    },
+}
+
+impl Fact {
+    /// A thread's state, where how it came about does not matter.
+    pub fn thread(ids: Ids, identity: Option<Identity>, comm: Text, nsinfo: Arc<NsInfo>) -> Self {
+        Self::Thread(ThreadChange {
+            cause: Cause::Existing,
+            ids,
+            other_tid: None,
+            identity,
+            comm,
+            nsinfo,
+        })
+    }
+
+    /// The pid of perf's records about the kernel.
+    pub const KERNEL: Pid = Pid(-1);
+}
+
+impl Event {
+    /// Whether a sink is told of it: it is a loss, or one of perf's records about a task or the kernel.
+    pub fn is_for_sinks(&self) -> bool {
+        match self {
+            Self::LostSamples(_) | Self::Throttled => true,
+            Self::Map { ids, .. } => ids.is_thread() || ids.pid == Fact::KERNEL,
+            Self::Fork { child: ids, .. } | Self::Comm { ids, .. } | Self::Exit(ids) => {
+                ids.is_thread()
+            }
+            _ => false,
+        }
+    }
+
+    /// The thread that the event is about.
+    pub fn ids(&self) -> Option<Ids> {
+        match *self {
+            Self::Sample(RawSample { ids, .. })
+            | Self::Fork { child: ids, .. }
+            | Self::Descent { child: ids, .. }
+            | Self::Comm { ids, .. }
+            | Self::Exit(ids)
+            | Self::Map { ids, .. }
+            | Self::NewMemory { ids, .. }
+            | Self::CopiedText { ids, .. }
+            | Self::Namespaces { ids, .. }
+            | Self::Sighting { ids, .. }
+            | Self::Listing { ids, .. }
+            | Self::Fact(Fact::Thread(ThreadChange { ids, .. }) | Fact::ThreadUnknown(ids)) => {
+                Some(ids)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A thread's whole state, just after `cause`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ThreadChange {
+    pub cause: Cause,
+    pub ids: Ids,
+    /// The parent of a fork, or the thread's tid before an exec.
+    pub other_tid: Option<Pid>,
+    pub identity: Option<Identity>,
+    pub comm: Text,
+    pub nsinfo: Arc<NsInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Existing,
+    Fork,
+    Exec,
+    Exit,
+    Unshare,
+    Setns,
+    Chroot,
+    PivotRoot,
+    Rename,
+    CgroupMove,
+    /// Found by comparing the thread with its last known state.
+    Noticed,
+    /// Moved out of the selected cgroups.
+    Left,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    /// perf's records of forks, execs and mappings.
+    SideBand,
+    Tracker,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RawSample {
+    pub ids: Ids,
+    pub cpu: u32,
+    /// An index into the recording's events.
+    pub event: usize,
+    /// The id of the perf event that took the sample.
+    pub counter: u64,
+    pub period: u64,
+    pub cgroup: CgroupId,
+    pub in_kernel: bool,
+    /// Leaf first. The first `kernel_frames` of them are the kernel's.
+    pub frames: Vec<Address>,
+    pub kernel_frames: usize,
+    pub runtime_frames: Option<RuntimeFrames>,
+    /// The unwinder reached the thread's first function.
+    pub unwound_fully: bool,
+    /// What the unwinder has yet to turn into frames. It is never written.
+    pub user_stack: Option<Box<UserStack>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UserStack {
+    pub registers: Registers,
+    /// The memory from the stack pointer up.
+    pub bytes: Vec<u8>,
+}
+
+impl RawSample {
+    pub fn user_frames(&self) -> Range<usize> {
+        self.kernel_frames..self.frames.len()
+    }
+}
+
+impl Ranked for Event {
+    fn rank(&self) -> u8 {
+        match self {
+            // A gap opens at the time of the last record that got through.
+            Self::Gap(..) => 3,
+            Self::Sample(_) => 2,
+            Self::Sighting { .. } | Self::Descent { .. } | Self::Fact(Fact::Jit { .. }) => 1,
+            _ => 0,
+        }
+    }
+}

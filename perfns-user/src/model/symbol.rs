@@ -1,0 +1,84 @@
+//! What is known of a file's code, whether from the file itself or from a recording.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BuildId, ContentHash, FileOffset, Reason, SignalReturns};
+use crate::sys::Text;
+
+/// A stretch of code that belongs to one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub start: FileOffset,
+    pub end: FileOffset,
+    /// Where the function begins. It is before `start` if another function lies inside this one.
+    pub entry: FileOffset,
+    /// `None` for a function that only the unwind tables know.
+    pub name: Option<Text>,
+}
+
+/// An executable part of a file, and the address at which the file's own tables place it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CodeSegment {
+    pub offset: FileOffset,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl CodeSegment {
+    pub fn offset_of(segments: &[Self], address: u64) -> Option<FileOffset> {
+        let segment =
+            segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        Some(FileOffset(segment.offset.0.checked_add(address.wrapping_sub(segment.address))?))
+    }
+
+    pub fn address_of(segments: &[Self], offset: FileOffset) -> Option<u64> {
+        let segment = segments
+            .iter()
+            .find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.size)?;
+        segment.address.checked_add(offset.0.wrapping_sub(segment.offset.0))
+    }
+}
+
+/// What a recording keeps of a file besides its symbols.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    pub build_id: Option<BuildId>,
+    /// The whole id in hexadecimal, by which debug files are looked up.
+    pub build_id_hex: String,
+    pub segments: Vec<CodeSegment>,
+    /// Where the program starts.
+    pub entry: Option<FileOffset>,
+    /// Only exported functions have names.
+    pub is_stripped: bool,
+}
+
+/// A program or library in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stored {
+    pub content: ContentHash,
+    pub debug_file: Option<ContentHash>,
+}
+
+/// What an object was parsed from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    Kernel,
+    Stored(Stored),
+}
+
+/// The functions of one file, or of the kernel.
+pub trait SymbolFile: Send + Sync {
+    fn description(&self) -> &Description;
+    fn signal_returns(&self) -> &SignalReturns;
+    /// The function at `offset`. It has no name if only the unwind tables know it.
+    fn find(&self, offset: FileOffset) -> Option<Symbol>;
+}
+
+pub enum FileStatus<T: ?Sized = dyn SymbolFile> {
+    /// It is being copied or parsed.
+    Pending,
+    Ready(Origin, Arc<T>),
+    Failed(Reason),
+}

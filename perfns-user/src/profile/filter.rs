@@ -1,0 +1,73 @@
+//! Which samples of a recording are wanted.
+
+use std::sync::Arc;
+
+use super::{Functions, NamedSample};
+use crate::model::CgroupInfo;
+use crate::sys::{Pid, Text};
+
+/// A sample must match every list that is not empty.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Nanoseconds since 1970. `since` is included and `until` is not.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    pub containers: Vec<String>,
+    pub pods: Vec<String>,
+    /// Paths within the hierarchy.
+    pub cgroups: Vec<Text>,
+    pub comms: Vec<String>,
+    pub pids: Vec<Pid>,
+    pub tids: Vec<Pid>,
+    /// The leaf's file, by its path or its name.
+    pub files: Vec<String>,
+    /// For outputs that list samples, and add none up.
+    pub keeps_idle: bool,
+}
+
+fn any<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl Filter {
+    pub fn covers(&self, wall_time: i64) -> bool {
+        self.since.is_none_or(|since| since <= wall_time)
+            && self.until.is_none_or(|until| wall_time < until)
+    }
+
+    pub fn goes_by_cgroup(&self) -> bool {
+        !(self.containers.is_empty() && self.pods.is_empty() && self.cgroups.is_empty())
+    }
+
+    pub fn accepts_cgroup(&self, cgroup: Option<&Arc<CgroupInfo>>) -> bool {
+        let container = cgroup.and_then(|cgroup| cgroup.container.as_ref());
+        any(&self.containers, |name| container.is_some_and(|container| container.is_called(name)))
+            && any(&self.pods, |name| {
+                container
+                    .and_then(|container| container.pod.as_ref())
+                    .is_some_and(|pod| pod.as_bytes() == name.as_bytes())
+            })
+    }
+
+    /// `cgroups` are the thread's v2 and v1 ones.
+    pub fn accepts_place<'a>(
+        &self,
+        mut cgroups: impl Iterator<Item = &'a Arc<CgroupInfo>>,
+    ) -> bool {
+        self.cgroups.is_empty()
+            || cgroups.any(|cgroup| self.cgroups.iter().any(|path| cgroup.is_within(path)))
+    }
+
+    pub fn accepts(&self, sample: &NamedSample<'_>, functions: &Functions) -> bool {
+        let is_leaf_in = |name: &String| {
+            let path = sample.frames.first().map(|leaf| &functions[leaf.function].module.path);
+            path.is_some_and(|path| {
+                path.as_bytes() == name.as_bytes() || path.file_name().as_bytes() == name.as_bytes()
+            })
+        };
+        any(&self.comms, |comm| sample.comm.as_bytes() == comm.as_bytes())
+            && any(&self.pids, |&pid| sample.pid() == Some(pid))
+            && any(&self.tids, |&tid| sample.tid() == Some(tid))
+            && any(&self.files, is_leaf_in)
+    }
+}

@@ -1,0 +1,23 @@
+//! The stream that the recorder and a replay both make, and what names its stacks.
+
+mod filter;
+mod functions;
+mod named_sample;
+mod naming;
+mod naming_sink;
+mod sample;
+mod sink;
+mod stack;
+mod summary;
+
+pub use self::filter::Filter;
+pub use self::functions::{CodeKind, Function, FunctionId, Functions, Module, NamedFrame};
+pub use self::named_sample::NamedSample;
+pub use self::naming::{
+    ElfFiles, FileSearch, Namer, Need, SymbolOptions, fits, in_perf_cache, open_regular,
+};
+pub use self::naming_sink::{NamingSink, Visitor};
+pub use self::sample::{MappedSample, SampleInfo, Ticket};
+pub use self::sink::{Awaited, Discard, ForeignCode, ForeignFile, Item, Metadata, Sink};
+pub use self::stack::{Frame, Stack, StackCache, StackTable};
+pub use self::summary::{CpuLimit, Summary};

@@ -1,0 +1,52 @@
+//! A sample with everything named: what every output is made from.
+
+use std::sync::Arc;
+
+use super::NamedFrame;
+use super::stack::StackId;
+use crate::model::{Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread};
+use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
+
+pub struct NamedSample<'a> {
+    pub time: Time,
+    /// Nanoseconds since 1970, if the recording can tell.
+    pub wall_time: Option<i64>,
+    pub event: &'a EventDescription,
+    /// The event's place in [`super::Summary::events`].
+    pub event_index: usize,
+    pub cpu: Option<u32>,
+    pub period: u64,
+    /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
+    pub ids: Ids,
+    pub is_outside: bool,
+    pub comm: &'a Text,
+    /// The name of the process's leader.
+    pub process_name: &'a Text,
+    pub nsinfo: Option<&'a NsInfo>,
+    pub cgroup: Option<&'a Arc<CgroupInfo>>,
+    /// Leaf first, and never empty.
+    pub frames: &'a [NamedFrame],
+    /// Samples with equal ids have equal frames.
+    pub stack_id: StackId,
+    /// Whether the user stack goes all the way down. `None` if there is none.
+    pub is_complete: Option<bool>,
+    /// Where the kernel's text began in this boot.
+    pub kernel_text: Option<Address>,
+    pub thread: Option<&'a mut Thread>,
+}
+
+impl NamedSample<'_> {
+    /// `None` for a task outside the recorder's pid namespace.
+    pub fn pid(&self) -> Option<Pid> {
+        (!self.is_outside).then_some(self.ids.pid)
+    }
+
+    pub fn tid(&self) -> Option<Pid> {
+        (!self.is_outside).then_some(self.ids.tid)
+    }
+
+    pub fn container(&self) -> Option<&Container> {
+        self.cgroup?.container.as_ref()
+    }
+}

@@ -1,0 +1,74 @@
+//! Names generated code, by what its process's perf map or jitdump said at the time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Address, Backing, FileOffset, JitCode, JitId, Reason};
+use crate::profile::stack::ProcessCode;
+use crate::profile::{CodeKind, FunctionId, Functions, Metadata, Module, NamedFrame};
+use crate::runtimes::Runtime;
+use crate::sys::clock::Time;
+
+#[derive(Default)]
+pub struct GeneratedNames {
+    /// By the process, the owner of the entry, and its serial.
+    functions: FxHashMap<(JitId, JitId, u32), FunctionId>,
+    /// The module of the last address space that was asked about, by its epoch and its pid.
+    last_module: Option<((u64, u32), Arc<Module>)>,
+}
+
+impl GeneratedNames {
+    /// The frame, and the times for which it holds.
+    pub fn frame(
+        &mut self,
+        code: &ProcessCode,
+        address: Address,
+        time: Time,
+        metadata: &dyn Metadata,
+        functions: &mut Functions,
+    ) -> (NamedFrame, Range<Time>) {
+        let key = (code.space.epoch(), code.ns_pid);
+        self.last_module.take_if(|(last, _)| *last != key);
+        let mut intern = |name| {
+            let (_, module) =
+                self.last_module.get_or_insert_with(|| (key, Arc::new(module_of(code))));
+            functions.intern(module, name, FileOffset(0))
+        };
+        let Some(jit) = code.jit else {
+            let reason = if metadata.header().run.is_some() {
+                Reason::NoJitMap
+            } else {
+                Reason::Unverifiable
+            };
+            return (NamedFrame::bare(intern(Err(reason))), 0..Time::MAX);
+        };
+        let code_of = |jit| metadata.generated_code(jit);
+        let frame = match JitCode::find(code_of, jit, address, time) {
+            Ok((owner, entry)) => {
+                let function = self
+                    .functions
+                    .entry((jit, owner, entry.serial))
+                    .or_insert_with(|| intern(Ok(entry.name.clone())));
+                NamedFrame {
+                    symbol_start: FileOffset(entry.start.0),
+                    symbol_end: FileOffset(entry.end().0),
+                    ..NamedFrame::bare(*function)
+                }
+            }
+            Err(reason) => NamedFrame::bare(intern(Err(reason))),
+        };
+        let times = JitCode::unchanged_around(code_of, jit, address, time);
+        (frame, times.start..times.end.min(metadata.generated_code_progress(jit).read_until))
+    }
+}
+
+fn module_of(code: &ProcessCode) -> Module {
+    let mut files =
+        code.space.mappings().iter().filter(|mapping| mapping.backing() == Backing::File);
+    Module {
+        runtime: files.find_map(|mapping| Runtime::of_file(&mapping.path.file_name())),
+        ..Module::named(format!("/tmp/perf-{}.map", code.ns_pid), CodeKind::Jit)
+    }
+}

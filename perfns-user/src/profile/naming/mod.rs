@@ -1,0 +1,33 @@
+//! Turns a stack's addresses into functions.
+
+mod file_search;
+mod file_view;
+mod files;
+mod generated;
+mod namer;
+
+use std::path::PathBuf;
+
+pub use self::file_search::{ElfFiles, FileSearch, Need, fits, in_perf_cache, open_regular};
+pub use self::namer::Namer;
+use super::Functions;
+
+#[derive(Clone, Debug, Default)]
+pub struct SymbolOptions {
+    pub symbol_dirs: Vec<PathBuf>,
+    /// Stores to look in, besides the recording's own.
+    pub stores: Vec<PathBuf>,
+    pub inline: bool,
+    pub source_lines: bool,
+    /// Open no file while stacks are named, because the thread has rings to read.
+    pub is_quick: bool,
+    /// Ask no debuginfod server, and leave large files alone, because a request has led here.
+    pub is_for_service: bool,
+}
+
+/// What is shared by all the recordings that are read together.
+pub struct Naming {
+    functions: Functions,
+    search: FileSearch,
+    options: SymbolOptions,
+}

@@ -1,0 +1,229 @@
+//! Names each stack once, or once for each stretch of time in which its generated code stays.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::files::FileViews;
+use super::generated::GeneratedNames;
+use super::{FileSearch, Naming, SymbolOptions};
+use crate::format::file::Header;
+use crate::model::{
+    Address, ContentHash, FileOffset, Mapping, Reason, RuntimeFrame, RuntimeFunction,
+};
+use crate::profile::stack::{Place, StackId};
+use crate::profile::{
+    CodeKind, Frame, FunctionId, Functions, MappedSample, Metadata, Module, NamedFrame, Stack,
+    StackCache,
+};
+use crate::sys::MappedFile;
+use crate::sys::clock::Time;
+
+#[derive(Default)]
+pub struct NamedStack {
+    pub id: StackId,
+    /// Leaf first, and never empty.
+    pub frames: Vec<NamedFrame>,
+    /// It goes all the way down, with no frame missing.
+    pub is_complete: bool,
+    /// The times of the samples that it holds for.
+    times: Range<Time>,
+}
+
+pub struct Namer {
+    naming: Naming,
+    files: FileViews,
+    generated: GeneratedNames,
+    unmapped: FxHashMap<Reason, FunctionId>,
+    stacks: StackCache<NamedStack>,
+}
+
+/// One stack that is being named.
+struct Job<'a> {
+    stack: &'a Stack,
+    time: Time,
+    metadata: &'a mut dyn Metadata,
+    named: NamedStack,
+}
+
+impl Namer {
+    pub fn new(options: SymbolOptions) -> Self {
+        let (files, generated, unmapped, stacks) = Default::default();
+        let naming =
+            Naming { functions: Functions::default(), search: FileSearch::new(&options), options };
+        Self { naming, files, generated, unmapped, stacks }
+    }
+
+    /// Every function that a stack has referred to so far.
+    pub fn functions(&self) -> &Functions {
+        &self.naming.functions
+    }
+
+    pub fn stored_file(&self, hash: ContentHash) -> Option<MappedFile> {
+        self.naming.search.stored(hash)
+    }
+
+    /// Forgets what goes by the ids of the last recording.
+    pub fn begin(&mut self, header: &Header) {
+        if let Some(run) = &header.run {
+            self.naming.search.add_store(run.store.as_path());
+        }
+        self.files.begin();
+        self.generated = GeneratedNames::default();
+    }
+
+    /// Looks a frame up again, this time with the searches that `is_quick` leaves out.
+    pub fn look_up_fully(
+        &mut self,
+        function: FunctionId,
+        offset: FileOffset,
+        is_return: bool,
+    ) -> Option<NamedFrame> {
+        self.naming.options.is_quick = false;
+        let view = self.files.of_module(&self.naming.functions[function].module)?;
+        view.resolve(FileOffset(offset.0.wrapping_sub(is_return.into())), &mut self.naming).0.pop()
+    }
+
+    pub fn name(
+        &mut self,
+        sample: &MappedSample<'_>,
+        metadata: &mut dyn Metadata,
+    ) -> (&NamedStack, &Functions) {
+        let (id, time) = (sample.stack_id, sample.info.time);
+        if !self.stacks.get(id).is_some_and(|known| known.times.contains(&time)) {
+            let frames = Vec::with_capacity(sample.stack.addresses.len());
+            let named =
+                NamedStack { id: id.derived(), frames, is_complete: false, times: 0..Time::MAX };
+            let named = self.name_frames(Job { stack: sample.stack, time, metadata, named });
+            return (self.stacks.insert(id, named), &self.naming.functions);
+        }
+        (self.stacks.get(id).expect("it was just found"), &self.naming.functions)
+    }
+
+    fn name_frames(&mut self, mut job: Job<'_>) -> NamedStack {
+        let (stack, mut lacks_a_frame) = (job.stack, false);
+        let mut frames = stack.frames().peekable();
+        while let Some(frame) = frames.next() {
+            match frame {
+                Frame::Kernel(place) => self.add_kernel_frames(&mut job, place),
+                Frame::Runtime(frame) => job.named.frames.push(self.runtime_frame(frame)),
+                Frame::Native(place, mapping) => {
+                    let is_signal_return = self.add_native_frames(&mut job, place, mapping);
+                    // The next frame pointer is the interrupted function's, and leads to its caller.
+                    if is_signal_return && stack.by_frame_pointer && frames.peek().is_some() {
+                        job.named.frames.push(self.unmapped(Reason::Interrupted));
+                        lacks_a_frame = true;
+                    }
+                }
+            }
+        }
+        let has_first =
+            || job.named.frames.iter().any(|frame| self.naming.functions[frame.function].is_first);
+        NamedStack {
+            is_complete: !lacks_a_frame && (stack.unwound_fully || has_first()),
+            ..job.named
+        }
+    }
+
+    fn add_kernel_frames(&mut self, job: &mut Job<'_>, mut place: Place) {
+        let frames = &mut job.named.frames;
+        let is_interrupt_entry =
+            |inner: &NamedFrame| self.naming.functions[inner.function].is_interrupt_entry;
+        place.is_return &= !frames.last().is_some_and(is_interrupt_entry);
+        let (address, first) = (place.lookup_address(), frames.len());
+        let view = self.files.of_kernel(job.stack.kernel, address, job.metadata);
+        frames.extend_from_slice(view.frames(FileOffset(address.0), &mut self.naming));
+        locate(&mut frames[first..], place, None);
+    }
+
+    /// Returns whether they are in the code that a signal handler returns to.
+    fn add_native_frames(
+        &mut self,
+        job: &mut Job<'_>,
+        mut place: Place,
+        mapping: Option<&Arc<Mapping>>,
+    ) -> bool {
+        let first = job.named.frames.len();
+        let is_of_file = self.add_frames_at(job, place.lookup_address(), mapping);
+        let is_signal_return = job.named.frames[first..]
+            .last()
+            .is_some_and(|frame| frame.is_in_signal_return(place.is_return));
+        // A handler returns to the first byte of that code, not to the byte after a call.
+        if is_signal_return && place.is_return {
+            place.is_return = false;
+            job.named.frames.truncate(first);
+            self.add_frames_at(job, place.address, job.stack.mapping_at(place.address));
+        }
+        locate(&mut job.named.frames[first..], place, mapping.filter(|_| is_of_file));
+        is_signal_return
+    }
+
+    /// Returns whether the frames are of the mapping's file, and not of generated code.
+    fn add_frames_at(
+        &mut self,
+        job: &mut Job<'_>,
+        address: Address,
+        mapping: Option<&Arc<Mapping>>,
+    ) -> bool {
+        let frames = &mut job.named.frames;
+        let (Ok(code), Some(mapping)) = (&job.stack.code, mapping) else {
+            frames
+                .push(self.unmapped(*job.stack.code.as_ref().err().unwrap_or(&Reason::NoMapping)));
+            return false;
+        };
+        let first = frames.len();
+        if let Some(view) = self.files.of_mapping(mapping, job.metadata) {
+            frames.extend_from_slice(view.frames(mapping.offset_of(address), &mut self.naming));
+        }
+        let functions = &mut self.naming.functions;
+        let in_file = frames[first..].last().map(|frame| &functions[frame.function].name);
+        if in_file.is_some_and(|name| name.is_ok() || mapping.build_id().is_some()) {
+            return true;
+        }
+        let must_be_generated = in_file
+            .is_none_or(|name| *name == Err(Reason::NotElf) && mapping.may_hold_generated_code());
+        let (generated, times) =
+            self.generated.frame(code, address, job.time, job.metadata, functions);
+        job.named.times =
+            job.named.times.start.max(times.start)..job.named.times.end.min(times.end);
+        if !must_be_generated && functions[generated.function].name.is_err() {
+            return true;
+        }
+        frames.splice(first.., [generated]);
+        false
+    }
+
+    fn runtime_frame(&mut self, RuntimeFrame { function, line, .. }: &RuntimeFrame) -> NamedFrame {
+        let RuntimeFunction { language, name, file } = &**function;
+        let module = Module {
+            language: Some(language.clone()),
+            ..Module::named(file.clone(), CodeKind::Jit)
+        };
+        let function =
+            self.naming.functions.intern(&Arc::new(module), Ok(name.clone()), FileOffset(0));
+        NamedFrame {
+            line: (*line != 0).then(|| format!("{}:{line}", file.file_name()).into()),
+            ..NamedFrame::bare(function)
+        }
+    }
+
+    fn unmapped(&mut self, reason: Reason) -> NamedFrame {
+        NamedFrame::bare(*self.unmapped.entry(reason).or_insert_with(|| {
+            let module = Arc::new(Module::named(Mapping::UNKNOWN_PATH, CodeKind::User));
+            self.naming.functions.intern(&module, Err(reason), FileOffset(0))
+        }))
+    }
+}
+
+/// Without a mapping, the offset is the address itself.
+fn locate(
+    frames: &mut [NamedFrame],
+    Place { address, is_return }: Place,
+    mapping: Option<&Arc<Mapping>>,
+) {
+    let offset = mapping.map_or(FileOffset(address.0), |mapping| mapping.offset_of(address));
+    for frame in frames {
+        (frame.address, frame.offset, frame.is_return) = (address, offset, is_return);
+    }
+}

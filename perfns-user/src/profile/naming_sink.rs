@@ -1,0 +1,262 @@
+//! The sink for whatever wants names: it names each sample, filters, and passes it on.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::stack::StackId;
+use super::{
+    Awaited, Filter, Frame, Functions, Item, MappedSample, Metadata, NamedSample, Namer,
+    SampleInfo, Sink, Stack, Summary,
+};
+use crate::format::file::Header;
+use crate::format::records::KERNEL_NAME;
+use crate::model::{Address, CgroupInfo, Event, EventDescription, FileStatus};
+use crate::sys::Text;
+use crate::sys::clock::Time;
+
+/// What is done with each named sample.
+pub trait Visitor {
+    fn visit(&mut self, sample: &mut NamedSample<'_>, functions: &Functions) -> Result<()>;
+}
+
+impl<F: FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>> Visitor for F {
+    fn visit(&mut self, sample: &mut NamedSample<'_>, functions: &Functions) -> Result<()> {
+        self(sample, functions)
+    }
+}
+
+pub struct NamingSink<V> {
+    pub visitor: V,
+    pub namer: Namer,
+    pub summary: Summary,
+    filter: Filter,
+    /// Each of the recording's events, and where it is in the summary.
+    events: Vec<(EventDescription, usize)>,
+    wall_offset: Option<i64>,
+    kernel_text: Option<Address>,
+    /// The samples of a live run whose names are still to come.
+    waiting: VecDeque<(SampleInfo, Stack, StackId)>,
+}
+
+impl<V: Visitor> NamingSink<V> {
+    pub fn new(namer: Namer, filter: Filter, visitor: V) -> Self {
+        let (summary, events, waiting) = Default::default();
+        Self {
+            visitor,
+            namer,
+            summary,
+            filter,
+            events,
+            wall_offset: None,
+            kernel_text: None,
+            waiting,
+        }
+    }
+
+    fn begin(&mut self, header: &Header) -> Result<()> {
+        ensure!(
+            header.wall_offset.is_some() || (self.filter.since, self.filter.until) == (None, None),
+            "this recording has no time of day: leave out --since and --until, or record with `perf record -k mono`"
+        );
+        self.namer.begin(header);
+        self.events = header
+            .events
+            .iter()
+            .map(|event| (event.clone(), self.summary.event_index(event)))
+            .collect();
+        (self.wall_offset, self.kernel_text) = (header.wall_offset, None);
+        Ok(())
+    }
+
+    fn event(&mut self, time: Time, event: &Event) {
+        match event {
+            Event::LostSamples(count) if self.is_in_range(time) => {
+                self.summary.lost_samples = self.summary.lost_samples.saturating_add(*count)
+            }
+            Event::Throttled if self.is_in_range(time) => self.summary.throttles += 1,
+            Event::Map { mapping, .. }
+                if mapping.path.as_bytes().starts_with(KERNEL_NAME.as_bytes()) =>
+            {
+                self.kernel_text = Some(Address(mapping.offset.0))
+            }
+            _ => {}
+        }
+    }
+
+    /// Applies the filters that need no names.
+    fn is_wanted(&mut self, info: &SampleInfo, metadata: &dyn Metadata) -> bool {
+        if !self.is_in_range(info.time) {
+            return false;
+        }
+        if info.is_idle()
+            && !self.filter.keeps_idle
+            && self.events[info.event].0.counter.measures_cpu_use()
+        {
+            self.summary.idle_samples += 1;
+            return false;
+        }
+        !self.filter.goes_by_cgroup() || {
+            let ids = info.nsinfo.as_ref().map(|nsinfo| [nsinfo.cgroup, nsinfo.legacy_cgroup]);
+            let both = ids.map(|ids| ids.map(|id| metadata.cgroup(id))).unwrap_or_default();
+            self.filter.accepts_cgroup(CgroupInfo::better(both[0], both[1]))
+                && self.filter.accepts_place(both.into_iter().flatten())
+        }
+    }
+
+    fn pass_on(&mut self, sample: MappedSample<'_>, metadata: &mut dyn Metadata) -> Result<()> {
+        let (info, wall_time) = (sample.info, self.wall_time(sample.info.time));
+        let (stack, functions) = self.namer.name(&sample, metadata);
+        let (event, event_index) = &self.events[info.event];
+        let made_up;
+        let comm = match &info.comm {
+            Some(comm) => comm,
+            None => {
+                made_up = name_without_comm(info);
+                &made_up
+            }
+        };
+        let mut named = NamedSample {
+            time: info.time,
+            wall_time,
+            event,
+            event_index: *event_index,
+            cpu: (info.cpu != u32::MAX).then_some(info.cpu),
+            period: info.period,
+            ids: info.ids,
+            is_outside: info.is_outside,
+            comm,
+            process_name: info.leader_comm.as_ref().unwrap_or(comm),
+            nsinfo: info.nsinfo.as_deref(),
+            cgroup: info.nsinfo.as_ref().and_then(|nsinfo| metadata.cgroup_of(nsinfo)),
+            is_complete: (event.has_call_chains && sample.stack.has_user_frames())
+                .then_some(stack.is_complete),
+            frames: &stack.frames,
+            stack_id: stack.id,
+            kernel_text: self.kernel_text,
+            thread: sample.thread,
+        };
+        self.summary.periods[*event_index] += u128::from(info.period);
+        if !self.filter.accepts(&named, functions) {
+            return Ok(());
+        }
+        self.summary.samples += 1;
+        self.visitor.visit(&mut named, functions)
+    }
+
+    /// Passes on the waiting samples that have all their names, or with `is_last` all of them.
+    fn pass_on_waiting(&mut self, metadata: &mut dyn Metadata, is_last: bool) -> Result<Awaited> {
+        let mut most = Awaited::Nothing;
+        for (info, stack, stack_id) in std::mem::take(&mut self.waiting) {
+            let awaited =
+                if is_last { Awaited::Nothing } else { awaited_by(&stack, info.time, metadata) };
+            most = most.max(awaited);
+            if awaited == Awaited::Nothing {
+                self.pass_on(
+                    MappedSample {
+                        info: &info,
+                        stack: &stack,
+                        stack_id,
+                        thread: None,
+                        ticket: None,
+                    },
+                    metadata,
+                )?;
+            } else {
+                self.waiting.push_back((info, stack, stack_id));
+            }
+        }
+        Ok(most)
+    }
+
+    /// Keeps the first and the last reading of each wanted cgroup.
+    fn add_usage(&mut self, metadata: &mut dyn Metadata) {
+        let is_wanted = |cgroup: &&Arc<CgroupInfo>| {
+            self.filter.accepts_cgroup(Some(cgroup))
+                && self.filter.accepts_place([*cgroup].into_iter())
+        };
+        for (id, time, usage) in metadata.take_usage() {
+            if let Some(cgroup) = metadata.cgroup(id).filter(is_wanted)
+                && self.is_in_range(time)
+            {
+                let readings = self.summary.usage.entry((metadata.header().boot_id.clone(), id));
+                readings.or_insert_with(|| (cgroup.clone(), [(time, usage); 2])).1[1] =
+                    (time, usage);
+            }
+        }
+    }
+
+    fn wall_time(&self, time: Time) -> Option<i64> {
+        self.wall_offset.map(|offset| offset.wrapping_add_unsigned(time))
+    }
+
+    fn is_in_range(&self, time: Time) -> bool {
+        self.wall_time(time).is_none_or(|time| self.filter.covers(time))
+    }
+}
+
+impl<V: Visitor> Sink for NamingSink<V> {
+    fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> Result<()> {
+        match item {
+            Item::Begin => self.begin(metadata.header())?,
+            Item::Event(time, event) => self.event(time, event),
+            Item::Sample(sample) if self.is_wanted(sample.info, metadata) => {
+                if !metadata.is_live()
+                    || awaited_by(sample.stack, sample.info.time, metadata) == Awaited::Nothing
+                {
+                    return self.pass_on(sample, metadata);
+                }
+                self.waiting.push_back((
+                    sample.info.clone(),
+                    sample.stack.clone(),
+                    sample.stack_id,
+                ));
+            }
+            Item::Sample(_) | Item::Delayed(..) | Item::Change(..) | Item::Gap(_) => {}
+        }
+        Ok(())
+    }
+
+    fn awaited(&mut self, metadata: &mut dyn Metadata) -> Result<Awaited> {
+        self.pass_on_waiting(metadata, false)
+    }
+
+    fn finish(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
+        self.pass_on_waiting(metadata, true)?;
+        // A live run's totals and readings are not those of the samples that were wanted.
+        if !metadata.is_live() {
+            self.summary.losses.add(metadata.losses());
+            self.add_usage(metadata);
+        }
+        Ok(())
+    }
+}
+
+/// Asks about every file, because asking is what starts its parsing.
+fn awaited_by(stack: &Stack, time: Time, metadata: &mut dyn Metadata) -> Awaited {
+    let code_may_grow =
+        stack.jit().is_some_and(|jit| metadata.generated_code_progress(jit).read_until <= time);
+    let awaited = |frame| {
+        let (file, may_be_generated) = match frame {
+            Frame::Kernel(_) => (Some(stack.kernel), false),
+            Frame::Native(_, Some(mapping)) => (mapping.file, mapping.build_id().is_none()),
+            Frame::Native(_, None) | Frame::Runtime(_) => (None, false),
+        };
+        match file.map(|file| metadata.file(file)) {
+            Some(FileStatus::Pending) => Awaited::Files,
+            _ if may_be_generated && code_may_grow => Awaited::GeneratedCode,
+            _ => Awaited::Nothing,
+        }
+    };
+    stack.frames().map(awaited).max().unwrap_or(Awaited::Nothing)
+}
+
+/// As perf shows a thread whose name it does not know.
+fn name_without_comm(info: &SampleInfo) -> Text {
+    match info.ids.tid.0 {
+        _ if info.is_outside => "[outside]".into(),
+        0 => "swapper".into(),
+        tid => format!(":{tid}").into(),
+    }
+}

@@ -1,0 +1,75 @@
+//! A sample in the stream.
+
+use std::sync::Arc;
+
+use super::Stack;
+use super::stack::StackId;
+use crate::model::{Channel, Identity, Ids, Model, NsInfo, RawSample, Thread};
+use crate::sys::Text;
+use crate::sys::clock::Time;
+
+/// All of a sample but its stack, with its thread as it was at that moment.
+#[derive(Clone)]
+pub struct SampleInfo {
+    pub time: Time,
+    /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
+    pub ids: Ids,
+    pub cpu: u32,
+    /// An index into the header's events.
+    pub event: usize,
+    pub period: u64,
+    pub in_kernel: bool,
+    /// The task is outside the recorder's pid namespace.
+    pub is_outside: bool,
+    pub comm: Option<Text>,
+    /// The name of the process's leader, if the thread is another.
+    pub leader_comm: Option<Text>,
+    pub identity: Option<Identity>,
+    pub nsinfo: Option<Arc<NsInfo>>,
+}
+
+pub struct MappedSample<'a> {
+    pub info: &'a SampleInfo,
+    pub stack: &'a Stack,
+    pub stack_id: StackId,
+    /// The model's own, with its attachments. `None` if there is none, or if it has moved on.
+    pub thread: Option<&'a mut Thread>,
+    /// Set if this is the sample that a `Delayed` item stood in for.
+    pub ticket: Option<Ticket>,
+}
+
+/// Tells delayed samples apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ticket(pub u64);
+
+impl SampleInfo {
+    /// `model` is as of `time`. With `sees_every_task`, no task is outside the pid namespace.
+    pub fn new(time: Time, sample: &RawSample, model: &Model, sees_every_task: bool) -> Self {
+        let RawSample { ids, cpu, event, period, in_kernel, .. } = *sample;
+        let thread = model.thread(ids.tid).filter(|_| ids.is_thread());
+        let leader = (ids.is_thread() && !ids.is_leader()).then(|| model.thread(ids.pid)).flatten();
+        // perf gives pid 0 to the idle task and to every task outside the recorder's pid namespace.
+        let seems_outside =
+            || !sees_every_task || !sample.user_frames().is_empty() || sample.user_stack.is_some();
+        Self {
+            time,
+            ids,
+            cpu,
+            event,
+            period,
+            in_kernel,
+            is_outside: ids.pid.0 == 0
+                && model.pid_zero_is_outside(cpu).unwrap_or_else(seems_outside),
+            comm: thread.and_then(|thread| thread.comm.clone()),
+            leader_comm: leader.and_then(|leader| leader.comm.clone()),
+            identity: thread.and_then(|thread| thread.identity),
+            nsinfo: thread
+                .filter(|_| !model.is_in_gap(Channel::Tracker))
+                .and_then(|thread| thread.nsinfo.clone()),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ids.pid.0 == 0 && !self.is_outside
+    }
+}

@@ -1,0 +1,236 @@
+//! A stack as an interned value, so that whatever is done with it is done once.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::SampleInfo;
+use crate::model::{
+    Address, AddressSpace, Channel, FileId, JitId, Mapping, Model, RawSample, Reason, RuntimeFrame,
+    RuntimeFrames,
+};
+use crate::unwind::Unwound;
+
+/// The table starts afresh at either limit, which bounds its memory and that of every cache.
+const MAX_STACKS: usize = 1 << 14;
+const MAX_WEIGHT: usize = 1 << 17;
+
+/// A thread's frames, and all that gives their addresses a meaning.
+#[derive(Clone)]
+pub struct Stack {
+    /// Leaf first. The first `kernel_frames` of them are the kernel's.
+    pub addresses: Vec<Address>,
+    pub kernel_frames: usize,
+    pub runtime_frames: Option<RuntimeFrames>,
+    /// The unwinder reached the thread's first function.
+    pub unwound_fully: bool,
+    /// The kernel followed frame pointers to get it.
+    pub by_frame_pointer: bool,
+    /// The kernel's symbols, with the modules that it had.
+    pub kernel: FileId,
+    /// The process's code, or why its addresses cannot be named.
+    pub code: Result<ProcessCode, Reason>,
+}
+
+/// The code that a process had at one moment.
+#[derive(Clone)]
+pub struct ProcessCode {
+    pub space: AddressSpace,
+    pub jit: Option<JitId>,
+    /// The process's innermost pid, by which its perf map is named.
+    pub ns_pid: u32,
+}
+
+pub enum Frame<'a> {
+    Kernel(Place),
+    /// With no mapping if none is known there.
+    Native(Place, Option<&'a Arc<Mapping>>),
+    Runtime(&'a RuntimeFrame),
+}
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub address: Address,
+    pub is_return: bool,
+}
+
+impl Place {
+    /// The address to name it by. A return address can lie just past its call's function.
+    pub fn lookup_address(self) -> Address {
+        Address(self.address.0.saturating_sub(self.is_return.into()))
+    }
+}
+
+impl Stack {
+    /// Takes the frames out of `sample`. `model` is as of the sample's time.
+    pub fn take_from(sample: &mut RawSample, info: &SampleInfo, model: &Model) -> Self {
+        let has_user_code = !sample.user_frames().is_empty() || sample.user_stack.is_some();
+        let is_known = has_user_code && info.ids.is_thread() && !model.is_in_gap(Channel::SideBand);
+        let process = model.process(info.ids.pid).filter(|_| is_known);
+        let ns_pid = info.nsinfo.as_ref().map(|nsinfo| nsinfo.ns_pid.0).filter(|&pid| pid != 0);
+        let code = process.map(|process| ProcessCode {
+            space: process.space.clone(),
+            jit: process.jit,
+            ns_pid: ns_pid.unwrap_or(info.ids.pid.0 as u32),
+        });
+        Self {
+            addresses: std::mem::take(&mut sample.frames),
+            kernel_frames: sample.kernel_frames,
+            runtime_frames: sample.runtime_frames.take(),
+            unwound_fully: sample.unwound_fully,
+            by_frame_pointer: sample.user_stack.is_none(),
+            kernel: model.kernel,
+            code: code.ok_or(if info.is_outside { Reason::Outsider } else { Reason::NoMapping }),
+        }
+    }
+
+    /// Leaf first.
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        let (mut index, mut of_runtime) = (0, self.runtime_frames.as_deref().unwrap_or_default());
+        std::iter::from_fn(move || {
+            let is_next =
+                |frame: &RuntimeFrame| index >= self.addresses.len().min(frame.position as usize);
+            if of_runtime.first().is_some_and(is_next) {
+                return of_runtime.split_off_first().map(Frame::Runtime);
+            }
+            let place = Place {
+                address: *self.addresses.get(index)?,
+                is_return: index != 0 && index != self.kernel_frames,
+            };
+            index += 1;
+            Some(match index <= self.kernel_frames {
+                true => Frame::Kernel(place),
+                false => Frame::Native(place, self.mapping_at(place.lookup_address())),
+            })
+        })
+    }
+
+    pub fn mapping_at(&self, address: Address) -> Option<&Arc<Mapping>> {
+        let mapping = self.code.as_ref().ok()?.space.find(address)?;
+        (mapping.path.as_bytes() != Mapping::UNKNOWN_PATH.as_bytes()).then_some(mapping)
+    }
+
+    pub fn jit(&self) -> Option<JitId> {
+        self.code.as_ref().ok()?.jit
+    }
+
+    pub fn has_user_frames(&self) -> bool {
+        self.addresses.len() > self.kernel_frames
+    }
+
+    /// Replaces the user frames with the unwinder's.
+    pub fn set_unwound(&mut self, Unwound { frames, is_complete }: Unwound) {
+        // With a precise event, the sample's own address is better than the saved register.
+        let has_leaf = usize::from(self.has_user_frames());
+        self.addresses.truncate(self.kernel_frames + has_leaf);
+        self.addresses.extend(frames.into_iter().skip(has_leaf));
+        self.unwound_fully = is_complete;
+    }
+
+    fn key(&self) -> impl Hash + Eq {
+        let code = self.code.as_ref().map(|code| (code.space.epoch(), code.jit, code.ns_pid));
+        (
+            &self.addresses,
+            self.kernel_frames,
+            &self.runtime_frames,
+            (self.unwound_fully, self.by_frame_pointer),
+            self.kernel,
+            code,
+        )
+    }
+}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl PartialEq for Stack {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Stack {}
+
+/// Equal ids stand for equal stacks. A stack that is met again much later may get another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackId {
+    slot: u32,
+    version: u64,
+}
+
+impl StackId {
+    /// An id for something that is made from this stack, and can be made anew.
+    pub fn derived(self) -> Self {
+        Self { version: new_version(), ..self }
+    }
+}
+
+fn new_version() -> u64 {
+    static VERSIONS: AtomicU64 = AtomicU64::new(1);
+    VERSIONS.fetch_add(1, Ordering::Relaxed)
+}
+
+#[derive(Default)]
+pub struct StackTable {
+    stacks: IndexSet<Stack, FxBuildHasher>,
+    version: u64,
+    /// The frames and the mappings that the stacks keep alive.
+    weight: usize,
+    epochs: FxHashSet<u64>,
+}
+
+impl StackTable {
+    pub fn intern(&mut self, stack: Stack) -> (StackId, &Stack) {
+        if self.stacks.is_empty() || self.stacks.len() >= MAX_STACKS || self.weight >= MAX_WEIGHT {
+            self.clear();
+        }
+        let (slot, is_new) = self.stacks.insert_full(stack);
+        let stack = &self.stacks[slot];
+        if is_new {
+            self.weight +=
+                stack.addresses.len() + stack.runtime_frames.as_deref().map_or(0, <[_]>::len);
+            if let Ok(ProcessCode { space, .. }) = &stack.code
+                && self.epochs.insert(space.epoch())
+            {
+                self.weight += space.mappings().len();
+            }
+        }
+        (StackId { slot: slot as u32, version: self.version }, stack)
+    }
+
+    pub fn clear(&mut self) {
+        self.stacks.clear();
+        self.epochs.clear();
+        (self.version, self.weight) = (new_version(), 0);
+    }
+}
+
+/// What a sink has worked out for each stack.
+pub struct StackCache<T>(Vec<Option<(u64, T)>>);
+
+impl<T> Default for StackCache<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> StackCache<T> {
+    pub fn get(&self, id: StackId) -> Option<&T> {
+        let (version, value) = self.0.get(id.slot as usize)?.as_ref()?;
+        (*version == id.version).then_some(value)
+    }
+
+    pub fn insert(&mut self, id: StackId, value: T) -> &T {
+        let slot = id.slot as usize;
+        if slot >= self.0.len() {
+            self.0.resize_with(slot + 1, || None);
+        }
+        &self.0[slot].insert((id.version, value)).1
+    }
+}

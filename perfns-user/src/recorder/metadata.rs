@@ -1,0 +1,64 @@
+//! What a live run knows besides its items.
+
+use std::sync::Arc;
+
+use crate::capture::Capture;
+use crate::containers::Cgroups;
+use crate::format::file::Header;
+use crate::model::{
+    CgroupId, CgroupInfo, FileId, FileStatus, JitCode, JitId, JitProgress, Losses, Reason, Usage,
+};
+use crate::profile::Metadata;
+use crate::sys::clock::Time;
+
+pub struct LiveMetadata {
+    pub header: Header,
+    pub cgroups: Cgroups,
+    /// `None` without sampling.
+    pub capture: Option<Capture>,
+    pub losses: Losses,
+    pub reached: Time,
+}
+
+impl Metadata for LiveMetadata {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn reached(&self) -> Time {
+        self.reached
+    }
+
+    fn file(&mut self, file: FileId) -> FileStatus {
+        match self.capture.as_mut().map(|capture| capture.files.status(file)) {
+            Some(FileStatus::Ready(origin, object)) => FileStatus::Ready(origin, object),
+            Some(FileStatus::Pending) => FileStatus::Pending,
+            Some(FileStatus::Failed(reason)) => FileStatus::Failed(reason),
+            None => FileStatus::Failed(Reason::NotRecorded),
+        }
+    }
+
+    fn generated_code(&self, jit: JitId) -> Option<&JitCode> {
+        self.capture.as_ref()?.jits.code(jit)
+    }
+
+    fn generated_code_progress(&self, jit: JitId) -> JitProgress {
+        self.capture.as_ref().map_or(JitProgress::COMPLETE, |capture| capture.jits.progress(jit))
+    }
+
+    fn cgroup(&self, id: CgroupId) -> Option<&Arc<CgroupInfo>> {
+        self.cgroups.get(id)
+    }
+
+    fn take_usage(&mut self) -> Vec<(CgroupId, Time, Usage)> {
+        self.cgroups.take_readings()
+    }
+
+    fn losses(&self) -> Losses {
+        self.losses
+    }
+}

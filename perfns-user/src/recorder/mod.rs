@@ -1,0 +1,298 @@
+//! The one live loop, which `record`, `watch`, `agent` and the library run with different sinks.
+//!
+//! Each record is seen twice: in the lookahead, to grab what may be about to vanish, and after the
+//! merge, to advance the model.
+
+mod changes;
+mod kernel_source;
+mod limits;
+mod lookahead;
+mod metadata;
+mod samples;
+mod selection;
+mod source;
+mod start;
+mod stream;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use self::kernel_source::KernelSource;
+use self::lookahead::Lookahead;
+use self::metadata::LiveMetadata;
+use self::samples::SampleRules;
+pub use self::samples::Samples;
+pub use self::selection::Selection;
+use self::source::{Batch, Source};
+pub use self::start::{Mode, SamplingPlan, Tracking};
+use self::stream::Stream;
+use crate::model::{Event, Losses, Model};
+use crate::profile::{Awaited, Item, Metadata, Sink};
+use crate::sys::clock::Time;
+use crate::sys::{Waker, allocator};
+use crate::tracker::TrackerRecord;
+
+/// How long a flush waits for symbols, so that a crash leaves no samples without their names.
+const SYMBOL_WAIT: Duration = Duration::from_millis(600);
+/// The least time between flushes that a sink asks for, and between looks at an overdue one.
+const SHORT_PAUSE: Duration = Duration::from_millis(50);
+/// How long the end waits for generated code and containers' names. Files time out by themselves.
+const SETTLE_LIMIT: Duration = Duration::from_secs(2);
+/// What a file or cgroup goes unused for, at least, before it is forgotten.
+const TIDY_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// The longest that a record waits in a ring that wakes nobody.
+    pub read_every: Duration,
+    /// The same, while the merge holds events.
+    pub read_while_busy: Duration,
+    /// What a killed recorder loses, unless a flush waits for symbols. Zero flushes after each read.
+    pub flush_every: Duration,
+    /// How often containers' throttling is read.
+    pub measure_every: Duration,
+}
+
+impl Pace {
+    /// While busy, it is a little more than the merge stays behind.
+    const WATCHING: Self = Self {
+        read_every: Duration::from_millis(250),
+        read_while_busy: Duration::from_millis(12),
+        flush_every: Duration::ZERO,
+        measure_every: Duration::MAX,
+    };
+}
+
+pub struct Recorder<S = KernelSource> {
+    pub source: S,
+    waker: Waker,
+    pace: Pace,
+    batch: Batch,
+    lookahead: Lookahead,
+    stream: Stream,
+    /// The time up to which the source has given all that there is.
+    read_until: Time,
+    has_begun: bool,
+    flushed_at: Instant,
+    measured_at: Instant,
+    tidied_at: Instant,
+}
+
+impl<S: Source> Recorder<S> {
+    pub fn new(
+        source: S,
+        waker: Waker,
+        metadata: LiveMetadata,
+        rules: SampleRules,
+        pace: Pace,
+    ) -> Self {
+        let (batch, lookahead, merge, model) = Default::default();
+        let now = Instant::now();
+        Self {
+            source,
+            waker,
+            pace,
+            batch,
+            lookahead,
+            stream: Stream { merge, model, samples: Samples::new(rules), metadata },
+            read_until: 0,
+            has_begun: false,
+            flushed_at: now,
+            measured_at: now,
+            tidied_at: now,
+        }
+    }
+
+    /// Feeds the sink up to its next flush. Dropping the future loses nothing.
+    pub async fn run_to_flush(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        loop {
+            let regular = self.flushed_at + self.pace.flush_every;
+            let flush_at = sink
+                .flush_at()
+                .map_or(regular, |wish| wish.max(self.flushed_at + SHORT_PAUSE).min(regular));
+            let until_flush = match self.pace.flush_every.is_zero() {
+                true => Duration::MAX,
+                false => flush_at.checked_duration_since(Instant::now()).unwrap_or(SHORT_PAUSE),
+            };
+            self.wait(self.time_to_next_read().min(until_flush)).await;
+            self.poll(sink)?;
+            if let Some(late_by) = Instant::now().checked_duration_since(flush_at) {
+                let awaited = sink.awaited(&mut self.stream.metadata)?;
+                if awaited < Awaited::Files || late_by >= SYMBOL_WAIT {
+                    return self.flush(sink, awaited);
+                }
+            }
+        }
+    }
+
+    /// Reads all that has arrived, and passes on whatever's turn has come.
+    pub fn poll(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.read()?;
+        self.pass_on(sink)
+    }
+
+    /// Keeps the rings from filling up, for a recorder that has no sink yet.
+    pub async fn read_ahead(&mut self) -> anyhow::Error {
+        loop {
+            self.wait(self.time_to_next_read()).await;
+            if let Err(error) = self.read() {
+                return error;
+            }
+        }
+    }
+
+    /// Stops sampling. [`Self::finish`] passes on what was taken.
+    pub fn stop(&mut self) -> Result<()> {
+        self.source.read_last(&mut self.batch)?;
+        self.take_batch(Time::MAX)?;
+        self.stream.metadata.cgroups.measure_all();
+        Ok(())
+    }
+
+    /// Waits for what the last samples need, but not beyond `give_up`, and finishes the sink.
+    pub async fn finish(
+        &mut self,
+        sink: &mut dyn Sink,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let settled = tokio::select! {
+            biased;
+            settled = self.settle(sink) => settled,
+            () = give_up => Ok(()),
+        };
+        // What has been taken is worth keeping even if the fetcher has died.
+        self.stream.samples.retry(false, &mut self.stream.metadata, sink)?;
+        self.stream.metadata.losses = self.source.losses();
+        settled.and(sink.finish(&mut self.stream.metadata))
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.stream.model
+    }
+
+    pub fn metadata(&mut self) -> &mut dyn Metadata {
+        &mut self.stream.metadata
+    }
+
+    pub fn losses(&self) -> Losses {
+        self.source.losses()
+    }
+
+    /// Whether a selected thread may still live.
+    pub fn has_threads(&self) -> bool {
+        self.lookahead.nsinfos().next().is_some()
+            || self.stream.has_events()
+            || self.model().threads().any(|thread| thread.exited_at.is_none())
+    }
+
+    async fn settle(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.stream.collect()?;
+            self.pass_on(sink)?;
+            if !self.stream.has_events()
+                && let Some(capture) = &mut self.stream.metadata.capture
+            {
+                capture.stop_following();
+            }
+            let awaited = sink.awaited(&mut self.stream.metadata)?;
+            let has_samples_in = awaited < Awaited::Files
+                && !self.stream.samples.has_delayed()
+                && !self.stream.has_events();
+            let has_the_rest =
+                awaited == Awaited::Nothing && self.stream.metadata.cgroups.is_settled();
+            if has_samples_in && (has_the_rest || began.elapsed() > SETTLE_LIMIT) {
+                return Ok(());
+            }
+            // A large file can take a while, and a recorder may be killed meanwhile.
+            if self.flushed_at.elapsed() > self.pace.flush_every + SYMBOL_WAIT {
+                self.flush(sink, Awaited::Files)?;
+            }
+            self.wait(Duration::from_millis(2)).await;
+        }
+    }
+
+    fn time_to_next_read(&self) -> Duration {
+        if self.source.expects_more() {
+            Duration::from_micros(1)
+        } else if self.stream.has_events() {
+            self.pace.read_while_busy
+        } else {
+            self.pace.read_every
+        }
+    }
+
+    async fn wait(&mut self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.waker.woken()).await;
+    }
+
+    fn read(&mut self) -> Result<()> {
+        let until = self.source.read(&mut self.batch)?;
+        self.take_batch(until)
+    }
+
+    fn take_batch(&mut self, until: Time) -> Result<()> {
+        // Sinks are told of a gap with the totals that it has added to.
+        if self
+            .batch
+            .tracked
+            .iter()
+            .any(|(_, record)| matches!(record, TrackerRecord::Event(Event::Gap(..))))
+        {
+            self.stream.metadata.losses = self.source.losses();
+        }
+        self.lookahead.take(&mut self.batch, &mut self.stream);
+        if until > self.read_until {
+            self.read_until = until;
+            self.stream.check_kernel_modules();
+            if let Some(capture) = &mut self.stream.metadata.capture {
+                capture.pace_generated_code();
+            }
+        }
+        self.stream.collect()
+    }
+
+    fn pass_on(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            sink.accept(Item::Begin, &mut self.stream.metadata)?;
+        }
+        self.stream.advance_to(self.read_until, sink)
+    }
+
+    fn flush(&mut self, sink: &mut dyn Sink, awaited: Awaited) -> Result<()> {
+        let metadata = &mut self.stream.metadata;
+        metadata.losses = self.source.losses();
+        sink.flush(metadata)?;
+        self.flushed_at = Instant::now();
+        if self.measured_at.elapsed() >= self.pace.measure_every {
+            self.measured_at = self.flushed_at;
+            metadata.cgroups.measure_all();
+        }
+        if awaited < Awaited::Files
+            && !self.stream.samples.has_delayed()
+            && self.tidied_at.elapsed() >= TIDY_EVERY
+        {
+            self.tidied_at = self.flushed_at;
+            self.tidy();
+        }
+        Ok(())
+    }
+
+    /// Forgets the files and cgroups that nothing has used since the last call.
+    fn tidy(&mut self) {
+        let Stream { model, samples, metadata, .. } = &mut self.stream;
+        let nsinfos = model
+            .threads()
+            .filter_map(|thread| thread.nsinfo.as_ref())
+            .chain(self.lookahead.nsinfos());
+        let cgroups = metadata
+            .cgroups
+            .tidy(&nsinfos.flat_map(|nsinfo| [nsinfo.cgroup, nsinfo.legacy_cgroup]).collect());
+        let files =
+            metadata.capture.as_mut().map(|capture| capture.tidy(model)).unwrap_or_default();
+        self.source.forget(&cgroups, &files);
+        samples.tidy();
+        allocator::release_free_memory();
+    }
+}

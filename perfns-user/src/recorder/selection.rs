@@ -1,0 +1,116 @@
+//! What the user has chosen to look at, as the tracker and the sampler each need it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+
+use crate::containers::{CgroupChange, Selector, perf_is_on_v1};
+use crate::model::Ids;
+use crate::sampler::{Cgroup, Target};
+use crate::sys::{Pid, procfs};
+use crate::tracker::Scope;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Selection {
+    /// A child that has yet to exec. With `inherit`, all that it starts as well.
+    Command {
+        pid: Pid,
+        inherit: bool,
+    },
+    Processes {
+        pids: Vec<Pid>,
+        inherit: bool,
+    },
+    Threads(Vec<Pid>),
+    /// By path, including those that are made there again.
+    Cgroups(Vec<PathBuf>),
+    /// By name or id, including those that start later.
+    Containers(Vec<String>),
+    Machine,
+}
+
+pub(super) struct Resolved {
+    pub scope: Scope,
+    pub target: Target,
+    pub selector: Option<Selector>,
+    /// The perf events see every task, so the tracker must keep them to the scope.
+    pub filters_samples: bool,
+}
+
+impl Selection {
+    /// The processes that these are, or are threads of.
+    pub fn of_processes(pids: &[Pid], inherit: bool) -> Result<Self> {
+        let process = |&pid: &Pid| {
+            procfs::process_of(pid).map_err(|_| {
+                anyhow!(
+                    "there is no process {pid}: it may have exited. List processes with `ps -e`"
+                )
+            })
+        };
+        let distinct: BTreeSet<_> = pids.iter().map(process).collect::<Result<_>>()?;
+        Ok(Self::Processes { pids: distinct.into_iter().collect(), inherit })
+    }
+
+    pub(super) fn resolve(self, is_for_sampling: bool) -> Result<Resolved> {
+        let (scope, target, selector) = self.parts()?;
+        // perf cannot go by a v2 cgroup while its controller is on a v1 hierarchy.
+        let filters_samples =
+            is_for_sampling && matches!(target, Target::Cgroups(_)) && perf_is_on_v1();
+        Ok(Resolved {
+            scope,
+            target: if filters_samples { Target::Machine } else { target },
+            selector,
+            filters_samples,
+        })
+    }
+
+    fn parts(self) -> Result<(Scope, Target, Option<Selector>)> {
+        let with_cgroups = |(selector, present): (Selector, Vec<CgroupChange>)| {
+            let cgroup = |change| {
+                if let CgroupChange::Started(id, folder) = change {
+                    Some(Cgroup { id, folder })
+                } else {
+                    None
+                }
+            };
+            let cgroups: Vec<_> = present.into_iter().filter_map(cgroup).collect();
+            let scope = Scope::Cgroups(cgroups.iter().map(|cgroup| cgroup.id).collect());
+            (scope, Target::Cgroups(cgroups), Some(selector))
+        };
+        Ok(match self {
+            Self::Command { pid, inherit } => {
+                let scope = if inherit {
+                    Scope::ProcessTrees(vec![pid])
+                } else {
+                    Scope::Threads(vec![pid])
+                };
+                (scope, Target::Command { pid, inherit }, None)
+            }
+            Self::Processes { pids, inherit: true } => {
+                (Scope::ProcessTrees(pids.clone()), Target::Processes(pids), None)
+            }
+            Self::Processes { pids, inherit: false } => {
+                return Self::Threads(
+                    pids.into_iter()
+                        .flat_map(|pid| procfs::threads_of(pid).unwrap_or_default())
+                        .collect(),
+                )
+                .parts();
+            }
+            Self::Threads(tids) => {
+                let ids = |&tid: &Pid| {
+                    let pid = procfs::process_of(tid).map_err(|_| {
+                        anyhow!("there is no thread {tid}: list threads with `ps -eL`")
+                    })?;
+                    Ok(Ids { pid, tid })
+                };
+                let target = Target::Threads(tids.iter().map(ids).collect::<Result<_>>()?);
+                (Scope::Threads(tids), target, None)
+            }
+            Self::Cgroups(paths) => with_cgroups(Selector::of_cgroups(&paths)?),
+            Self::Containers(names) => with_cgroups(Selector::of_containers(names)?),
+            Self::Machine => (Scope::All, Target::Machine, None),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads many rings side by side, when there is enough in them to be worth threads.
+
+use crate::model::Event;
+use crate::sys::clock::Time;
+
+/// Starting a thread costs about as much as reading a tenth of this.
+const BYTES_PER_THREAD: usize = 256 << 10;
+const MAX_THREADS: usize = 16;
+
+/// A ring of samples, the kernel's or a simulated one.
+pub trait SampleRing: Send {
+    fn waiting_bytes(&self) -> usize;
+    fn read_into(&mut self, out: &mut Vec<(Time, Event)>);
+}
+
+/// Appends all that waits in the rings, in runs that are each in time order.
+pub fn read_rings<R: SampleRing>(
+    rings: &mut [&mut R],
+    most_threads: usize,
+    out: &mut Vec<(Time, Event)>,
+) {
+    let waiting: usize = rings.iter().map(|ring| ring.waiting_bytes()).sum();
+    let threads =
+        (waiting / BYTES_PER_THREAD).min(most_threads).min(MAX_THREADS).min(rings.len() / 2);
+    if threads > 1 {
+        std::thread::scope(|scope| {
+            let groups = rings.chunks_mut(rings.len().div_ceil(threads));
+            let readers: Vec<_> = groups
+                .filter_map(|group| {
+                    std::thread::Builder::new().spawn_scoped(scope, || read_sorted(group)).ok()
+                })
+                .collect();
+            for reader in readers {
+                out.extend(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+        });
+    }
+    // After threads, this finds only what is new, and the rings of any that could not be started.
+    for ring in rings {
+        ring.read_into(out);
+    }
+}
+
+/// Sorting here leaves the one thread that merges only a few long runs.
+fn read_sorted<R: SampleRing>(rings: &mut [&mut R]) -> Vec<(Time, Event)> {
+    let mut events = Vec::new();
+    for ring in rings {
+        ring.read_into(&mut events);
+    }
+    events.sort_by_cached_key(|(time, _)| *time);
+    events
+}

@@ -1,0 +1,5 @@
+//! What tests, fuzz targets and benchmarks need of several rooms at once.
+
+#[cfg(test)]
+mod kernel_stacks;
+pub mod parsers;

@@ -1,0 +1,167 @@
+//! Feeds arbitrary bytes to each parser of untrusted input, for the fuzz targets and for quick
+//! property tests. A parser may refuse the bytes, but must not panic, hang or run out of memory.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::containers::describe_cgroup;
+use crate::model::{
+    Address, AddressSpace, FileOffset, JitCode, JitId, Mapping, SymbolFile, UserStack,
+};
+use crate::output::script::{Fields, TextWriter, write_json};
+use crate::replay::Replay;
+use crate::runtimes::{JitDump, PerfMap};
+use crate::symbols::{Object, demangle};
+use crate::sys::arch::Registers;
+use crate::sys::{MappedFile, Text, procfs};
+use crate::unwind::{Lookup, Unwinder};
+
+fn in_memory(bytes: &[u8]) -> File {
+    let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).expect("memfd_create"));
+    file.write_all(bytes).expect("a write to memory");
+    file
+}
+
+/// A perf.data file, all the way to `script`'s output.
+pub fn recording(bytes: &[u8]) {
+    let file = in_memory(bytes);
+    let Ok(replay) = Replay::open(procfs::path_of(&file), Default::default(), Default::default())
+    else {
+        return;
+    };
+    let (mut text, mut out) = (TextWriter::new(Fields::default(), false, 0), std::io::sink());
+    let _ = replay.run(|sample, functions| {
+        text.write(&mut out, sample, functions)?;
+        Ok(write_json(&mut out, sample, functions)?)
+    });
+}
+
+/// A program, with its symbols, Go table, PLT and unwind tables.
+pub fn elf(bytes: &[u8]) {
+    let Ok(object) =
+        Object::parse(&MappedFile::new(in_memory(bytes)).expect("mmap"), None, true).map(Arc::new)
+    else {
+        return;
+    };
+    let mut space = AddressSpace::default();
+    space.insert(Arc::new(Mapping {
+        end: Address(bytes.len() as u64),
+        path: "/app".into(),
+        ..Mapping::default()
+    }));
+    let mut unwinder = Unwinder::default();
+    for offset in (0..bytes.len() as u64).step_by(bytes.len() / 256 + 1) {
+        object
+            .find(FileOffset(offset))
+            .and_then(|symbol| symbol.name)
+            .iter()
+            .map(demangle)
+            .for_each(drop);
+        let registers = Registers { ip: offset, sp: 1 << 20, fp: (1 << 20) + 16, link: 0 };
+        let stack = UserStack { registers, bytes: bytes[..bytes.len().min(256)].into() };
+        unwinder.unwind(&stack, &space, &mut |_| Lookup::Ready(object.unwind.clone()));
+    }
+}
+
+/// A perf map, or a jitdump.
+pub fn generated_code(bytes: &[u8]) {
+    let from_map = PerfMap::new(in_memory(bytes)).read(true, false).unwrap_or_default().lines;
+    let mut code = JitCode::default();
+    for (line, serial) in
+        from_map.into_iter().chain(JitDump::new(in_memory(bytes), 0).read().0).zip(0..256)
+    {
+        let entry = line.into_entry(serial, 1, 2);
+        let start = entry.start;
+        code.entries.add(entry);
+        let _ = JitCode::find(|_| Some(&code), JitId(0), start, 2);
+    }
+}
+
+/// The parsers of text: names, cgroup paths, kallsyms and the agent's config file.
+pub fn text(bytes: &[u8]) {
+    let text = Text::from(bytes);
+    assert!(!demangle(&text).to_string().contains(char::is_control));
+    let _ = describe_cgroup(text).container.map(|container| container.label());
+    let _ = Object::saved_kernel(bytes);
+    crate::cli::check_config_syntax(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use crate::sys::seeded::seeded;
+
+    const RECORDING: &[u8] = include_bytes!("../../../tests/recordings/v1.data");
+    const TEXTS: [&str; 4] = [
+        "/kubepods.slice/kubepods-pod0f1e2d3c_1111_2222_3333_444455556666.slice/machine-a\\x2db.scope",
+        "1000 T _text\n1100 t second\n1200 T _etext\n5000 t a\t[ext4]\n",
+        "rotate = \"10s\"\nmax-size = \"1G\"\nevent = [\"cycles:u\"]\nfreq = 19\n",
+        "_ZN6shapes4RingIiE4spinEl",
+    ];
+
+    /// Random bytes rarely get past a parser's first check, so sound input is damaged instead.
+    fn damaged(sound: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+        let byte = prop_oneof![Just(0), Just(0xff), any::<u8>()];
+        (vec((any::<Index>(), byte), 1..12), proptest::option::weighted(0.2, any::<Index>()))
+            .prop_map(move |(changes, cut)| {
+                let mut bytes = sound.clone();
+                changes.into_iter().for_each(|(index, byte)| *index.get_mut(&mut bytes) = byte);
+                bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(sound.len())));
+                bytes
+            })
+    }
+
+    fn jitdump() -> Vec<u8> {
+        let words =
+            |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let load = words(&[
+            0,
+            64,
+            5,
+            0,
+            1,
+            1,
+            0x100,
+            0,
+            0x100,
+            0,
+            4,
+            0,
+            1,
+            0,
+            u32::from_le_bytes(*b"hot\0"),
+            0,
+        ]);
+        [words(&[0x4a69_5444, 1, 40, 62, 0, 1, 0, 0, 0, 0]), load.clone(), load].concat()
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_damaged_recording_causes_no_panic(bytes in damaged(RECORDING.into())) {
+            super::recording(&bytes);
+        }
+
+        #[test]
+        fn a_damaged_program_causes_no_panic(bytes in damaged(crate::capture::own_vdso().unwrap())) {
+            super::elf(&bytes);
+        }
+
+        #[test]
+        fn damaged_generated_code_causes_no_panic(bytes in prop_oneof![damaged(jitdump()), damaged(b"100 20 a b\n0x110 ff c\n".into())]) {
+            super::generated_code(&bytes);
+        }
+
+        #[test]
+        fn damaged_text_causes_no_panic(bytes in proptest::sample::select(&TEXTS[..]).prop_flat_map(|text| damaged(text.into()))) {
+            super::text(&bytes);
+        }
+    }
+}
