@@ -14,7 +14,8 @@ pub fn mix(digest: u64, word: &u64) -> u64 {
 /// The slot that holds `key` if it has been sent. No key is 0.
 #[inline(always)]
 pub fn sent_slot(key: u64) -> u32 {
-    (mix(0, &key) >> 32) as u32 % SENT_SLOTS
+    // Only the top bits of a product depend on all of the key, whose own top bit marks a v1 cgroup.
+(mix(0, &key) >> (64 - SENT_SLOTS.ilog2())) as u32
 }
 
 impl FileVersion {
@@ -22,4 +23,14 @@ impl FileVersion {
     pub fn sent_key(&self) -> u64 {
         bytemuck::cast_ref::<_, [u64; size_of::<Self>() / 8]>(self).iter().fold(0, mix) | 1
     }
+}
+
+#[cfg(test)]
+mod tests {
+use super::*;
+
+#[test]
+fn a_v1_cgroup_never_has_the_slot_of_the_v2_one_with_its_number() {
+assert!((1..10_000).all(|id| sent_slot(id) != sent_slot(id | crate::LEGACY_CGROUP)));
+}
 }

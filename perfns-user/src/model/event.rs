@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{
     Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, Namespaces, NsInfo, Ranked,
     RuntimeFrames,
@@ -188,6 +190,11 @@ pub enum Channel {
     Tracker,
 }
 
+/// Without frame pointers, or without call graphs, most stacks are this short.
+pub const SHORT_STACK: usize = 4;
+
+pub type Addresses = SmallVec<[Address; SHORT_STACK]>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RawSample {
     pub ids: Ids,
@@ -200,7 +207,7 @@ pub struct RawSample {
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     /// Leaf first. The first `kernel_frames` of them are the kernel's.
-    pub frames: Vec<Address>,
+    pub frames: Addresses,
     pub kernel_frames: usize,
     pub runtime_frames: Option<RuntimeFrames>,
     /// The unwinder reached the thread's first function.

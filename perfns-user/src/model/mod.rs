@@ -39,7 +39,9 @@ pub use self::change::{Change, ThreadState};
 pub use self::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
 pub use self::copied_text::SuspectedCopies;
 pub use self::counter::{CallGraph, Counter, EventDescription, Rate};
-pub use self::event::{Cause, Channel, Event, Fact, RawSample, ThreadChange, UserStack};
+pub use self::event::{
+    Addresses, Cause, Channel, Event, Fact, RawSample, SHORT_STACK, ThreadChange, UserStack,
+};
 pub use self::frame_table::{DescribedFunction, FrameTable, UnwindInfo};
 pub use self::ids::{
     Address, BuildId, CgroupId, ContentHash, FileId, FileOffset, Ids, JitId, KernelPid, NsPid,

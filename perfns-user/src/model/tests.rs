@@ -206,7 +206,7 @@ impl Machine {
                     None,
                     Event::Sample(RawSample {
                         ids,
-                        frames: vec![Address(page)],
+                        frames: smallvec::smallvec![Address(page)],
                         ..RawSample::default()
                     }),
                 );

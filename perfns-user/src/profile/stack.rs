@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::SampleInfo;
 use crate::model::{
-    Address, AddressSpace, Channel, FileId, JitId, Mapping, Model, RawSample, Reason, RuntimeFrame,
-    RuntimeFrames,
+    Address, AddressSpace, Addresses, Channel, FileId, JitId, Mapping, Model, RawSample, Reason,
+    RuntimeFrame, RuntimeFrames, SHORT_STACK,
 };
 use crate::unwind::Unwound;
 
@@ -22,7 +22,7 @@ const MAX_WEIGHT: usize = 1 << 17;
 #[derive(Clone)]
 pub struct Stack {
     /// Leaf first. The first `kernel_frames` of them are the kernel's.
-    pub addresses: Vec<Address>,
+    pub addresses: Addresses,
     pub kernel_frames: usize,
     pub runtime_frames: Option<RuntimeFrames>,
     /// The unwinder reached the thread's first function.
@@ -165,6 +165,14 @@ pub struct StackId {
 }
 
 impl StackId {
+    /// The slot of all short stacks, whose ids never come twice.
+    const SHORT: u32 = 0;
+
+    /// Whether what is worked out for it may be of use again.
+    pub fn may_recur(self) -> bool {
+        self.slot != Self::SHORT
+    }
+
     /// An id for something that is made from this stack, and can be made anew.
     pub fn derived(self) -> Self {
         Self { version: new_version(), ..self }
@@ -179,6 +187,7 @@ fn new_version() -> u64 {
 #[derive(Default)]
 pub struct StackTable {
     stacks: IndexSet<Stack, FxBuildHasher>,
+    short: Option<Stack>,
     version: u64,
     /// The frames and the mappings that the stacks keep alive.
     weight: usize,
@@ -187,6 +196,14 @@ pub struct StackTable {
 
 impl StackTable {
     pub fn intern(&mut self, stack: Stack) -> (StackId, &Stack) {
+        // Short stacks are mostly unique, because they are a leaf and garbage from a missing frame
+        // pointer. Looking one up takes longer than looking up its frames.
+        if stack.addresses.len() <= SHORT_STACK && stack.runtime_frames.is_none() {
+            return (
+                StackId { slot: StackId::SHORT, version: new_version() },
+                self.short.insert(stack),
+            );
+        }
         if self.stacks.is_empty() || self.stacks.len() >= MAX_STACKS || self.weight >= MAX_WEIGHT {
             self.clear();
         }
@@ -201,7 +218,7 @@ impl StackTable {
                 self.weight += space.mappings().len();
             }
         }
-        (StackId { slot: slot as u32, version: self.version }, stack)
+        (StackId { slot: slot as u32 + 1, version: self.version }, stack)
     }
 
     pub fn clear(&mut self) {
@@ -224,6 +241,11 @@ impl<T> StackCache<T> {
     pub fn get(&self, id: StackId) -> Option<&T> {
         let (version, value) = self.0.get(id.slot as usize)?.as_ref()?;
         (*version == id.version).then_some(value)
+    }
+
+    /// Takes out whatever is in the way of this id, so that its memory can be used again.
+    pub fn evict(&mut self, id: StackId) -> Option<T> {
+        Some(self.0.get_mut(id.slot as usize)?.take()?.1)
     }
 
     pub fn insert(&mut self, id: StackId, value: T) -> &T {

@@ -63,7 +63,8 @@ pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)
 fn read_chain(chain: &[[u8; 8]], sample: &mut RawSample) {
     let mut context =
         if sample.in_kernel { sys::PERF_CONTEXT_KERNEL } else { sys::PERF_CONTEXT_USER };
-    sample.frames.reserve_exact(chain.len());
+    // At least one entry is a mark, not a frame.
+    sample.frames.reserve_exact(chain.len().saturating_sub(1));
     for entry in chain.iter().copied().map(u64::from_le_bytes) {
         if entry >= sys::PERF_CONTEXT_MAX {
             context = entry;

@@ -1,70 +1,84 @@
 //! Writes the symbols of files that one recording's samples need, as they become available.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::format::notes::Note;
-use crate::model::{BuildId, FileId, FileOffset, FileStatus, Origin, Reason};
+use crate::model::{BuildId, FileId, FileOffset, FileStatus, Origin, Reason, SymbolFile};
 use crate::profile::Metadata;
-
-/// A place in a file, for counting the samples whose leaf it is.
-#[derive(Clone, Copy)]
-pub struct LeafId(u32);
-
-#[derive(Default)]
-struct FileNeeds {
-    /// Each offset that is in a stack.
-    offsets: FxHashMap<FileOffset, LeafId>,
-    unhandled: Vec<FileOffset>,
-    /// The start and end of each named function that was needed.
-    named: BTreeMap<FileOffset, FileOffset>,
-    noted: Option<Result<u32, Reason>>,
-    build_id: Option<BuildId>,
-}
-
-impl FileNeeds {
-    fn named_leaves(&self, leaves: &[u64]) -> u64 {
-        let is_named =
-            |offset| self.named.range(..=offset).next_back().is_some_and(|(_, &end)| offset < end);
-        self.offsets
-            .iter()
-            .filter(|&(&offset, _)| is_named(offset))
-            .map(|(_, id)| leaves[id.0 as usize])
-            .sum()
-    }
-}
 
 #[derive(Default)]
 pub struct FileSymbols {
     files: FxHashMap<FileId, FileNeeds>,
-    leaves: Vec<u64>,
-
     /// The kernel is another object with each set of modules.
-    objects: FxHashMap<(Origin, Option<FileId>), u32>,
-    written: FxHashSet<(u32, FileOffset)>,
+    objects: FxHashMap<(Origin, Option<FileId>), WrittenObject>,
+}
+
+#[derive(Default)]
+struct FileNeeds {
+    unhandled: Offsets,
+    /// They are kept because a debug file may turn up, and give them other symbols.
+    handled: Offsets,
+    noted: Option<Result<(Origin, Option<FileId>), Reason>>,
+}
+
+struct WrittenObject {
+    index: u32,
+    build_id: Option<BuildId>,
+    /// The end of each symbol, and whether it has a name, by its start.
+    symbols: BTreeMap<FileOffset, (FileOffset, bool)>,
+}
+
+/// Offsets, each with how many samples have it as their leaf. Appending, and sorting now and then,
+/// costs a sample far less than the cache miss of a hash table.
+#[derive(Default)]
+struct Offsets {
+    counts: Vec<(FileOffset, u64)>,
+    compact_len: usize,
+}
+
+impl Offsets {
+    const LEAST_TO_COMPACT: usize = 1 << 15;
+
+    fn push(&mut self, offset: FileOffset, leaves: u64) {
+        self.counts.push((offset, leaves));
+        if self.counts.len() >= Self::LEAST_TO_COMPACT.max(2 * self.compact_len) {
+            // This sort makes use of the runs that are in order already.
+            self.counts.sort_by_key(|(offset, _)| *offset);
+            self.merge_equal();
+        }
+    }
+
+    fn take_sorted(&mut self) -> Vec<(FileOffset, u64)> {
+        self.counts.sort_unstable_by_key(|(offset, _)| *offset);
+        self.merge_equal();
+        std::mem::take(self).counts
+    }
+
+    fn merge_equal(&mut self) {
+        self.counts.dedup_by(|(offset, leaves), (kept, sum)| {
+            (offset == kept).then(|| *sum += *leaves).is_some()
+        });
+        self.compact_len = self.counts.len();
+    }
 }
 
 impl FileSymbols {
-    pub fn need(&mut self, file: FileId, offset: FileOffset) -> LeafId {
-        let needs = self.files.entry(file).or_default();
-        *needs.offsets.entry(offset).or_insert_with(|| {
-            needs.unhandled.push(offset);
-            self.leaves.push(0);
-            LeafId(self.leaves.len() as u32 - 1)
-        })
-    }
-
-    pub fn count(&mut self, leaf: LeafId) {
-        self.leaves[leaf.0 as usize] += 1;
+    /// `leaves` is how many samples this adds that have their leaf there.
+    pub fn need(&mut self, file: FileId, offset: FileOffset, leaves: u64) {
+        self.files.entry(file).or_default().unhandled.push(offset, leaves);
     }
 
     /// Writes what can be written now, and returns whether no file is still awaited.
     pub fn write(&mut self, metadata: &mut dyn Metadata, write: &mut dyn FnMut(&Note)) -> bool {
         let mut is_complete = true;
-        for (&file, needs) in self.files.iter_mut().filter(|(_, needs)| !needs.unhandled.is_empty())
+        for (&file, needs) in
+            self.files.iter_mut().filter(|(_, needs)| !needs.unhandled.counts.is_empty())
         {
-            let (origin, object) = match metadata.file(file) {
+            let (origin, symbols) = match metadata.file(file) {
+                FileStatus::Ready(origin, symbols) => (origin, symbols),
                 FileStatus::Pending => {
                     is_complete = false;
                     continue;
@@ -78,44 +92,33 @@ impl FileSymbols {
                     }
                     continue;
                 }
-                FileStatus::Ready(origin, object) => (origin, object),
             };
-            let next_index = self.objects.len() as u32;
-            let key = (origin, (origin == Origin::Kernel).then_some(file));
-            let index = *self.objects.entry(key).or_insert_with(|| {
-                write(&Note::Object(next_index, origin, object.description().clone()));
-                for start in object.signal_returns().starts() {
-                    write(&Note::SignalReturn(next_index, start));
-                }
-                next_index
-            });
-            if needs.noted.replace(Ok(index)) != Some(Ok(index)) {
-                write(&Note::File(file, Ok(index)));
-                needs.unhandled = needs.offsets.keys().copied().collect();
-                needs.build_id = object.description().build_id;
+            let (key, next_index) =
+                ((origin, (origin == Origin::Kernel).then_some(file)), self.objects.len() as u32);
+            let object = self
+                .objects
+                .entry(key)
+                .or_insert_with(|| WrittenObject::new(next_index, origin, &*symbols, write));
+            if needs.noted.replace(Ok(key)) != Some(Ok(key)) {
+                write(&Note::File(file, Ok(object.index)));
+                needs.unhandled.counts.extend(needs.handled.take_sorted());
             }
-            // A handler returns to the first byte of such code, not to the byte after a call.
-            let returned_to = |offset: &FileOffset| object.signal_returns().just_after(*offset);
-            let signal_returns: Vec<_> = needs.unhandled.iter().filter_map(returned_to).collect();
-            needs.unhandled.extend(signal_returns);
-            if origin == Origin::Kernel {
-                // What looks like a return address may be an interrupted function's first byte.
-                let with_next = |offset: &FileOffset| [offset.0, offset.0.saturating_add(1)];
-                needs.unhandled =
-                    needs.unhandled.iter().flat_map(with_next).map(FileOffset).collect();
-            }
+
             // In order, one lookup serves all the offsets in a function.
-            needs.unhandled.sort_unstable();
-            let mut handled_until = FileOffset(0);
-            for offset in needs.unhandled.drain(..) {
-                let Some(symbol) = (offset >= handled_until).then(|| object.find(offset)).flatten()
-                else {
-                    continue;
-                };
-                handled_until = symbol.end;
-                needs.named.extend(symbol.name.as_ref().map(|_| (symbol.start, symbol.end)));
-                if self.written.insert((index, symbol.start)) {
-                    write(&Note::Symbol(index, symbol));
+            let mut covered_until = FileOffset(0);
+            for (offset, leaves) in needs.unhandled.take_sorted() {
+                needs.handled.push(offset, leaves);
+                if offset >= covered_until {
+                    covered_until = object.cover(offset, &*symbols, write);
+                }
+                // What looks like a return address may be the first byte of an interrupted function,
+                // or of the code that a signal handler returns to.
+                let next = FileOffset(offset.0.saturating_add(1));
+                if next >= covered_until
+                    && (origin == Origin::Kernel
+                        || symbols.signal_returns().just_after(offset).is_some())
+                {
+                    object.cover(next, &*symbols, write);
                 }
             }
         }
@@ -124,16 +127,71 @@ impl FileSymbols {
 
     /// Says of the files that are still awaited that they came too late.
     pub fn give_up(&self, write: &mut dyn FnMut(&Note)) {
-        let awaited = self.files.iter().filter(|(_, needs)| needs.noted.is_none());
-        awaited.for_each(|(&file, _)| write(&Note::File(file, Err(Reason::TimedOut))));
+        for (&file, _) in self.files.iter().filter(|(_, needs)| needs.noted.is_none()) {
+            write(&Note::File(file, Err(Reason::TimedOut)));
+        }
     }
 
     pub fn build_id(&self, file: FileId) -> Option<BuildId> {
-        self.files.get(&file)?.build_id
+        self.object_of(self.files.get(&file)?)?.build_id
     }
 
     /// The samples whose leaf has a name so far.
     pub fn named_samples(&self) -> u64 {
-        self.files.values().map(|needs| needs.named_leaves(&self.leaves)).sum()
+        let named = |needs: &FileNeeds| {
+            let (object, mut last, mut sum) =
+                (self.object_of(needs)?, None::<(Range<FileOffset>, bool)>, 0);
+            for &(offset, leaves) in &needs.handled.counts {
+                last = last
+                    .filter(|(range, _)| range.contains(&offset))
+                    .or_else(|| object.find(offset));
+                if let Some((_, true)) = last {
+                    sum += leaves;
+                }
+            }
+            Some(sum)
+        };
+        self.files.values().filter_map(named).sum()
+    }
+
+    fn object_of(&self, needs: &FileNeeds) -> Option<&WrittenObject> {
+        self.objects.get(&needs.noted?.ok()?)
+    }
+}
+
+impl WrittenObject {
+    fn new(
+        index: u32,
+        origin: Origin,
+        symbols: &dyn SymbolFile,
+        write: &mut dyn FnMut(&Note),
+    ) -> Self {
+        write(&Note::Object(index, origin, symbols.description().clone()));
+        for start in symbols.signal_returns().starts() {
+            write(&Note::SignalReturn(index, start));
+        }
+        Self { index, build_id: symbols.description().build_id, symbols: BTreeMap::new() }
+    }
+
+    fn find(&self, offset: FileOffset) -> Option<(Range<FileOffset>, bool)> {
+        let (&start, &(end, has_name)) = self.symbols.range(..=offset).next_back()?;
+        (offset < end).then_some((start..end, has_name))
+    }
+
+    /// Writes the symbol at `offset`, unless that has been done. Returns where it ends.
+    fn cover(
+        &mut self,
+        offset: FileOffset,
+        symbols: &dyn SymbolFile,
+        write: &mut dyn FnMut(&Note),
+    ) -> FileOffset {
+        if let Some((range, _)) = self.find(offset) {
+            return range.end;
+        }
+        let Some(symbol) = symbols.find(offset) else { return offset };
+        let end = symbol.end;
+        self.symbols.insert(symbol.start, (end, symbol.name.is_some()));
+        write(&Note::Symbol(self.index, symbol));
+        end
     }
 }

@@ -13,14 +13,15 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use self::announcer::Announcer;
-use self::file_symbols::{FileSymbols, LeafId};
+use self::file_symbols::FileSymbols;
 use self::jit_symbols::JitSymbols;
 use self::runtime_symbols::RuntimeSymbols;
 use crate::format::file::FileWriter;
 use crate::format::notes::Note;
 use crate::format::records::{KERNEL_NAME, SampleFields, kernel_map};
 use crate::model::{
-    Address, BuildId, CgroupId, CgroupInfo, Event, FileOffset, JitId, Losses, RunInfo, Usage,
+    Address, BuildId, CgroupId, CgroupInfo, Event, FileId, FileOffset, JitId, Losses, RunInfo,
+    Usage,
 };
 use crate::profile::{
     Awaited, Frame, Item, MappedSample, Metadata, Sink, Stack, StackCache, Ticket,
@@ -63,12 +64,12 @@ pub struct RecordingWriter {
     tally: Tally,
 }
 
-/// A stack whose symbols have been asked for.
+/// A stack whose callers' symbols have been asked for. Its leaf is counted with each sample.
 #[derive(Clone, Copy, Default)]
 struct WrittenStack {
     /// The epoch of a reader's address space that has its mappings.
     known_in: Option<u64>,
-    file_leaf: Option<LeafId>,
+    file_leaf: Option<(FileId, FileOffset)>,
     generated_leaf: Option<(JitId, Address)>,
     has_runtime_leaf: bool,
     runtime_frames: u32,
@@ -257,8 +258,8 @@ impl RecordingWriter {
 
         self.tally.samples += 1;
         self.tally.named += u64::from(written.has_runtime_leaf);
-        if let Some(leaf) = written.file_leaf {
-            self.file_symbols.count(leaf);
+        if let Some((file, offset)) = written.file_leaf {
+            self.file_symbols.need(file, offset, 1);
         }
         if let Some((jit, address)) = written.generated_leaf {
             self.jit_symbols.count(jit, address, info.time);
@@ -292,15 +293,11 @@ impl RecordingWriter {
             let (mut in_file, mut generated) = (None, None);
             match frame {
                 Frame::Kernel(place) => {
-                    in_file = Some(
-                        self.file_symbols.need(stack.kernel, FileOffset(place.lookup_address().0)),
-                    )
+                    in_file = Some((stack.kernel, FileOffset(place.lookup_address().0)))
                 }
                 Frame::Native(place, Some(mapping)) => {
                     let address = place.lookup_address();
-                    in_file = mapping
-                        .file
-                        .map(|file| self.file_symbols.need(file, mapping.offset_of(address)));
+                    in_file = mapping.file.map(|file| (file, mapping.offset_of(address)));
                     if let Some(jit) = stack.jit().filter(|_| mapping.build_id().is_none()) {
                         self.jit_symbols.need(jit, address);
                         generated = (mapping.file.is_none() || mapping.may_hold_generated_code())
@@ -312,6 +309,8 @@ impl RecordingWriter {
             }
             if index == 0 {
                 (written.file_leaf, written.generated_leaf) = (in_file, generated);
+            } else if let Some((file, offset)) = in_file {
+                self.file_symbols.need(file, offset, 0);
             }
         }
         written

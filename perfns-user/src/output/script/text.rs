@@ -64,7 +64,10 @@ impl TextWriter {
             // In a call chain, perf gives the offset in the file.
             self.add_frame(frame, &functions[frame.function], frame.offset.0);
         }
-        self.chains.insert(sample.stack_id, self.line.text("\n").since(start).into());
+        self.line.text("\n");
+        if sample.stack_id.may_recur() {
+            self.chains.insert(sample.stack_id, self.line.since(start).into());
+        }
     }
 
     fn add_comm(&mut self, comm: &Text, width: usize) {

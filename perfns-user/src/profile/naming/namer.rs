@@ -92,7 +92,12 @@ impl Namer {
     ) -> (&NamedStack, &Functions) {
         let (id, time) = (sample.stack_id, sample.info.time);
         if !self.stacks.get(id).is_some_and(|known| known.times.contains(&time)) {
-            let frames = Vec::with_capacity(sample.stack.addresses.len());
+            let spare = self.stacks.evict(id).filter(|_| !id.may_recur());
+            let mut frames = spare.map_or_else(
+                || Vec::with_capacity(sample.stack.addresses.len()),
+                |spare| spare.frames,
+            );
+            frames.clear();
             let named =
                 NamedStack { id: id.derived(), frames, is_complete: false, times: 0..Time::MAX };
             let named = self.name_frames(Job { stack: sample.stack, time, metadata, named });
