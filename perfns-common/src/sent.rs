@@ -15,7 +15,7 @@ pub fn mix(digest: u64, word: &u64) -> u64 {
 #[inline(always)]
 pub fn sent_slot(key: u64) -> u32 {
     // Only the top bits of a product depend on all of the key, whose own top bit marks a v1 cgroup.
-(mix(0, &key) >> (64 - SENT_SLOTS.ilog2())) as u32
+    (mix(0, &key) >> (64 - SENT_SLOTS.ilog2())) as u32
 }
 
 impl FileVersion {
@@ -27,10 +27,10 @@ impl FileVersion {
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-#[test]
-fn a_v1_cgroup_never_has_the_slot_of_the_v2_one_with_its_number() {
-assert!((1..10_000).all(|id| sent_slot(id) != sent_slot(id | crate::LEGACY_CGROUP)));
-}
+    #[test]
+    fn a_v1_cgroup_never_has_the_slot_of_the_v2_one_with_its_number() {
+        assert!((1..10_000).all(|id| sent_slot(id) != sent_slot(id | crate::LEGACY_CGROUP)));
+    }
 }

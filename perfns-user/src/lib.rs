@@ -43,7 +43,7 @@ mod agent;
 mod api;
 mod cli;
 
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod testing;
 

@@ -1,7 +1,8 @@
-/* stalling_fuse FILE FOLDER
+/* stalling_fuse FILE FOLDER [slow]
  *
  * Serves FILE under any name in FOLDER, in a mount namespace of its own. Other users are answered,
- * but root's requests are taken and never answered, which not even SIGKILL interrupts. */
+ * but root's requests are taken and never answered, which not even SIGKILL interrupts. With
+ * `slow`, they are answered too, at 10 MB a second. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 #define FILE_NODE 2
 #define VALID_SECONDS 3600
 
-static int device, file;
+static int device, file, is_slow;
 
 static void reply(const struct fuse_in_header *request, int error, const void *body, size_t size)
 {
@@ -35,7 +36,7 @@ static void answer(const struct fuse_in_header *request)
 {
 	static char data[1 << 20];
 	if (request->opcode == FUSE_INIT) {
-		const struct fuse_init_out out = { .major = 7, .minor = 31, .max_write = 4096 };
+		const struct fuse_init_out out = { .major = 7, .minor = 31, .max_readahead = 1 << 17, .max_write = 4096 };
 		reply(request, 0, &out, sizeof out);
 	} else if (request->opcode == FUSE_LOOKUP) {
 		const struct fuse_entry_out out = {
@@ -52,6 +53,8 @@ static void answer(const struct fuse_in_header *request)
 		const struct fuse_read_in *in = (const void *)(request + 1);
 		const ssize_t size = pread(file, data, in->size, in->offset);
 		MUST(size >= 0);
+		if (is_slow && (in->offset >> 20) != ((in->offset + size) >> 20))
+			usleep(100000);
 		reply(request, 0, data, size);
 	} else {
 		reply(request, ENOSYS, NULL, 0);
@@ -63,7 +66,8 @@ int main(int argc, char **argv)
 	static uint64_t buffer[1 << 14];
 	const struct fuse_in_header *request = (const void *)buffer;
 	char options[128];
-	MUST(argc == 3);
+	MUST(argc == 3 || argc == 4);
+	is_slow = argc == 4;
 	file = open(argv[1], O_RDONLY);
 	device = open("/dev/fuse", O_RDWR);
 	MUST(file >= 0 && device >= 0);
@@ -75,7 +79,7 @@ int main(int argc, char **argv)
 		const uint32_t opcode = request->opcode;
 		if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET || opcode == FUSE_INTERRUPT)
 			continue;
-		if (request->uid != 0 || opcode == FUSE_INIT || opcode == FUSE_RELEASE)
+		if (is_slow || request->uid != 0 || opcode == FUSE_INIT || opcode == FUSE_RELEASE)
 			answer(request);
 		else
 			dprintf(STDOUT_FILENO, "stalled\n");

@@ -1,7 +1,7 @@
 //! Builds the eBPF object that is kept in the repository, and checks that it is current.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -54,7 +54,7 @@ pub fn check() -> Result<()> {
 fn stamp() -> Result<String> {
     let mut files = Vec::new();
     for name in CRATES {
-        collect_files(&workspace().join(name), &mut files)?;
+        shell::collect_files(&workspace().join(name), &mut files)?;
     }
     files.sort();
     let mut hasher = blake3::Hasher::new();
@@ -63,18 +63,6 @@ fn stamp() -> Result<String> {
         hasher.update(&fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
     }
     Ok(format!("{}\n", hasher.finalize()))
-}
-
-fn collect_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() {
-            collect_files(&path, files)?;
-        } else if path.extension().is_some_and(|ending| ending == "rs" || ending == "toml") {
-            files.push(path);
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! The project's tasks: `cargo xtask --help`.
 
+mod api;
 mod bench;
 mod cross;
 mod demo;
 mod dist;
 mod ebpf;
 mod packages;
+mod rooms;
 mod shell;
 mod test;
 mod toolchain;
@@ -18,6 +20,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
+    /// List the library's public items in perfns-user/public-api.txt
+    Api {
+        /// Write nothing, and fail if the list is out of date
+        #[arg(long)]
+        check: bool,
+    },
     /// Measure perfns, and print Markdown tables
     Bench(bench::Options),
     /// Build the eBPF object that perfns-user embeds, installing the tools that this needs
@@ -32,6 +40,8 @@ enum Task {
     Demo,
     /// Build a .deb and a tarball in target/dist
     Dist,
+    /// Check that each room imports only from the floors below it
+    Rooms,
     /// Run all tests, installing the programs that they need
     Test {
         /// Passed to each test program, such as a part of a test's name
@@ -44,6 +54,8 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Api { check } => api::run(check),
+        Task::Rooms => rooms::check(),
         Task::Bench(options) => bench::run(&options),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::build(),

@@ -53,17 +53,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     let binary = shell::build_release()?;
     let end_to_end = build_program("e2e")?;
 
-    let mut unit = shell::cargo();
-    unit.args(["test", "--locked", "--workspace"]);
-    unit.args([
-        "--exclude",
-        "perfns-ebpf",
-        "--exclude",
-        "perfns-fuzz",
-        "--exclude",
-        "perfns-tests",
-    ]);
-    shell::run(unit.arg("--").args(arguments))?;
+    shell::run(unit_tests().arg("--").args(arguments))?;
 
     let as_root = |settings: &[OsString]| -> Result<Command> {
         let mut root = shell::as_root("env");
@@ -81,6 +71,16 @@ pub fn run(arguments: &[String]) -> Result<()> {
     }
     let prefix = assignment("PERFNS_CONDA", &install_conda_packages()?);
     shell::run(as_root(&[prefix])?.args(["--ignored", "--exact"]).args(of_conda))
+}
+
+/// This also builds the examples, which some end-to-end tests run.
+fn unit_tests() -> Command {
+    let mut cargo = shell::cargo();
+    cargo.args(["test", "--locked", "--workspace"]);
+    for package in ["perfns-ebpf", "perfns-fuzz", "perfns-tests"] {
+        cargo.args(["--exclude", package]);
+    }
+    cargo
 }
 
 /// The names of a test program's tests that match `filters`.
@@ -105,6 +105,7 @@ pub fn install_packages() -> Result<()> {
 
 /// Builds the test program `tests/tests/NAME`, and returns its path.
 pub fn build_program(name: &str) -> Result<PathBuf> {
+    shell::run(unit_tests().args(["--no-run", "--quiet"]))?;
     let mut cargo = shell::cargo();
     cargo.args(["test", "--locked", "--no-run", "--package", "perfns-tests", "--test", name]);
     let messages = shell::output(cargo.arg("--message-format=json-render-diagnostics"))?;

@@ -4,8 +4,8 @@
 use perfns_common::FileVersion;
 use rustc_hash::FxHashMap;
 
-use super::protocol::{Captured, Stamp};
 use super::witness::Witness;
+use super::{Captured, Stamp};
 use crate::model::{BuildId, Claim, ContentHash, FileId, Mapping, Stored};
 
 #[derive(Default)]

@@ -12,8 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::net::SendFlags;
 
-use super::Fetcher;
-use super::protocol::{self, Reply, Request};
+use super::{Fetcher, Reply, Request, protocol};
 use crate::format::store::StoreConfig;
 use crate::sys::{Pid, Waker, procfs, send_descriptor};
 

@@ -5,10 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::early_copies::EarlyCopies;
 use super::modules::{KernelModules, ModuleWatch};
-use super::protocol::{Captured, RealFile, Request, Wanted};
+use super::protocol::{RealFile, Wanted};
 use super::symbol_loader::SymbolLoader;
 use super::witness::Witness;
-use super::{Fetcher, ThreadRef};
+use super::{Captured, Fetcher, Request, ThreadRef};
 use crate::format::store::Store;
 use crate::model::{
     Backing, BuildId, ContentHash, FileId, FileStatus, Mapping, Origin, Reason, SeenMapping, Stored,

@@ -2,8 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::protocol::{JitRead, Request};
-use super::{Fetcher, ThreadRef};
+use super::protocol::JitRead;
+use super::{Fetcher, Request, ThreadRef};
 use crate::model::{
     CgroupId, JitChange, JitCode, JitEntry, JitId, JitProgress, Mapping, PendingRenewals, Renewal,
 };

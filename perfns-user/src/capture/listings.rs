@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::protocol::Request;
 use super::task_proc::Proof;
-use super::{Fetcher, ThreadRef};
+use super::{Fetcher, Request, ThreadRef};
 use crate::model::Ids;
 use crate::sys::clock;
 

@@ -10,6 +10,7 @@ mod fetcher_process;
 mod files;
 mod generated;
 mod jits;
+mod kernel_symbols;
 mod listings;
 mod modules;
 mod protocol;
@@ -28,9 +29,10 @@ pub use self::fetcher_process::FetcherProcess;
 pub use self::files::Files;
 pub use self::jits::Jits;
 pub use self::listings::Listings;
-pub use self::protocol::Fetcher;
-use self::protocol::Reply;
+pub use self::protocol::{Captured, Fetcher, Reply, Request, Stamp};
 pub use self::task_proc::ThreadRef;
+#[cfg(test)]
+pub use self::task_proc::own_vdso;
 pub use self::witness::Vantage;
 use self::witness::Witness;
 use crate::model::{
@@ -38,9 +40,6 @@ use crate::model::{
 };
 use crate::sys::clock::{self, Time};
 use crate::sys::{Pid, Text};
-
-#[cfg(test)]
-pub use self::task_proc::own_vdso;
 
 pub struct Capture {
     fetcher: Box<dyn Fetcher>,

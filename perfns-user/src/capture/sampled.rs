@@ -3,7 +3,10 @@
 use super::Capture;
 use super::witness::Witness;
 use crate::model::{Channel, Event, Fact, Ids, Merge, Model, RawSample};
-use crate::sys::clock::Time;
+use crate::sys::clock::{MILLISECOND, Time};
+
+/// A sample in a file that could not be had is another chance to get it.
+const LOOK_AT_LEAF_EVERY: Time = MILLISECOND;
 
 /// Attached to a thread whose state has been asked of /proc. It goes at an exec, so we ask again.
 struct WasDescribed;
@@ -44,11 +47,14 @@ impl Capture {
         if process.has_new_mappings || must_follow_anew {
             let witness = witness();
             self.capture_new_mappings(model, upcoming, time, ids, witness);
-        } else if let Some(&leaf) = sample.frames.get(sample.kernel_frames)
-            && let Some(mapping) = process.space.find(leaf)
-            && let Some(file) = mapping.file.filter(|&file| self.files.has_failed(file))
-        {
-            self.files.needed(&mut *self.fetcher, file, mapping, witness());
+        } else if time >= process.look_at_leaf_from {
+            process.look_at_leaf_from = time + LOOK_AT_LEAF_EVERY;
+            if let Some(&leaf) = sample.frames.get(sample.kernel_frames)
+                && let Some(mapping) = process.space.find(leaf)
+                && let Some(file) = mapping.file.filter(|&file| self.files.has_failed(file))
+            {
+                self.files.needed(&mut *self.fetcher, file, mapping, witness());
+            }
         }
     }
 

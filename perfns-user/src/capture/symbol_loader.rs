@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::modules::{self, KernelModules};
+use super::kernel_symbols;
+use super::modules::KernelModules;
 use crate::format::store::Store;
 use crate::model::{ContentHash, FileId, Reason, Stored};
 use crate::symbols::Object;
@@ -32,7 +33,7 @@ impl Parse {
 }
 
 pub struct SymbolLoader {
-    pub store: Store,
+    pub store: Arc<Store>,
 
     waker: Waker,
     for_unwinding: bool,
@@ -45,7 +46,7 @@ pub struct SymbolLoader {
 impl SymbolLoader {
     pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
         let (started, kernels, held) = Default::default();
-        Self { store, kernels, waker: waker.clone(), for_unwinding, started, held }
+        Self { store: Arc::new(store), kernels, waker: waker.clone(), for_unwinding, started, held }
     }
 
     /// `None` while it is being parsed, which the first call starts.
@@ -62,14 +63,8 @@ impl SymbolLoader {
         if let Some(parse) = self.kernels.get_mut(&file) {
             return parse.use_result();
         }
-        let modules = modules.clone();
-        let still_loaded = move || {
-            modules::common(&modules, &modules::loaded())
-                .iter()
-                .map(|module| module.name.clone())
-                .collect()
-        };
-        self.kernels.insert(file, self.spawn(|| Object::running_kernel(still_loaded)));
+        let (modules, store) = (modules.clone(), self.store.clone());
+        self.kernels.insert(file, self.spawn(move || kernel_symbols::load(&modules, &store)));
         None
     }
 

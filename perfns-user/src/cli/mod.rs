@@ -146,7 +146,7 @@ fn raise_descriptor_limit() {
     }
 }
 
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 pub fn check_config_syntax(bytes: &[u8]) {
     // A host name in `listen` would be looked up.
     if !bstr::ByteSlice::contains_str(bytes, "listen") {

@@ -25,7 +25,7 @@ const MAX_FILE_BYTES: u64 = 2 << 30;
 /// For a file system that never stalls, but is far too slow.
 const COPY_TIME_LIMIT: Duration = Duration::from_secs(300);
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
-const COPY_STEP: u64 = 8 << 20;
+const COPY_STEP: u64 = 2 << 20;
 const DRAFT_PREFIX: &str = "draft-";
 const SOURCE_PREFIX: &str = "source-";
 
@@ -82,6 +82,10 @@ impl Store {
         Self { path: path.into(), max_bytes, is_only_read: false, headroom, known_size, drafts }
     }
 
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes
+    }
+
     /// Fails unless files can be added. A folder that has gone is made again.
     pub fn check(&self) -> Result<()> {
         let folder = self.own_folder()?;
@@ -109,7 +113,9 @@ impl Store {
     /// Notes for later recorders that an entry was made from `source`, which no other content has.
     pub fn remember_source(&self, source: &blake3::Hash, hash: ContentHash) {
         if let Ok(folder) = self.own_folder() {
-            let _ = symlinkat(hash.to_string(), folder, format!("{SOURCE_PREFIX}{source}"));
+            let link = format!("{SOURCE_PREFIX}{source}");
+            let _ = unlinkat(&folder, &link, AtFlags::empty());
+            let _ = symlinkat(hash.to_string(), &folder, &link);
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Process {
     pub listing_was_asked_for: bool,
     /// Some mappings have not been looked at for capture.
     pub has_new_mappings: bool,
+    /// When a sample's leaf is next looked at for capture.
+    pub look_at_leaf_from: Time,
     /// The new program is being loaded, and the user registers are still the old one's.
     pub in_exec: bool,
     /// perf has reported an exec that the tracker has yet to.

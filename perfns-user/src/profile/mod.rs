@@ -19,5 +19,5 @@ pub use self::naming::{
 pub use self::naming_sink::{NamingSink, Visitor};
 pub use self::sample::{MappedSample, SampleInfo, Ticket};
 pub use self::sink::{Awaited, Discard, ForeignCode, ForeignFile, Item, Metadata, Sink};
-pub use self::stack::{Frame, Stack, StackCache, StackTable};
+pub use self::stack::{Frame, ProcessCode, Stack, StackCache, StackTable};
 pub use self::summary::{CpuLimit, Summary};

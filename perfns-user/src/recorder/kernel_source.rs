@@ -3,7 +3,7 @@
 use anyhow::Result;
 use perfns_common::FileVersion;
 
-use super::source::{Batch, Source};
+use super::{Batch, Source};
 use crate::containers::{CgroupChange, Selector};
 use crate::model::{CgroupId, Event, Losses};
 use crate::sampler::{Cgroup, Sampler};

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::metadata::LiveMetadata;
-use super::source::Batch;
 use super::stream::Stream;
+use super::{Batch, LiveMetadata};
 use crate::capture::ThreadRef;
 use crate::containers::may_run_itself_again;
 use crate::model::{

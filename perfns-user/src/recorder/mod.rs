@@ -20,11 +20,10 @@ use anyhow::Result;
 
 use self::kernel_source::KernelSource;
 use self::lookahead::Lookahead;
-use self::metadata::LiveMetadata;
-use self::samples::SampleRules;
-pub use self::samples::Samples;
+pub use self::metadata::LiveMetadata;
+pub use self::samples::{SampleRules, Samples};
 pub use self::selection::Selection;
-use self::source::{Batch, Source};
+pub use self::source::{Batch, Source};
 pub use self::start::{Mode, SamplingPlan, Tracking};
 use self::stream::Stream;
 use crate::model::{Event, Losses, Model};

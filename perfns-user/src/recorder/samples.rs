@@ -3,8 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::metadata::LiveMetadata;
-use crate::model::{Address, Event, FileId, FileStatus, Merge, Model, RawSample, UserStack};
+use super::LiveMetadata;
+use crate::model::{Event, FileId, FileStatus, Merge, Model, RawSample, UserStack};
 use crate::profile::{Item, MappedSample, Metadata, SampleInfo, Sink, Stack, StackTable, Ticket};
 use crate::sys::clock::Time;
 use crate::unwind::{Lookup, Unwinder};
@@ -94,9 +94,6 @@ impl Samples {
             && let Err(file) =
                 self.unwind(&mut stack, &copy, metadata, self.delayed_bytes < MAX_DELAYED_BYTES)
         {
-            if !stack.has_user_frames() {
-                stack.addresses.push(Address(copy.registers.ip));
-            }
             self.last_ticket.0 += 1;
             sink.accept(Item::Delayed(self.last_ticket, &info, &stack), metadata)?;
             self.delayed_bytes += copy.bytes.len();

@@ -5,11 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::kernel_source::KernelSource;
-use super::metadata::LiveMetadata;
-use super::samples::SampleRules;
 use super::selection::Resolved;
-use super::source::Batch;
-use super::{Pace, Recorder, Selection, limits};
+use super::{Batch, LiveMetadata, Pace, Recorder, SampleRules, Selection, limits};
 use crate::capture::{Capture, FetcherProcess, Files, Listings, Vantage};
 use crate::containers::{Cgroups, Selector};
 use crate::format::file::Header;

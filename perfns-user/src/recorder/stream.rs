@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::metadata::LiveMetadata;
-use super::{Samples, changes};
+use super::{LiveMetadata, Samples, changes};
 use crate::capture::Finding;
 use crate::containers::open_cgroup;
 use crate::model::{Address, Channel, Event, Fact, Merge, Model};

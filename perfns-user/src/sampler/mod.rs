@@ -18,7 +18,7 @@ use anyhow::Result;
 
 pub use self::config::{Config, explain, probe};
 use self::failures::Failures;
-use self::parallel::read_rings;
+pub use self::parallel::{SampleRing, read_rings};
 use self::ring_reader::RingReader;
 pub use self::target::{Cgroup, Target};
 use crate::model::{CgroupId, Channel, Event};

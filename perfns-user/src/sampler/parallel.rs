@@ -50,3 +50,43 @@ fn read_sorted<R: SampleRing>(rings: &mut [&mut R]) -> Vec<(Time, Event)> {
     events.sort_by_cached_key(|(time, _)| *time);
     events
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread::{self, ThreadId};
+
+    use super::*;
+
+    struct Ring {
+        times: Vec<Time>,
+        read_by: Vec<ThreadId>,
+    }
+
+    impl SampleRing for Ring {
+        fn waiting_bytes(&self) -> usize {
+            self.times.len() << 10
+        }
+
+        fn read_into(&mut self, out: &mut Vec<(Time, Event)>) {
+            self.read_by.extend(self.times.first().map(|_| thread::current().id()));
+            out.extend(self.times.drain(..).map(|time| (time, Event::Throttled)));
+        }
+    }
+
+    #[test]
+    fn full_rings_are_read_by_several_threads_and_each_record_once() {
+        for (records, expected_threads) in [(2, 1), (200, 8)] {
+            let ring = |cpu| Ring {
+                times: (0..records).map(|tick| tick * 64 + cpu).collect(),
+                read_by: Vec::new(),
+            };
+            let (mut rings, mut out) = (Vec::from_iter((0..64).map(ring)), Vec::new());
+            read_rings(&mut Vec::from_iter(&mut rings), 8, &mut out);
+            out.sort_by_key(|(time, _)| *time);
+            assert!(out.iter().map(|(time, _)| *time).eq(0..records * 64));
+            let threads: std::collections::HashSet<_> =
+                rings.iter().flat_map(|ring| &ring.read_by).collect();
+            assert_eq!(threads.len(), expected_threads);
+        }
+    }
+}

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{Access, AtFlags, accessat};
 use rustix::param::page_size;
 
-use super::parallel::SampleRing;
+use super::SampleRing;
 use super::ring::Ring;
 use crate::format::records;
 use crate::model::{CgroupId, Counter, Event};

@@ -66,13 +66,12 @@ pub fn kernel_build_id() -> Option<BuildId> {
     )
 }
 
-pub(super) fn symbols(modules: impl FnOnce() -> Vec<String>) -> Result<SymbolTable, Reason> {
-    kernel_text_start().ok_or(Reason::KernelHidden)?;
+pub fn read_kallsyms() -> Result<Vec<u8>, Reason> {
     let mut kallsyms = Vec::new();
     procfs::open("kallsyms")
         .and_then(|mut file| file.read_to_end(&mut kallsyms))
         .map_err(|_| Reason::KernelHidden)?;
-    parse(&kallsyms, &modules())
+    Ok(kallsyms)
 }
 
 /// kallsyms has no sizes, so a symbol ends where the next of its module begins. The last of each
@@ -91,7 +90,7 @@ pub(super) fn parse(kallsyms: &[u8], modules: &[String]) -> Result<SymbolTable, 
         modules.iter().any(|loaded| loaded.as_bytes() == name)
     };
     let mut builder = Builder::default();
-    for run in lines.chunk_by(|a, b| a.module == b.module) {
+    for run in lines.chunk_by(|a, b| a.module.iter().eq(b.module)) {
         let module = run[0].module;
         if !module.is_empty() && !is_module(module) {
             continue;

@@ -16,7 +16,7 @@ mod table;
 pub use self::debuginfod::Debuginfod;
 pub use self::demangle::demangle;
 pub use self::elf::{ElfSummary, has_other_code};
-pub use self::kernel::{kernel_build_id, kernel_text_start, symbol_address};
+pub use self::kernel::{kernel_build_id, kernel_text_start, read_kallsyms, symbol_address};
 pub use self::lines::SourceLines;
 pub use self::object::Object;
 pub use self::table::SymbolTable;

@@ -130,12 +130,11 @@ impl Object {
         Ok(Self { description, unwind, signal_returns, symbols })
     }
 
-    /// The running kernel, in which offsets are addresses. `modules` says which of them count, once
-    /// the symbols have been read.
-    pub fn running_kernel(modules: impl FnOnce() -> Vec<String>) -> Result<Self, Reason> {
+    /// The running kernel, in which offsets are addresses. Only these `modules` count.
+    pub fn running_kernel(kallsyms: &[u8], modules: &[String]) -> Result<Self, Reason> {
         let description =
             Description { build_id: kernel::kernel_build_id(), ..Description::default() };
-        Ok(Self { description, symbols: kernel::symbols(modules)?, ..Self::default() })
+        Ok(Self { description, symbols: kernel::parse(kallsyms, modules)?, ..Self::default() })
     }
 
     /// A kernel whose /proc/kallsyms was saved.

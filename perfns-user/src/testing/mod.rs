@@ -3,3 +3,7 @@
 #[cfg(test)]
 mod kernel_stacks;
 pub mod parsers;
+#[cfg(test)]
+mod recorder_tests;
+mod script;
+pub mod simulation;

@@ -51,7 +51,16 @@ fn check_requirements() -> Result<()> {
 impl Loader {
     pub fn new(options: &Options) -> Result<Self> {
         check_requirements()?;
-        let layout = layout::resolve(&btf::read()?)?;
+        // Each reads the kernel's BTF, which is slow.
+        let (layout, mut loader) = std::thread::scope(|scope| {
+            let layout =
+                std::thread::Builder::new().spawn_scoped(scope, || layout::resolve(&btf::read()?));
+            let loader = EbpfLoader::new();
+            anyhow::Ok((
+                layout?.join().map_err(|_| anyhow!("reading the kernel's BTF failed"))??,
+                loader,
+            ))
+        })?;
         let settings = Settings {
             since: clock::since_boot(),
             scope: match options.scope {
@@ -75,10 +84,11 @@ impl Loader {
         };
         let sample_ring =
             if options.purpose == Purpose::Sampling { options.ring_bytes / 2 } else { 0 };
+        let (layout, settings) = (Plain(layout), Plain(settings));
         // The object has no relocations, so the BTF that the loader has read can go at once.
-        let ebpf = EbpfLoader::new().btf(None).verifier_log_level(VerifierLogLevel::STATS)
-            .override_global("LAYOUT", &Plain(layout), true)
-            .override_global("SETTINGS", &Plain(settings), true)
+        let ebpf = loader.btf(None).verifier_log_level(VerifierLogLevel::STATS)
+            .override_global("LAYOUT", &layout, true)
+            .override_global("SETTINGS", &settings, true)
             .map_max_entries("THREADS", options.max_threads)
             .map_max_entries("RECORDS", options.ring_bytes)
             .map_max_entries("SAMPLE_RECORDS", sample_ring.max(SMALLEST_SAMPLE_RING))

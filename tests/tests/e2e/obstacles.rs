@@ -21,6 +21,17 @@ fn a_stalled_fuse_mount_delays_nothing_else() {
 }
 
 #[test]
+fn a_copy_that_is_slow_but_goes_on_does_not_time_out() {
+    let scratch = Scratch::new();
+    scratch.install("server", &Fixture::c("stalling_fuse.c"));
+    scratch.burner("small", "inner");
+    scratch.sh("truncate -s 45M filler; objcopy --add-section .filler=filler small served");
+    let server = scratch.shell("mkdir fuse; exec ./server served fuse slow").start().paused();
+    let script = format!("nsenter -m -t {} $PWD/fuse/app 200", server.pid());
+    scratch.record("", &script).samples().assert_named("inner");
+}
+
+#[test]
 fn a_fifo_is_not_read() {
     check_planted("mkfifo $file");
 }

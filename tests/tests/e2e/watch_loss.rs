@@ -73,3 +73,12 @@ fn assert_recovers(scratch: &Scratch, watcher: Running, mut workload: Running) {
     let start = |lines: &[Value]| lines.iter().position(|line| line["comm"] == "afterwards");
     assert_agrees(&events[start(&events).unwrap()..], &truth[start(&truth).unwrap()..]);
 }
+
+#[test]
+fn the_programs_log_says_what_they_could_not_do() {
+    let scratch = with_changes();
+    let mut workload = start_changes(&scratch, "pause fork { } pause");
+    let watcher = start_watching(&scratch, &format!("-v --max-threads 1 -p {}", workload.pid()));
+    workload.resume();
+    watcher.wait_until("the log", || watcher.stderr().contains("the thread map is full"));
+}

@@ -29,12 +29,12 @@ pub fn run(sources: &Path, runs: usize) -> Result<()> {
     // The first start of each fills its cache.
     start(&scratch, Profiler::Perfns).and(start(&scratch, Profiler::Perf))?;
     compare("Start to finish", runs * STARTS_A_RUN, |profiler| start(&scratch, profiler))?;
-    for (title, long, short) in [
-        ("A Python job", jobs::python(1500), jobs::python(450)),
-        ("A gcc build", jobs::gcc(jobs::LONG_BUILD), jobs::gcc(jobs::SHORT_BUILD)),
+    for (title, long, short, script_target) in [
+        ("A Python job", jobs::python(1500), jobs::python(450), 0.2),
+        ("A gcc build", jobs::gcc(jobs::LONG_BUILD), jobs::gcc(jobs::SHORT_BUILD), 0.25),
     ] {
         compare(&format!("{title}: `-g` at 20 kHz, cold store"), runs, |profiler| {
-            frame_pointers(&scratch, profiler, &long)
+            frame_pointers(&scratch, profiler, &long, script_target)
         })?;
         compare(
             &format!("{title}: `--call-graph dwarf` at 4 kHz, cold store"),
@@ -58,20 +58,35 @@ fn start(scratch: &Scratch, profiler: Profiler) -> Result<Vec<Figure>> {
     ])
 }
 
-fn frame_pointers(scratch: &Scratch, profiler: Profiler, job: &str) -> Result<Vec<Figure>> {
+fn frame_pointers(
+    scratch: &Scratch,
+    profiler: Profiler,
+    job: &str,
+    script_target: f64,
+) -> Result<Vec<Figure>> {
     let recorded = profiler.record(scratch, "-g -F 20000", job)?;
     let report = profiler.time(scratch, "report", "--stdio")?;
     let script = profiler.time(scratch, "script", "")?;
     let has_loss = u8::from(recorded.has_loss).into();
+    let few = profiler.record(scratch, "-g -F 1000", job)?;
+    let each_further =
+        (recorded.cpu_seconds - few.cpu_seconds) / (recorded.samples()? - few.samples()?);
     Ok(vec![
         Figure("samples", Unit::Count, recorded.samples()?, Target::None),
         Figure("runs with loss", Unit::Tally, has_loss, Target::Value(0.0)),
         Figure("recorder CPU", Unit::Seconds, recorded.cpu_seconds, Target::Ratio(1.0)),
         Figure("of which eBPF", Unit::Seconds, recorded.ebpf_seconds, Target::None),
+        Figure("recorder CPU at 1 kHz", Unit::Seconds, few.cpu_seconds, Target::None),
+        Figure(
+            "each further million samples",
+            Unit::Seconds,
+            each_further * 1e6,
+            Target::Ratio(0.7),
+        ),
         Figure("recorder's peak memory", Unit::Bytes, recorded.peak_bytes, Target::Value(50e6)),
         Figure("file size", Unit::Bytes, recorded.file_bytes, Target::None),
-        Figure("`report`", Unit::Seconds, report.seconds, Target::Ratio(0.1)),
-        Figure("`script`", Unit::Seconds, script.seconds, Target::Ratio(0.25)),
+        Figure("`report`", Unit::Seconds, report.seconds, Target::Ratio(0.08)),
+        Figure("`script`", Unit::Seconds, script.seconds, Target::Ratio(script_target)),
     ])
 }
 

@@ -5,6 +5,7 @@ mod agent;
 mod churn;
 mod growth;
 mod jobs;
+mod large;
 mod names;
 mod profiler;
 mod soak;
@@ -13,9 +14,10 @@ mod tax;
 mod usage;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::{packages, shell, test, vm};
@@ -52,6 +54,10 @@ enum Section {
     Names,
     /// Ten times the samples, threads, containers and files
     Growth,
+    /// Large programs, and a day of the agent's segments
+    Large,
+    /// How many samples a second the recorder can take, on up to 256 simulated CPUs
+    Scaling,
     /// The agent's CPU and memory, for one cgroup
     Agent,
     /// The same for a whole machine, under QEMU
@@ -79,6 +85,10 @@ pub fn run(options: &Options) -> Result<()> {
     let words = [
         format!("PERFNS_BIN={}", std::path::absolute(binary)?.display()),
         format!("PERFNS_FIXTURES={}", test::fixtures()?.display()),
+        format!(
+            "PERFNS_RUSTC={}/bin/rustc",
+            shell::output(Command::new("rustc").arg("--print=sysroot"))?.trim()
+        ),
         env::current_exe()?.display().to_string(),
         "bench".into(),
         format!("--prepared={}", jobs::find_sources()?.display()),
@@ -88,7 +98,15 @@ pub fn run(options: &Options) -> Result<()> {
     for section in sections {
         let value = section.to_possible_value().expect("no section is skipped");
         let name = value.get_name();
-        if matches!(section, Section::AgentGuest | Section::SoakGuest) {
+        if section == Section::Scaling {
+            shell::run(shell::cargo().args([
+                "bench",
+                "--locked",
+                "--package=perfns-user",
+                "--features=testing",
+                "--bench=scaling",
+            ]))?;
+        } else if matches!(section, Section::AgentGuest | Section::SoakGuest) {
             vm::output(vm::Series::Linux6_12, &format!("env '{}' {name}", words.join("' '")))?;
         } else {
             // Other programs' new mount namespaces would copy our mounts, and keep them busy.
@@ -104,6 +122,8 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Tax => tax::run(options.runs.into()),
         Section::Names => names::run(sources),
         Section::Growth => growth::run(),
+        Section::Large => large::run(sources),
+        Section::Scaling => bail!("the simulation needs no preparation"),
         Section::Agent => agent::run_on_cgroup(),
         Section::AgentGuest => agent::run_on_whole_guest(),
         Section::Soak => soak::run_on_cgroup(options.minutes.into()),

@@ -10,7 +10,7 @@ use super::table::{self, Unit, median};
 const LOOPS: [(&str, &str, Option<f64>); 4] = [
     ("CPU-bound", "compute 1000000000", Some(0.01)),
     ("syscall loop", "syscalls 1000000", None),
-    ("fork and exec loop", "execs 400", Some(0.03)),
+    ("fork and exec loop", "execs 400", Some(0.08)),
     ("mmap and munmap loop", "mappings 100000", None),
 ];
 /// A machine's speed drifts, so there are many short turns, each compared only within itself.

@@ -8,7 +8,7 @@ use dashmap::{DashMap, DashSet};
 use rustix::fs::{Stat, fstat, fstatfs};
 
 use super::in_root;
-use crate::capture::protocol::Stamp;
+use crate::capture::Stamp;
 use crate::format::store::Store;
 use crate::model::{ContentHash, FileId, Reason};
 use crate::symbols::ElfSummary;

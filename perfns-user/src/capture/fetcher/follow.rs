@@ -6,9 +6,8 @@ use tokio::sync::watch;
 
 use super::Shared;
 use super::jit_sources::{JitSources, Look};
-use crate::capture::ThreadRef;
 use crate::capture::jits::FASTEST_PACE;
-use crate::capture::protocol::Reply;
+use crate::capture::{Reply, ThreadRef};
 use crate::model::{JitId, Mapping};
 use crate::sys::clock::Time;
 use crate::sys::pollable;

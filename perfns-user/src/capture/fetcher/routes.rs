@@ -8,8 +8,9 @@ use rustix::fs::{CWD, OFlags, fstat, makedev};
 
 use super::copy::Candidate;
 use super::{Shared, debug_file, in_root, layer};
-use crate::capture::protocol::{Captured, Reply, Wanted};
+use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
+use crate::capture::{Captured, Reply};
 use crate::model::{Claim, FileId, Reason, Stored};
 use crate::sys::clock::{self, FILE_TIME_LAG};
 

@@ -11,9 +11,21 @@ use crate::format::notes::Note;
 use crate::model::{
     Address, AddressSpace, CgroupId, CgroupInfo, Event, Fact, FileId, Ids, Mapping, Model, Usage,
 };
-use crate::profile::{Frame, Metadata, SampleInfo, Stack};
-use crate::sys::Text;
+use crate::profile::{Frame, Metadata, ProcessCode, SampleInfo, Stack};
 use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
+
+/// After this many stacks for each mapping, it is cheaper to compare all mappings once.
+const STACKS_PER_MAPPING: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Agreement {
+    live_epoch: u64,
+    /// The stacks that have been checked one by one in that epoch.
+    stacks: usize,
+    /// The reader's epoch in which it had exactly those mappings.
+    equal_epoch: Option<u64>,
+}
 
 pub struct Announcer {
     pub writer: FileWriter,
@@ -22,15 +34,20 @@ pub struct Announcer {
     pub cgroups: FxHashMap<CgroupId, (Arc<CgroupInfo>, Option<Usage>)>,
     /// The paths under which each file was sampled.
     pub paths: FxHashSet<(FileId, Text)>,
+    /// How the reader's view of each process compares with the live one.
+    agreements: FxHashMap<Pid, Agreement>,
 }
 
 impl Announcer {
     pub fn new(writer: FileWriter) -> Self {
-        let (model, cgroups, paths) = Default::default();
-        Self { writer, model, cgroups, paths }
+        let (model, cgroups, paths, agreements) = Default::default();
+        Self { writer, model, cgroups, paths, agreements }
     }
 
     pub fn emit(&mut self, time: Time, event: &Event) {
+        if let Event::Exit(ids) = event {
+            self.agreements.remove(&ids.tid);
+        }
         let time = self.writer.event(time, event);
         self.model.apply(time, event);
     }
@@ -69,12 +86,30 @@ impl Announcer {
         self.epoch(ids)
     }
 
-    pub fn epoch(&self, ids: Ids) -> u64 {
+    fn epoch(&self, ids: Ids) -> u64 {
         self.model.process(ids.pid).map_or(0, |process| process.space.epoch())
     }
 
-    /// Writes the mappings that the stack's frames are in.
-    pub fn frames(&mut self, info: &SampleInfo, stack: &Stack) {
+    /// Writes the mappings that the stack needs. Takes and returns the epoch of the reader's.
+    pub fn mappings(&mut self, info: &SampleInfo, stack: &Stack, epoch: u64) -> u64 {
+        if let Ok(ProcessCode { space, .. }) = &stack.code {
+            let agreement = self.agreements.entry(info.ids.pid).or_default();
+            if agreement.live_epoch != space.epoch() {
+                *agreement = Agreement { live_epoch: space.epoch(), ..Agreement::default() };
+            }
+            if agreement.equal_epoch == Some(epoch) {
+                return epoch;
+            }
+            agreement.stacks += 1;
+            if agreement.stacks > STACKS_PER_MAPPING * space.mappings().len() {
+                return self.all_mappings(info, space);
+            }
+        }
+        self.frames(info, stack);
+        self.epoch(info.ids)
+    }
+
+    fn frames(&mut self, info: &SampleInfo, stack: &Stack) {
         let mut agreed = Address(0)..Address(0);
         for frame in stack.frames().filter(|_| info.ids.is_thread()) {
             if let Frame::Native(place, mapping) = frame
@@ -88,14 +123,33 @@ impl Announcer {
         }
     }
 
-    /// For a stack whose frames are not known yet.
-    pub fn all_mappings(&mut self, info: &SampleInfo, space: &AddressSpace) {
+    /// Makes the reader's mappings equal the live ones, and returns their epoch.
+    pub fn all_mappings(&mut self, info: &SampleInfo, space: &AddressSpace) -> u64 {
+        let known = self
+            .model
+            .process(info.ids.pid)
+            .map(|process| process.space.clone())
+            .unwrap_or_default();
+        for known in known.mappings() {
+            let live =
+                space.overlapping(&known.range()).iter().map(|live| live.clipped(&known.range()));
+            if live.map(|live| live.end.0 - live.start.0).sum::<u64>() < known.end.0 - known.start.0
+            {
+                self.no_mapping(info, known.start);
+            }
+        }
         for mapping in space.mappings() {
             let mut next = mapping.start;
             while next < mapping.end {
                 next = self.mapping(info, next, mapping).end;
             }
         }
+        let epoch = self.epoch(info.ids);
+        self.agreements.insert(
+            info.ids.pid,
+            Agreement { live_epoch: space.epoch(), stacks: 0, equal_epoch: Some(epoch) },
+        );
+        epoch
     }
 
     fn thread(&mut self, info: &SampleInfo, metadata: &dyn Metadata) {

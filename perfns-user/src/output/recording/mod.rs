@@ -112,7 +112,7 @@ impl RecordingWriter {
             Item::Sample(ref sample) => self.sample(sample, metadata),
             Item::Delayed(ticket, info, stack) => {
                 self.announcer.task(info, stack, metadata);
-                self.announcer.frames(info, stack);
+                // Its frames are not known yet.
                 if let Ok(code) = &stack.code {
                     self.announcer.all_mappings(info, &code.space);
                 }
@@ -243,16 +243,16 @@ impl RecordingWriter {
 
     fn sample(&mut self, sample: &MappedSample<'_>, metadata: &dyn Metadata) {
         let MappedSample { info, stack, stack_id, .. } = *sample;
-        let mut written = self.stacks.get(stack_id).copied().unwrap_or_else(|| {
-            let written = self.ask_for_symbols(stack);
-            *self.stacks.insert(stack_id, written)
-        });
+        let mut written =
+            self.stacks.get(stack_id).copied().unwrap_or_else(|| self.ask_for_symbols(stack));
         let reserved = sample.ticket.and_then(|ticket| self.reserved.remove(&ticket));
-        if reserved.is_none()
-            && written.known_in != Some(self.announcer.task(info, stack, metadata))
-        {
-            self.announcer.frames(info, stack);
-            written.known_in = Some(self.announcer.epoch(info.ids));
+        if reserved.is_none() {
+            let epoch = self.announcer.task(info, stack, metadata);
+            if written.known_in != Some(epoch) {
+                written.known_in = Some(self.announcer.mappings(info, stack, epoch));
+            }
+        }
+        if stack_id.may_recur() {
             self.stacks.insert(stack_id, written);
         }
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{Address, Backing, FileOffset, JitCode, JitId, Reason};
-use crate::profile::stack::ProcessCode;
-use crate::profile::{CodeKind, FunctionId, Functions, Metadata, Module, NamedFrame};
+use crate::profile::{CodeKind, FunctionId, Functions, Metadata, Module, NamedFrame, ProcessCode};
 use crate::runtimes::Runtime;
 use crate::sys::clock::Time;
 

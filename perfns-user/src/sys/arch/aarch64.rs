@@ -2,7 +2,7 @@ use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64};
 use gimli::{AArch64, Register};
 use perfns_common::MmapCall;
 
-use crate::event::Registers;
+use super::Registers;
 
 pub const NAME: &str = "aarch64";
 pub const ELF_MACHINE: u16 = 183;

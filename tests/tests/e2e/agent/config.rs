@@ -107,3 +107,14 @@ fn a_reload_can_move_listen_to_another_address_with_the_same_port() {
         assert_eq!(health(), "ok\n", "{address}");
     }
 }
+
+#[test]
+fn check_prints_a_config_file_that_gives_the_same_settings() {
+    let scratch = Scratch::new();
+    scratch.sh("umask 077; echo secret > token");
+    let flags = "--rotate 90s --max-size 1500M --listen 127.0.0.1:1 --token-file token --container a,b -e cpu-clock:u,cs -c 5000000 --call-graph dwarf -C 0 -m 8 --tier tracepoints";
+    let printed = check(&scratch, "", flags).stdout;
+    assert_contains(&printed, "max-size = \"1500M\"\n");
+    assert!(!printed.contains("secret"));
+    assert_eq!(check(&scratch, &printed, "").stdout, printed);
+}

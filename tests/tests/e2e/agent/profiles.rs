@@ -1,6 +1,6 @@
 //! `/debug/pprof/profile`, with the real `go tool pprof`.
 
-use perfns_tests::{Agent, Run, Running, Signal, assert_contains};
+use perfns_tests::{Agent, Fixture, Run, Running, Signal, assert_contains};
 
 use super::Site;
 
@@ -100,4 +100,20 @@ fn profiles_are_limited_in_length_and_in_number() {
 
     drop(requests);
     agent.wait_until("abandoned requests to make room", || status(&agent, BEARER, "1") == "200");
+}
+
+#[test]
+fn a_profile_has_source_lines_and_needs_no_segment() {
+    let site = Site::new();
+    let agent = agent_with_token(&site);
+    site.scratch.install("lined", &Fixture::burner("lined").flags("-g"));
+    let _workload =
+        site.scratch.shell(&format!("{}; exec ./lined 9000000", site.cgroup.enter())).start();
+    site.wait_for_names(&agent, "lined");
+    // Another user's folder is one that the agent neither reads nor writes.
+    site.scratch.sh("mv history/lock lock; chown nobody history");
+    agent.wait_for_log("cannot write", 1);
+    assert_eq!(status(&agent, BEARER, "1"), "200");
+    let lines = site.scratch.sh("go tool pprof -top -lines body");
+    assert_contains(&lines, "hot_lined chain.h:");
 }
