@@ -46,6 +46,9 @@ static void answer(const struct fuse_in_header *request)
 	} else if (request->opcode == FUSE_GETATTR) {
 		const struct fuse_attr_out out = { .attr = attributes(request->nodeid) };
 		reply(request, 0, &out, sizeof out);
+	} else if (request->opcode == FUSE_STATFS) {
+		const struct fuse_statfs_out out = { 0 };
+		reply(request, 0, &out, sizeof out);
 	} else if (request->opcode == FUSE_OPEN) {
 		const struct fuse_open_out out = { 0 };
 		reply(request, 0, &out, sizeof out);

@@ -42,6 +42,6 @@ fn a_folder_of_many_segments_reads_each_stored_file_once() {
     let entry = blake3::hash(&scratch.read("app")).to_string();
     let traced = ["strace", "-f", "-o", "calls", "-e", "trace=openat"];
     scratch.perfns_under(&traced, "export -i history -o all.pprof").succeed();
-    assert_contains(&scratch.sh("go tool pprof -top -lines all.pprof"), "chain.h:");
+    assert_contains(&scratch.sh("go tool pprof -top -lines all.pprof"), "spin.h:");
     assert_eq!(String::from_utf8(scratch.read("calls")).unwrap().matches(&entry).count(), 1);
 }

@@ -23,8 +23,10 @@ fn it_filters_stops_early_and_shows_what_script_does() {
     scratch.burner("bare", "other");
     let samples = scratch.record("-F 499", "strip bare; ./app 200; ./bare 200").samples();
 
-    let (inner, output) =
-        (samples.of("inner"), example(&scratch, "hottest perf.data t:inner").succeed());
+    let (inner, output) = (
+        samples.matching(|sample| sample.comm == "t:inner"),
+        example(&scratch, "hottest perf.data t:inner").succeed(),
+    );
     let first = &inner[0].json;
     assert_contains(
         &output,

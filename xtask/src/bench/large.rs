@@ -44,7 +44,7 @@ fn rustc_job(scratch: &Scratch) -> Result<String> {
         )?;
     }
     scratch.write("maps.rs", source);
-    Ok(format!("'{}' -O --crate-type lib maps.rs", env::var("PERFNS_RUSTC")?))
+    Ok(format!("'{}' -O --edition 2021 --crate-type lib maps.rs", env::var("PERFNS_RUSTC")?))
 }
 
 fn many_symbols() -> Result<String> {

@@ -115,5 +115,6 @@ fn a_profile_has_source_lines_and_needs_no_segment() {
     agent.wait_for_log("cannot write", 1);
     assert_eq!(status(&agent, BEARER, "1"), "200");
     let lines = site.scratch.sh("go tool pprof -top -lines body");
-    assert_contains(&lines, "hot_lined chain.h:");
+    assert_contains(&lines, "hot_lined spin.h:");
+    assert_contains(&lines, "outer_lined chain.h:");
 }
