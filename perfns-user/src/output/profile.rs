@@ -1,5 +1,6 @@
 //! Samples added up by labels and stack. Its memory follows the distinct stacks, not the samples.
 
+use std::hash::{Hash, Hasher};
 use std::ops::AddAssign;
 
 use anyhow::Result;
@@ -40,13 +41,21 @@ pub fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
 }
 
 /// A place in the code: a function, or a line or an offset in it if a [`Key`] asked for that.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub function: FunctionId,
     pub offset: Option<FileOffset>,
     /// The offset is of the byte after a call.
     pub is_return: bool,
     pub line: Option<Text>,
+}
+
+/// Where there is an offset, it decides the line, which is slow to hash.
+impl Hash for Site {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.function, self.offset, self.line.as_ref().filter(|_| self.offset.is_none()))
+            .hash(state);
+    }
 }
 
 /// All the samples that have the same labels and stack.

@@ -30,19 +30,22 @@ pub fn read_ahead(
     used: Receiver<Batch>,
 ) -> Result<Vec<String>> {
     let send = |parsed| out.send(parsed).map_err(|_| anyhow!("the reader has stopped"));
+    let empty_batch = || {
+        let mut batch = used.try_recv().unwrap_or_default();
+        batch.clear();
+        batch
+    };
     let mut damage = Vec::new();
     while let Some((name, reader)) =
         first.take().map_or_else(|| inputs.next_reader(), |first| Ok(Some(first)))?
     {
         let foreign = reader.header.run.is_none().then(|| Foreign::new(&reader)).transpose()?;
-        let (reader, mut batch) = (Arc::new(reader), Batch::new());
+        let (reader, mut batch) = (Arc::new(reader), empty_batch());
         send(Parsed::Begin(reader.clone(), foreign.map(Box::new)))?;
         let ending = reader.events(&mut |time, event| {
             batch.push((time, event));
             if batch.len() == BATCH {
-                let mut next = used.try_recv().unwrap_or_default();
-                next.clear();
-                send(Parsed::Events(std::mem::replace(&mut batch, next)))?;
+                send(Parsed::Events(std::mem::replace(&mut batch, empty_batch())))?;
             }
             Ok(())
         })?;

@@ -105,7 +105,7 @@ fn day_of_segments(scratch: &Scratch) -> Result<()> {
     for (minute, segment) in busy.iter().cycle().take(SEGMENTS_A_DAY).enumerate() {
         let time = format!("20260101T{:02}{:02}", minute / 60, minute % 60);
         fs::hard_link(
-            scratch.path("history").join(segment),
+            scratch.path(segment),
             scratch.path(&format!("day/{time}00.000Z--{time}59.999Z.data")),
         )?;
     }

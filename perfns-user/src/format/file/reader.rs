@@ -33,7 +33,7 @@ pub struct Ending {
 
 impl Reader {
     pub fn open(file: File) -> Result<Self> {
-        let Scan { data, events, sections, catalog, damage } = scan(&file)?;
+        let Scan { data, events, sections, catalog, damage, .. } = scan(&file)?;
         let header = Header::new(events.describe(), &sections, &catalog);
         Ok(Self { file, data, events, parts: Vec::new(), header, catalog, damage })
     }
@@ -52,10 +52,16 @@ impl Reader {
         }
         for (file, range) in files {
             let mut records = RecordReader::new(file, range)?;
-            while let Some(record) = records.next().unwrap_or_else(|error| {
-                damage = Some(format!("it is damaged: {error:#}"));
-                None
-            }) {
+            loop {
+                let record = match records.next() {
+                    Ok(Some(record)) => record,
+                    Ok(None) => break,
+                    Err(error) => {
+                        damage =
+                            Some(format!("it is damaged at byte {}: {error:#}", records.position));
+                        break;
+                    }
+                };
                 // One file's rounds say nothing of another's records.
                 if let Some(until) = ordering.add(&record).filter(|_| self.parts.is_empty()) {
                     ordering.pass_on(until, each)?;

@@ -26,6 +26,8 @@ pub struct RecordReader<'a> {
     reader: BufReader<&'a File>,
     /// Where the record that was last read from the file begins.
     pub position: u64,
+    /// Leave out the compressed records, rather than unpack them.
+    pub skips_compressed: bool,
     rest: Range<u64>,
     body: Vec<u8>,
     decoder: Option<Decoder<'static>>,
@@ -41,6 +43,7 @@ impl<'a> RecordReader<'a> {
         Ok(Self {
             reader: BufReader::with_capacity(1 << 16, file),
             position: range.start,
+            skips_compressed: false,
             rest: range,
             body: Vec::new(),
             decoder: None,
@@ -69,6 +72,7 @@ impl<'a> RecordReader<'a> {
             let (kind, misc) = self.read_record()?;
             let first_word = word(&self.body, 0);
             match kind {
+                RECORD_COMPRESSED if self.skips_compressed => {}
                 RECORD_COMPRESSED => self.unpack(0..self.body.len())?,
                 RECORD_COMPRESSED_PADDED => {
                     self.unpack(8..(first_word as usize).saturating_add(8))?

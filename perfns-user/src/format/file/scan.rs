@@ -40,6 +40,7 @@ pub struct Scan {
     pub catalog: Catalog,
     /// Why only a part of the file can be read.
     pub damage: Option<String>,
+    checks_every_record: bool,
 }
 
 fn read_header(file: &File) -> Result<Vec<u8>> {
@@ -94,7 +95,7 @@ pub fn seal(file: &File) -> Result<()> {
     let (header, len) = (read_header(file)?, file.metadata()?.len());
     let data_at = word(&header, DATA_SECTION_AT);
     let stated_end = data_at.saturating_add(word(&header, DATA_SECTION_AT + 8));
-    let mut scan = Scan::default();
+    let mut scan = Scan { checks_every_record: true, ..Scan::default() };
     scan.walk(file, data_at..stated_end.min(len))?;
     let end = scan.data.end;
     if end != stated_end || !read_features(file, &header, end).is_ok_and(|all| !all.is_empty()) {
@@ -130,6 +131,8 @@ impl Scan {
         let mut take_all = || -> Result<()> {
             while let Some(record) = records.next()? {
                 self.take(&record)?;
+                // perfns compresses only the kernel's records, of which the scan needs none.
+                records.skips_compressed = self.catalog.run.is_some() && !self.checks_every_record;
             }
             Ok(())
         };

@@ -1,17 +1,31 @@
 //! Names the offsets in one mapped file.
 
 use std::cell::OnceCell;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::{ElfFiles, FileSearch, Naming, Need, fits};
-use crate::model::{Address, CodeSegment, FileOffset, Mapping, Origin, Reason, Symbol, SymbolFile};
+use crate::model::{
+    Address, CodeSegment, FileOffset, Mapping, Origin, Reason, SignalReturns, Symbol, SymbolFile,
+};
 use crate::profile::functions::SignalReturn;
 use crate::profile::{CodeKind, ForeignFile, Module, NamedFrame};
 use crate::symbols::{Object, SourceLines, has_other_code};
 use crate::sys::Text;
+
+/// Most offsets are met once, so what is found for one serves its neighbours in the same function.
+const BLOCK_BYTES: u64 = 64;
+
+/// What has been looked up for one offset.
+pub struct Resolution {
+    /// Innermost first.
+    pub frames: Vec<NamedFrame>,
+    /// The offsets that have the same frames. `None` if no symbol covers it.
+    extent: Option<Range<FileOffset>>,
+}
 
 pub struct FileView {
     pub module: Arc<Module>,
@@ -28,8 +42,10 @@ pub struct FileView {
     shift: u64,
     /// Innermost first. Their addresses and offsets are left to be filled in.
     frames: Vec<NamedFrame>,
-    /// With the recording, for an offset that it had no symbol for: another may.
+    /// For an offset with no symbol, also the last recording that had none: the next one may.
     frames_at: FxHashMap<FileOffset, (Range<u32>, Option<u32>)>,
+    /// By block: a part of it, counted in bytes, and the one frame of that part.
+    blocks: FxHashMap<u64, (Range<u8>, u32)>,
 }
 
 impl FileView {
@@ -42,7 +58,7 @@ impl FileView {
             module.build_id = symbols.description().build_id;
             module.stored = if let Origin::Stored(stored) = origin { Some(*stored) } else { None };
         }
-        let (found, lines, frames, frames_at) = Default::default();
+        let (found, lines, frames, frames_at, blocks) = Default::default();
         Self {
             module: Arc::new(module),
             recorded: recorded.map(|(_, symbols)| symbols),
@@ -53,6 +69,7 @@ impl FileView {
             shift: 0,
             frames,
             frames_at,
+            blocks,
         }
     }
 
@@ -87,28 +104,47 @@ impl FileView {
     }
 
     pub fn frames(&mut self, offset: FileOffset, naming: &mut Naming) -> &[NamedFrame] {
-        let range = match self.frames_at.get(&offset) {
-            Some((range, only_in)) if only_in.is_none_or(|only_in| only_in == self.recording) => {
-                range.clone()
+        let (block, within) = (offset.0 / BLOCK_BYTES, (offset.0 % BLOCK_BYTES) as u8);
+        if let Some(&(_, index)) =
+            self.blocks.get(&block).filter(|(part, _)| part.contains(&within))
+        {
+            return std::slice::from_ref(&self.frames[index as usize]);
+        }
+        let has_symbol_now =
+            || self.recorded.as_ref().is_ok_and(|symbols| symbols.find(offset).is_some());
+        let known = self.frames_at.get_mut(&offset).and_then(|(range, lacking_in)| {
+            let is_news = lacking_in
+                .as_mut()
+                .is_some_and(|last| std::mem::replace(last, self.recording) != self.recording);
+            (!is_news || !has_symbol_now()).then(|| range.clone())
+        });
+        let range = known.unwrap_or_else(|| {
+            let (first, Resolution { frames, extent }) =
+                (self.frames.len() as u32, self.resolve(offset, naming));
+            self.frames.extend(frames);
+            let range = first..self.frames.len() as u32;
+            let in_block =
+                |at: FileOffset| at.0.saturating_sub(block * BLOCK_BYTES).min(BLOCK_BYTES) as u8;
+            match (extent, self.blocks.entry(block)) {
+                (Some(extent), Entry::Vacant(entry)) if extent.end.0 - extent.start.0 > 1 => {
+                    entry.insert((in_block(extent.start)..in_block(extent.end), first));
+                }
+                (extent, _) => {
+                    self.frames_at.insert(
+                        offset,
+                        (range.clone(), extent.is_none().then_some(self.recording)),
+                    );
+                }
             }
-            _ => {
-                let (first, (frames, has_symbol)) =
-                    (self.frames.len() as u32, self.resolve(offset, naming));
-                self.frames.extend(frames);
-                let range = first..self.frames.len() as u32;
-                self.frames_at
-                    .insert(offset, (range.clone(), (!has_symbol).then_some(self.recording)));
-                range
-            }
-        };
+            range
+        });
         &self.frames[range.start as usize..range.end as usize]
     }
 
-    /// Also returns whether a symbol covers the offset.
-    pub fn resolve(&self, offset: FileOffset, naming: &mut Naming) -> (Vec<NamedFrame>, bool) {
+    pub fn resolve(&self, offset: FileOffset, naming: &mut Naming) -> Resolution {
         let Naming { functions, search, options } = naming;
         let symbol = self.symbol(offset, (!options.is_quick).then_some(search));
-        let has_symbol = symbol.is_some();
+        let extent = symbol.as_ref().map(|symbol| symbol.start..symbol.end);
         let reason = self.recorded.as_ref().map_or_else(
             |reason| *reason,
             |object| unnamed_in(self.module.kind, object.description().is_stripped),
@@ -151,12 +187,34 @@ impl FileView {
             let function = functions.intern(&module, Ok(source.function?), FileOffset(0));
             Some(NamedFrame { function, line: source.line, is_inlined: true, ..outer.clone() })
         });
-        (inlined.chain([NamedFrame { line, ..outer.clone() }]).collect(), has_symbol)
+        let frames = inlined.chain([NamedFrame { line, ..outer.clone() }]).collect();
+        // Lines, a second source of symbols and signal trampolines each tell neighbours apart.
+        let is_uniform = !wants_source
+            && (self.recorded.is_err() || self.object().is_none())
+            && !self.has_signal_return_near(offset);
+        let alone = offset..FileOffset(offset.0.saturating_add(1));
+        Resolution {
+            frames,
+            extent: extent
+                .map(|extent| if is_uniform && extent.contains(&offset) { extent } else { alone }),
+        }
+    }
+
+    fn signal_returns(&self) -> Option<&SignalReturns> {
+        let recorded = self.recorded.as_ref().ok().map(|object| object.signal_returns());
+        recorded.or_else(|| Some(&self.object()?.signal_returns))
+    }
+
+    fn has_signal_return_near(&self, offset: FileOffset) -> bool {
+        self.signal_returns().is_some_and(|returns| {
+            returns
+                .starts()
+                .any(|start| start.0.abs_diff(offset.0) <= BLOCK_BYTES + SignalReturns::LEN)
+        })
     }
 
     fn signal_return(&self, offset: FileOffset) -> Option<SignalReturn> {
-        let recorded = self.recorded.as_ref().ok().map(|object| object.signal_returns());
-        let returns = recorded.or_else(|| Some(&self.object()?.signal_returns))?;
+        let returns = self.signal_returns()?;
         let just_before = returns.just_after(offset).map(|_| SignalReturn::JustBefore);
         just_before.or_else(|| returns.contain(offset).then_some(SignalReturn::Within))
     }

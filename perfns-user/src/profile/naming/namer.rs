@@ -82,7 +82,9 @@ impl Namer {
     ) -> Option<NamedFrame> {
         self.naming.options.is_quick = false;
         let view = self.files.of_module(&self.naming.functions[function].module)?;
-        view.resolve(FileOffset(offset.0.wrapping_sub(is_return.into())), &mut self.naming).0.pop()
+        view.resolve(FileOffset(offset.0.wrapping_sub(is_return.into())), &mut self.naming)
+            .frames
+            .pop()
     }
 
     pub fn name(
