@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 use crate::containers::relative_path;
 use crate::output::pprof;
-use crate::output::profile::{Profile, Site};
 use crate::profile::{
-    Awaited, Filter, Item, MappedSample, Metadata, Namer, NamingSink, Sink, SymbolOptions, Ticket,
+    Awaited, Filter, Item, MappedSample, Metadata, Namer, NamingSink, Profile, Sink, Site,
+    SymbolOptions, Ticket,
 };
 use crate::sys::allocator;
 use crate::sys::clock::{self, SECOND, Time};

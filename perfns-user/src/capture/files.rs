@@ -213,7 +213,7 @@ impl Files {
             .for_each(|file| self.send(fetcher, file));
     }
 
-    /// The parsed file. The first call starts parsing it.
+    /// The parsed file. The first call starts parsing it, and each keeps it from being forgotten.
     pub fn status(&mut self, file: FileId) -> FileStatus<Object> {
         let status = |origin, parsed| match parsed {
             None => FileStatus::Pending,
@@ -223,6 +223,7 @@ impl Files {
         if let Some(modules) = self.kernels.get(&file) {
             return status(Origin::Kernel, self.loader.kernel(file, modules));
         }
+        self.entries.entry(file).and_modify(|entry| entry.is_used = true);
         let stored = match self.outcome(file) {
             Some(Ok(Stored { content, .. })) => {
                 Stored { content, debug_file: self.debug_files.get(&content).copied() }

@@ -70,21 +70,21 @@ pub struct Jits {
 }
 
 impl Jits {
-    /// Starts following the subject's process, unless that is being done.
-    pub fn follow(&mut self, fetcher: &mut dyn Fetcher, subject: ThreadRef) -> JitId {
-        let jit = *self.by_pid.entry(subject.ids.pid).or_insert_with(|| {
+    /// Starts following the thread's process, unless that is being done.
+    pub fn follow(&mut self, fetcher: &mut dyn Fetcher, thread: ThreadRef) -> JitId {
+        let jit = *self.by_pid.entry(thread.ids.pid).or_insert_with(|| {
             self.next_id = self.next_id.wrapping_add(1);
             JitId(self.next_id)
         });
         let followed = self.followed.entry(jit).or_insert_with(|| Followed {
-            cgroup: subject.cgroup,
+            cgroup: thread.cgroup,
             needs_thread: true,
             pace: FASTEST_PACE,
             ..Followed::default()
         });
         if std::mem::take(&mut followed.needs_thread) {
             (followed.has_ended, followed.attempts) = (false, followed.attempts.saturating_add(1));
-            fetcher.send(Request::Follow(jit, subject));
+            fetcher.send(Request::Follow(jit, thread));
         }
         jit
     }

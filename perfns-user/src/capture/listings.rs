@@ -34,14 +34,14 @@ impl Listings {
         self.awaits_command = false;
     }
 
-    pub fn ask_for_mappings(&mut self, subject: ThreadRef) {
+    pub fn ask_for_mappings(&mut self, thread: ThreadRef) {
         if !self.awaits_command {
-            self.queued.push_back(Request::Listing(subject));
+            self.queued.push_back(Request::Listing(thread));
         }
     }
 
-    pub fn ask_for_description(&mut self, subject: ThreadRef) {
-        self.queued.push_back(Request::Describe(subject));
+    pub fn ask_for_description(&mut self, thread: ThreadRef) {
+        self.queued.push_back(Request::Describe(thread));
     }
 
     pub fn send_some(&mut self, fetcher: &mut dyn Fetcher) {

@@ -29,7 +29,7 @@ pub trait Fetcher: Send {
 pub enum Request {
     File(FileId, Box<Wanted>),
     Vdso(FileId),
-    /// Compare the subject's memory with the file, of which the store may have a copy.
+    /// Compare the thread's memory with the file, of which the store may have a copy.
     Compare(Box<Wanted>, Option<ContentHash>),
     /// List the process's mappings.
     Listing(ThreadRef),
@@ -49,10 +49,10 @@ impl Request {
     pub fn cgroup(&self) -> CgroupId {
         match self {
             Self::File(_, wanted) | Self::Compare(wanted, _) => wanted.thread,
-            Self::Listing(subject) | Self::Describe(subject) => Some(*subject),
+            Self::Listing(thread) | Self::Describe(thread) => Some(*thread),
             _ => None,
         }
-        .map_or(CgroupId(0), |subject| subject.cgroup)
+        .map_or(CgroupId(0), |thread| thread.cgroup)
     }
 }
 

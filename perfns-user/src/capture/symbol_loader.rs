@@ -122,3 +122,10 @@ impl SymbolLoader {
         Parse { result, is_used: true }
     }
 }
+
+impl Drop for SymbolLoader {
+    /// A short run can end while the kernel's symbols are being stored.
+    fn drop(&mut self) {
+        self.store.remove_own_drafts();
+    }
+}

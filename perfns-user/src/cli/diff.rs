@@ -9,10 +9,9 @@ use super::export::{ensure_distinct, write_to};
 use super::input_flags::{ReadingFlags, parse_time};
 use super::report::parse_percent;
 use crate::output::diff::{Comparison, Side};
-use crate::output::profile::Profile;
 use crate::output::screen::{Screen, print_json};
-use crate::output::{events, flamegraph};
-use crate::profile::Namer;
+use crate::output::{events, flamegraph, progress};
+use crate::profile::{Namer, Profile};
 
 /// Compare each function's share in two recordings, or in two time ranges
 #[derive(Args)]
@@ -104,7 +103,7 @@ impl Diff {
     ) -> Result<(Namer, Profile)> {
         let mut flags = self.reading.clone();
         (flags.since, flags.until) = (since.or(flags.since), until.or(flags.until));
-        let (profile, namer) = Profile::collect(flags.open(input.into(), false)?, &[])?;
+        let (profile, namer) = progress::collect(flags.open(input.into(), false)?, &[])?;
         ensure!(
             profile.summary.samples > 0,
             "{} has no samples to compare: widen the time range or the filters",

@@ -11,8 +11,7 @@ use flate2::write::GzEncoder;
 use super::input_flags::{InputFlags, ReadingFlags};
 use super::report::parse_percent;
 use crate::output::folded::{self, Measure, Stacks};
-use crate::output::profile::Profile;
-use crate::output::{events, firefox, flamegraph, perf_export, pprof};
+use crate::output::{events, firefox, flamegraph, perf_export, pprof, progress};
 use crate::sys::OutputFile;
 
 /// Write a recording as a flame graph, or for pprof, the Firefox Profiler or stock perf
@@ -100,7 +99,7 @@ impl Export {
                     "pprof's format is binary: give -o a file, or redirect the output"
                 );
                 write_to(output, |out| {
-                    let (profile, namer) = Profile::collect(replay, &pprof::KEYS)?;
+                    let (profile, namer) = progress::collect(replay, &pprof::KEYS)?;
                     pprof::write(&profile, profile.sites.iter(), namer.functions(), out)
                 })
             }
@@ -109,7 +108,7 @@ impl Export {
                 self.write_text(|out| firefox::write(replay, event, out))
             }
             Format::Flamegraph | Format::Folded => {
-                let (profile, namer) = Profile::collect(replay, &folded::KEYS)?;
+                let (profile, namer) = progress::collect(replay, &folded::KEYS)?;
                 let event = events::choose(&profile.summary.events, self.event.as_deref())?;
                 let stacks = Stacks::by_process(&profile, namer.functions(), event, self.weight);
                 let event = events::name(&profile.summary.events, event);

@@ -4,10 +4,10 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::input_flags::InputFlags;
-use crate::output::labels::Key;
-use crate::output::profile::{Profile, Set};
+use crate::output::progress;
 use crate::output::report::{self, CallGraphOptions, Explanation, HeaderInfo};
 use crate::output::screen::{Screen, print_json};
+use crate::profile::{Key, Set};
 
 /// Print where the time went, by container and by function
 #[derive(Args)]
@@ -72,7 +72,7 @@ impl Report {
         }
         let keys = Vec::from_iter(Set::from_iter(self.sort.iter().copied()));
         let (profile, namer) =
-            Profile::collect(replay, if keys.is_empty() { &report::DEFAULT_KEYS } else { &keys })?;
+            progress::collect(replay, if keys.is_empty() { &report::DEFAULT_KEYS } else { &keys })?;
         if self.explain {
             let explanation = Explanation::new(&profile, namer.functions());
             return Ok(if self.json {

@@ -9,9 +9,9 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{names, progress};
+use super::progress;
 use crate::model::{Container, Ids};
-use crate::profile::{CodeKind, FunctionId, Functions, NamedSample};
+use crate::profile::{CodeKind, FunctionId, Functions, NamedSample, names};
 use crate::replay::Replay;
 use crate::sys::Text;
 use crate::sys::clock::{SECOND, Time};

@@ -4,10 +4,7 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 
-use super::labels::Key;
-use super::names;
-use super::profile::{Map, Profile, Set};
-use crate::profile::{CodeKind, Functions};
+use crate::profile::{CodeKind, Functions, Key, Map, Profile, Set, names};
 
 /// What a profile must keep for [`Stacks::by_process`].
 pub const KEYS: [Key; 1] = [Key::ProcessName];

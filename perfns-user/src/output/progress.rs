@@ -1,11 +1,11 @@
-//! Shows on a terminal that a long recording is being read.
+//! Reads a replay, and shows on a terminal that a long one is being read.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
-use crate::profile::{Functions, NamedSample};
+use crate::profile::{Functions, Key, NamedSample, Namer, Profile, Visitor};
 use crate::replay::{Replay, Replayed};
 
 const SAMPLES_PER_UPDATE: u64 = 4096;
@@ -26,4 +26,19 @@ pub fn run(
         }
         visit(sample, functions)
     })
+}
+
+/// Adds up all of a replay's samples.
+pub fn collect(replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
+    let mut profile = Profile::new(keys);
+    profile.call_graph = replay.header().run.as_ref().map(|run| run.call_graph);
+    let Replayed { namer, summary } =
+        run(replay, |sample, functions| profile.visit(sample, functions))?;
+    profile.summary = summary;
+    if profile.is_empty() {
+        tracing::warn!(
+            "there are no samples: the recording has none, or none that match the filters"
+        );
+    }
+    Ok((profile, namer))
 }

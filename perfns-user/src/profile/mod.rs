@@ -2,16 +2,20 @@
 
 mod filter;
 mod functions;
+mod labels;
 mod named_sample;
+pub mod names;
 mod naming;
 mod naming_sink;
 mod sample;
 mod sink;
 mod stack;
 mod summary;
+mod sums;
 
 pub use self::filter::Filter;
 pub use self::functions::{CodeKind, Function, FunctionId, Functions, Module, NamedFrame};
+pub use self::labels::{Key, Labels};
 pub use self::named_sample::NamedSample;
 pub use self::naming::{
     ElfFiles, FileSearch, Namer, Need, SymbolOptions, fits, in_perf_cache, open_regular,
@@ -21,3 +25,4 @@ pub use self::sample::{MappedSample, SampleInfo, Ticket};
 pub use self::sink::{Awaited, Discard, ForeignCode, ForeignFile, Item, Metadata, Sink};
 pub use self::stack::{Frame, ProcessCode, Stack, StackCache, StackTable};
 pub use self::summary::{CpuLimit, Summary};
+pub use self::sums::{Map, Profile, Set, Site, Weight, percent};

@@ -119,7 +119,7 @@ impl<S: Source> Recorder<S> {
             if let Some(late_by) = Instant::now().checked_duration_since(flush_at) {
                 let awaited = sink.awaited(&mut self.stream.metadata)?;
                 if awaited < Awaited::Files || late_by >= SYMBOL_WAIT {
-                    return self.flush(sink, awaited);
+                    return self.flush(sink);
                 }
             }
         }
@@ -206,7 +206,7 @@ impl<S: Source> Recorder<S> {
             }
             // A large file can take a while, and a recorder may be killed meanwhile.
             if self.flushed_at.elapsed() > self.pace.flush_every + SYMBOL_WAIT {
-                self.flush(sink, Awaited::Files)?;
+                self.flush(sink)?;
             }
             self.wait(Duration::from_millis(2)).await;
         }
@@ -259,7 +259,8 @@ impl<S: Source> Recorder<S> {
         self.stream.advance_to(self.read_until, sink)
     }
 
-    fn flush(&mut self, sink: &mut dyn Sink, awaited: Awaited) -> Result<()> {
+    /// The sink has just been asked what it awaits, so no file that it needs is tidied away.
+    fn flush(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let metadata = &mut self.stream.metadata;
         metadata.losses = self.source.losses();
         sink.flush(metadata)?;
@@ -268,10 +269,7 @@ impl<S: Source> Recorder<S> {
             self.measured_at = self.flushed_at;
             metadata.cgroups.measure_all();
         }
-        if awaited < Awaited::Files
-            && !self.stream.samples.has_delayed()
-            && self.tidied_at.elapsed() >= TIDY_EVERY
-        {
+        if self.tidied_at.elapsed() >= TIDY_EVERY {
             self.tidied_at = self.flushed_at;
             self.tidy();
         }

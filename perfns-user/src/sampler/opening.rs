@@ -122,7 +122,7 @@ impl Sampler {
 
     fn attach(
         &mut self,
-        subject: EventScope<'_>,
+        scope: EventScope<'_>,
         cpu: u32,
         cgroup: Option<CgroupId>,
         with_samples: bool,
@@ -131,13 +131,13 @@ impl Sampler {
         if let Some(reader) = self.readers.get_mut(&RingKey::SideBand(cpu))
             && !(self.target.is_cpu_wide() && reader.has(role))
             && let Some(event) =
-                reader.add(&self.side_band_attr, "dummy", subject, Some(cpu), role)?
+                reader.add(&self.side_band_attr, "dummy", scope, Some(cpu), role)?
             && self.side_band_attr.enable_on_exec() == 0
         {
             event.set_enabled(true)?;
         }
         if with_samples {
-            self.add_sample_events(RingKey::CpuSamples(cpu), subject, Some(cpu), cgroup)?;
+            self.add_sample_events(RingKey::CpuSamples(cpu), scope, Some(cpu), cgroup)?;
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Sampler {
     fn add_sample_events(
         &mut self,
         key: RingKey,
-        subject: EventScope<'_>,
+        scope: EventScope<'_>,
         cpu: Option<u32>,
         cgroup: Option<CgroupId>,
     ) -> Result<()> {
@@ -157,7 +157,7 @@ impl Sampler {
             if self.target.is_cpu_wide() && reader.has(role) {
                 continue;
             }
-            let Some(event) = reader.add(attr, &counter.name, subject, cpu, role)? else {
+            let Some(event) = reader.add(attr, &counter.name, scope, cpu, role)? else {
                 continue;
             };
 

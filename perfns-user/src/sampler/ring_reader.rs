@@ -46,7 +46,7 @@ pub struct Role {
 /// Where a ring is, and how it behaves.
 #[derive(Clone, Copy)]
 pub struct Placement<'a> {
-    /// The ring hangs up when this subject has exited.
+    /// The ring hangs up when this scope has exited.
     pub owner: EventScope<'a>,
     pub cpu: Option<u32>,
     pub pages: usize,
@@ -98,21 +98,21 @@ impl RingReader {
         }))
     }
 
-    /// Opens an event that writes to this ring. `None` if its subject has gone.
+    /// Opens an event that writes to this ring. `None` if its scope has gone.
     pub fn add(
         &mut self,
         attr: &Attr,
         name: &str,
-        subject: EventScope<'_>,
+        scope: EventScope<'_>,
         cpu: Option<u32>,
         role: Role,
     ) -> Result<Option<&PerfEvent>> {
         let mut counting_loss = *attr;
         counting_loss.read_format = sys::PERF_FORMAT_LOST.into();
         // Kernels before 6.0 cannot count what an event lost.
-        let opened = PerfEvent::open(&counting_loss, subject, cpu)
-            .or_else(|_| PerfEvent::open(attr, subject, cpu));
-        let Some(event) = unless_gone(opened, subject, name)? else { return Ok(None) };
+        let opened = PerfEvent::open(&counting_loss, scope, cpu)
+            .or_else(|_| PerfEvent::open(attr, scope, cpu));
+        let Some(event) = unless_gone(opened, scope, name)? else { return Ok(None) };
         event.write_to(&self.ring.owner)?;
         self.counter_of_id
             .insert(event.id()?, (role.counter, (attr.freq() == 0).then_some(attr.sample_period)));
@@ -195,10 +195,10 @@ impl SampleRing for RingReader {
 
 fn unless_gone(
     opened: io::Result<PerfEvent>,
-    subject: EventScope<'_>,
+    scope: EventScope<'_>,
     name: &str,
 ) -> Result<Option<PerfEvent>> {
-    let is_removed_cgroup = || matches!(subject, EventScope::Cgroup(folder) if accessat(folder, "cgroup.procs", Access::EXISTS, AtFlags::empty()).is_err());
+    let is_removed_cgroup = || matches!(scope, EventScope::Cgroup(folder) if accessat(folder, "cgroup.procs", Access::EXISTS, AtFlags::empty()).is_err());
     match opened {
         Err(_) if is_removed_cgroup() => Ok(None),
         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),

@@ -22,8 +22,8 @@ pub struct PerfEvent(OwnedFd);
 
 impl PerfEvent {
     /// With no `cpu`, the event follows its thread everywhere.
-    pub fn open(attr: &Attr, subject: EventScope<'_>, cpu: Option<u32>) -> io::Result<Self> {
-        let (pid, flags) = match subject {
+    pub fn open(attr: &Attr, scope: EventScope<'_>, cpu: Option<u32>) -> io::Result<Self> {
+        let (pid, flags) = match scope {
             EventScope::Thread(tid) => (tid.0, 0),
             EventScope::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
             EventScope::Everyone => (-1, 0),

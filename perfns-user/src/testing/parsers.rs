@@ -54,12 +54,9 @@ pub fn elf(bytes: &[u8]) {
     }));
     let mut unwinder = Unwinder::default();
     for offset in (0..bytes.len() as u64).step_by(bytes.len() / 256 + 1) {
-        object
-            .find(FileOffset(offset))
-            .and_then(|symbol| symbol.name)
-            .iter()
-            .map(demangle)
-            .for_each(drop);
+        if let Some(name) = object.find(FileOffset(offset)).and_then(|symbol| symbol.name) {
+            demangle(&name);
+        }
         let registers = Registers { ip: offset, sp: 1 << 20, fp: (1 << 20) + 16, link: 0 };
         let stack = UserStack { registers, bytes: bytes[..bytes.len().min(256)].into() };
         unwinder.unwind(&stack, &space, &mut |_| Lookup::Ready(object.unwind.clone()));

@@ -31,12 +31,12 @@ impl Default for Orders {
 pub async fn run(
     shared: &'static Shared,
     jit: JitId,
-    subject: ThreadRef,
+    thread: ThreadRef,
     orders: watch::Sender<Orders>,
 ) -> Option<()> {
     let mut changes = orders.subscribe();
-    let open = move || JitSources::open(&shared.guard, subject);
-    let (mut sources, exit) = shared.shares.run(subject.cgroup, open).await?.ok()?;
+    let open = move || JitSources::open(&shared.guard, thread);
+    let (mut sources, exit) = shared.shares.run(thread.cgroup, open).await?.ok()?;
     let (exit, mut has_exited) = (pollable(exit).ok()?, false);
     loop {
         let mut now = Orders::default();
@@ -59,12 +59,12 @@ pub async fn run(
             (sources, has_more)
         };
         let has_more;
-        (sources, has_more) = shared.shares.run(subject.cgroup, read).await?;
+        (sources, has_more) = shared.shares.run(thread.cgroup, read).await?;
         if has_more {
             continue;
         } else if now.stop || has_exited {
             // Closing a file can wait for its file system too.
-            return shared.shares.run(subject.cgroup, move || drop(sources)).await;
+            return shared.shares.run(thread.cgroup, move || drop(sources)).await;
         }
         tokio::select! {
             biased;

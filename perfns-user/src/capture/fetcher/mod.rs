@@ -125,7 +125,7 @@ impl Shared {
         loop {
             let Ok(request) = protocol::receive(&mut *requests) else { self.exit() };
             match request {
-                Request::Follow(jit, subject) => self.follow(jit, subject),
+                Request::Follow(jit, task) => self.follow(jit, task),
                 Request::FollowDump(jit, mapping) => {
                     self.tell(jit, |orders| orders.dump = Some(mapping))
                 }
@@ -142,13 +142,13 @@ impl Shared {
         }
     }
 
-    fn follow(&'static self, jit: JitId, subject: ThreadRef) {
+    fn follow(&'static self, jit: JitId, task: ThreadRef) {
         if self.followers.contains_key(&jit) {
-            return self.tell(jit, |orders| (orders.thread, orders.dump) = (Some(subject), None));
+            return self.tell(jit, |orders| (orders.thread, orders.dump) = (Some(task), None));
         }
         let orders = self.followers.entry(jit).or_default().clone();
         self.runtime.spawn(async move {
-            follow::run(self, jit, subject, orders).await;
+            follow::run(self, jit, task, orders).await;
             self.followers.remove(&jit);
             self.send(&Reply::JitEnded(jit));
         });
@@ -168,18 +168,18 @@ impl Shared {
             Request::Compare(wanted, stored) => {
                 let equal = compare::equal_ranges(self, &wanted, stored).unwrap_or_default();
                 Reply::Compared(
-                    wanted.thread.map(|subject| subject.ids).unwrap_or_default(),
+                    wanted.thread.map(|thread| thread.ids).unwrap_or_default(),
                     wanted.mapping,
                     equal,
                 )
             }
-            Request::Listing(subject) => {
-                let mappings = self.guard.enter(subject).and_then(|thread| thread.mappings()).ok();
-                Reply::Listing { ids: subject.ids, since, mappings }
+            Request::Listing(task) => {
+                let mappings = self.guard.enter(task).and_then(|thread| thread.mappings()).ok();
+                Reply::Listing { ids: task.ids, since, mappings }
             }
-            Request::Describe(subject) => {
-                let thread = self.guard.enter(subject).and_then(|thread| thread.describe()).ok();
-                Reply::Described { ids: subject.ids, since, thread }
+            Request::Describe(task) => {
+                let thread = self.guard.enter(task).and_then(|thread| thread.describe()).ok();
+                Reply::Described { ids: task.ids, since, thread }
             }
             Request::Follow(..)
             | Request::FollowDump(..)

@@ -52,32 +52,32 @@ impl Guard {
         Self { liveness }
     }
 
-    /// Opens the subject's folder. A tracked thread that has exited causes no access to /proc.
-    pub fn enter(&self, subject: ThreadRef) -> io::Result<ThreadDir<'_>> {
-        self.ask_tracker(subject, false)?;
+    /// Opens the thread's folder. A tracked thread that has exited causes no access to /proc.
+    pub fn enter(&self, thread: ThreadRef) -> io::Result<ThreadDir<'_>> {
+        self.ask_tracker(thread, false)?;
         // This is the thread's own view, as PID/task/TID is, but it has map_files too.
-        let dir = procfs::open_task_dir(&subject.ids.tid.to_string())?;
-        self.confirm(subject, dir.as_fd(), false)?;
-        Ok(ThreadDir { guard: self, subject, dir })
+        let dir = procfs::open_task_dir(&thread.ids.tid.to_string())?;
+        self.confirm(thread, dir.as_fd(), false)?;
+        Ok(ThreadDir { guard: self, thread, dir })
     }
 
-    /// Checks that `dir`, which is open already, is the subject's.
+    /// Checks that `dir`, which is open already, is the thread's.
     pub(super) fn confirm(
         &self,
-        subject: ThreadRef,
+        thread: ThreadRef,
         dir: BorrowedFd<'_>,
         same_program: bool,
     ) -> io::Result<()> {
-        match subject.proof {
+        match thread.proof {
             // The tid is not free before the exit hook has taken the thread out of the map.
-            Proof::Tracked { .. } => self.ask_tracker(subject, same_program),
+            Proof::Tracked { .. } => self.ask_tracker(thread, same_program),
             Proof::AliveAt(time) if start_time(dir)? <= time => Ok(()),
             Proof::AliveAt(_) => Err(gone()),
         }
     }
 
-    fn ask_tracker(&self, subject: ThreadRef, same_program: bool) -> io::Result<()> {
-        let Proof::Tracked { kernel_tid, start_time, exec_count } = subject.proof else {
+    fn ask_tracker(&self, thread: ThreadRef, same_program: bool) -> io::Result<()> {
+        let Proof::Tracked { kernel_tid, start_time, exec_count } = thread.proof else {
             return Ok(());
         };
         let now =

@@ -16,7 +16,7 @@ use crate::sys::procfs::{numbers, read_at};
 
 pub struct ThreadDir<'a> {
     pub(super) guard: &'a Guard,
-    pub(super) subject: ThreadRef,
+    pub(super) thread: ThreadRef,
     pub(super) dir: OwnedFd,
 }
 
@@ -53,8 +53,8 @@ impl ThreadDir<'_> {
 
     /// A descriptor that becomes readable when the thread's whole process has exited.
     pub fn pidfd(&self) -> io::Result<OwnedFd> {
-        let pid = rustix::process::Pid::from_raw(self.subject.ids.pid.0)
-            .ok_or(io::ErrorKind::NotFound)?;
+        let pid =
+            rustix::process::Pid::from_raw(self.thread.ids.pid.0).ok_or(io::ErrorKind::NotFound)?;
         let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
         self.confirm(false)?;
         Ok(pidfd)
@@ -89,7 +89,7 @@ impl ThreadDir<'_> {
 
     /// When the thread's process started, in nanoseconds since boot, rounded down.
     pub fn process_start_time(&self) -> io::Result<u64> {
-        let leader = self.open_link(&format!("task/{}", self.subject.ids.pid))?;
+        let leader = self.open_link(&format!("task/{}", self.thread.ids.pid))?;
         guard::start_time(leader.as_fd())
     }
 
@@ -128,7 +128,7 @@ impl ThreadDir<'_> {
     }
 
     fn confirm(&self, same_program: bool) -> io::Result<()> {
-        self.guard.confirm(self.subject, self.dir.as_fd(), same_program)
+        self.guard.confirm(self.thread, self.dir.as_fd(), same_program)
     }
 }
 

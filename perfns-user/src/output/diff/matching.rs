@@ -3,9 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::model::BuildId;
-use crate::output::names;
-use crate::profile::CodeKind;
-use crate::profile::Function;
+use crate::profile::{CodeKind, Function, names};
 
 /// What compilers add to the copies that they make of a function.
 const CLONE_SUFFIXES: [&str; 7] =

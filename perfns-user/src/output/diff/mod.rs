@@ -9,11 +9,9 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::folded::{FoldedFrame, Stacks};
-use super::names;
-use super::profile::{Profile, Set, Weight, percent};
 use super::screen::Screen;
 use super::table::Table;
-use crate::profile::{CodeKind, Function, Functions};
+use crate::profile::{CodeKind, Function, Functions, Profile, Set, Weight, names, percent};
 
 /// A smaller change than this gets no colour.
 const NOTABLE_POINTS: f64 = 0.5;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::elf::{self, SampledSymbol};
 use super::folder::Folder;
 use crate::model::{Address, FileOffset, Mapping};
-use crate::output::profile::Map;
+use crate::profile::Map;
 use crate::profile::{CodeKind, Function, FunctionId, Module, NamedFrame, Namer};
 use crate::sys::Text;
 

@@ -9,11 +9,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::labels::{Key, Labels};
-use super::names;
-use super::profile::{Map, Profile, Set, Site};
 use crate::model::{Counter, Rate};
-use crate::profile::{FunctionId, Functions, Module};
+use crate::profile::{FunctionId, Functions, Key, Labels, Map, Module, Profile, Set, Site, names};
 use crate::sys::Text;
 use crate::sys::clock::SECOND;
 

@@ -4,9 +4,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::output::names;
-use crate::output::profile::{Profile, percent};
-use crate::profile::Functions;
+use crate::profile::{Functions, Profile, names, percent};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.5;
 

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::model::{CallGraph, Reason};
-use crate::output::profile::{Map, Profile, percent};
 use crate::profile::{CodeKind, Functions, Module};
+use crate::profile::{Map, Profile, percent};
 use crate::runtimes::Runtime;
 
 const FEW_COMPLETE_PERCENT: f64 = 50.0;

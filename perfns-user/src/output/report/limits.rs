@@ -2,9 +2,7 @@
 
 use serde::Serialize;
 
-use crate::output::names;
-use crate::output::profile::percent;
-use crate::profile::CpuLimit;
+use crate::profile::{CpuLimit, names, percent};
 use crate::sys::clock::SECOND;
 
 /// Every busy container waits for a CPU now and then.

@@ -14,11 +14,9 @@ pub use self::explain::{Explanation, warn_of_broken_stacks};
 pub use self::header::HeaderInfo;
 use self::limits::Limit;
 use self::rows::Row;
-use super::labels::{Key, Labels};
-use super::profile::{Map, Profile, Weight, percent};
-use super::{events, names};
+use super::events;
 use crate::model::Container;
-use crate::profile::Functions;
+use crate::profile::{Functions, Key, Labels, Map, Profile, Weight, names, percent};
 use crate::sys::Text;
 
 pub const DEFAULT_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Symbol];

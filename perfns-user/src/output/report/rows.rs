@@ -6,10 +6,9 @@ use serde::Serialize;
 
 use super::Options;
 use super::call_graph::{self, Chain, Node, Order};
-use crate::output::labels::{Key, Labels};
-use crate::output::names;
-use crate::output::profile::{Map, Profile, Set, Site, Weight, percent};
-use crate::profile::{CodeKind, Functions};
+use crate::profile::{
+    CodeKind, Functions, Key, Labels, Map, Profile, Set, Site, Weight, names, percent,
+};
 
 #[derive(Serialize)]
 pub struct Row {

@@ -7,10 +7,9 @@ use console::Style;
 use super::limits::Limit;
 use super::rows::Row;
 use super::{ContainerShare, Report, Section, call_graph};
-use crate::output::labels::Key;
-use crate::output::names;
 use crate::output::screen::Screen;
 use crate::output::table::Table;
+use crate::profile::{Key, names};
 
 /// A node can have had thousands, and the functions should still be on the first screen.
 const MAX_CONTAINERS: usize = 10;

@@ -1,8 +1,7 @@
 //! What every output calls a function, a file and a container. All of it is inert text.
 
+use super::{CodeKind, Function, Module};
 use crate::model::{Container, Mapping};
-use crate::profile::Function;
-use crate::profile::{CodeKind, Module};
 
 const HOST: &str = "[host]";
 

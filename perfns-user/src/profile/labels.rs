@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 
-use super::names;
+use super::{NamedSample, names};
 use crate::model::{CgroupInfo, Container, NsPid};
-use crate::profile::NamedSample;
 use crate::sys::{Pid, Text};
 
 /// Something that a profile keeps of each sample, and that a report can be sorted by.

@@ -8,13 +8,10 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use super::labels::{Key, Labels};
-use super::progress;
-use crate::model::{CallGraph, FileOffset};
-use crate::profile::{
-    FunctionId, Functions, NamedFrame, NamedSample, Namer, StackCache, Summary, Visitor,
+use super::{
+    FunctionId, Functions, Key, Labels, NamedFrame, NamedSample, StackCache, Summary, Visitor,
 };
-use crate::replay::{Replay, Replayed};
+use crate::model::{CallGraph, FileOffset};
 use crate::sys::Text;
 
 /// These keep the order of insertion, so that an output is the same on every run.
@@ -94,21 +91,6 @@ impl Profile {
         Self { keys: keys.into(), ..Self::default() }
     }
 
-    pub fn collect(replay: Replay, keys: &[Key]) -> Result<(Self, Namer)> {
-        let mut profile = Self {
-            call_graph: replay.header().run.as_ref().map(|run| run.call_graph),
-            ..Self::new(keys)
-        };
-        let Replayed { namer, summary } =
-            progress::run(replay, |sample, functions| profile.visit(sample, functions))?;
-        if profile.weights.is_empty() {
-            tracing::warn!(
-                "there are no samples: the recording has none, or none that match the filters"
-            );
-        }
-        Ok((Self { summary, ..profile }, namer))
-    }
-
     fn add_stack(&mut self, frames: &[NamedFrame]) -> u32 {
         let (wants_offset, wants_line) =
             (self.keys.contains(&Key::Address), self.keys.contains(&Key::Srcline));
@@ -142,6 +124,10 @@ impl Profile {
         }
         let site = Site { function, offset: None, is_return: false, line: None };
         *self.site_of_function[index].get_or_insert_with(|| self.sites.insert_full(site).0 as u32)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.weights.is_empty()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
