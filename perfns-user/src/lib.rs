@@ -15,6 +15,8 @@
 //! })?;
 //! # Ok::<(), perfns_user::Error>(())
 //! ```
+//!
+//! [`Recording::read`] also says whether a recording is whole, and [`Tracker`] follows live threads.
 
 #![warn(missing_docs)]
 
