@@ -88,7 +88,7 @@ fn huge_program(scratch: &Scratch) -> Result<()> {
 /// The segments of a few seconds at a higher rate, each linked under many names.
 fn day_of_segments(scratch: &Scratch) -> Result<()> {
     let cgroup = Cgroup::new(scratch);
-    let agent = scratch.start_agent(&cgroup, "-F 999 --rotate 1100ms");
+    let agent = scratch.start_agent(&cgroup, "-F 999 --rotate 1600ms");
     scratch.sh(&format!(
         "{}; {}; {}",
         cgroup.enter(),
