@@ -17,7 +17,7 @@ use crate::sys::{Pid, procfs};
 use crate::tracker::ThreadMap;
 
 type Ratio = Gauge<f64, AtomicU64>;
-type Cause = [(&'static str, &'static str); 1];
+type LossCause = [(&'static str, &'static str); 1];
 
 /// The loop ticks more often than once a second.
 const STALLED_AFTER: u64 = 15 * SECOND;
@@ -29,7 +29,7 @@ pub struct Metrics(Arc<Figures>);
 struct Figures {
     samples: Counter,
     named_ratio: Ratio,
-    lost: Family<Cause, Counter>,
+    lost: Family<LossCause, Counter>,
     threads: Gauge,
     map_entries: Gauge,
     map_fill: Ratio,

@@ -29,14 +29,14 @@ pub enum CgroupChange {
     Removed(CgroupId),
 }
 
-enum Wanted {
+enum Pattern {
     Containers(Vec<String>),
     /// Folders on the v2 hierarchy.
     Cgroups(Vec<PathBuf>),
 }
 
 pub struct Selector {
-    wanted: Wanted,
+    wanted: Pattern,
     root: PathBuf,
     inotify: OwnedFd,
     watched: FxHashMap<i32, PathBuf>,
@@ -54,7 +54,7 @@ impl Selector {
     /// Also returns the containers that are running now.
     pub fn of_containers(names: Vec<String>) -> Result<(Self, Vec<CgroupChange>)> {
         let called = names.join(" or ");
-        let (selector, running) = Self::new(Wanted::Containers(names))?;
+        let (selector, running) = Self::new(Pattern::Containers(names))?;
         if running.is_empty() {
             tracing::warn!("no container called {called} is running");
         }
@@ -64,10 +64,10 @@ impl Selector {
     /// The cgroups must exist now. They are returned too.
     pub fn of_cgroups(paths: &[PathBuf]) -> Result<(Self, Vec<CgroupChange>)> {
         let folder = |path: &PathBuf| folder_of(&open_cgroup(path)?.1, path);
-        Self::new(Wanted::Cgroups(paths.iter().map(folder).collect::<Result<_>>()?))
+        Self::new(Pattern::Cgroups(paths.iter().map(folder).collect::<Result<_>>()?))
     }
 
-    fn new(wanted: Wanted) -> Result<(Self, Vec<CgroupChange>)> {
+    fn new(wanted: Pattern) -> Result<(Self, Vec<CgroupChange>)> {
         let root = Hierarchies::mounted().require_unified()?.to_owned();
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .context("cannot watch for new cgroups (raise fs.inotify.max_user_instances)")?;
@@ -96,7 +96,7 @@ impl Selector {
     /// If no container has ever matched: says so, and which ones there are.
     pub fn explain_no_match(&self) -> Option<String> {
         const MAX_LISTED: usize = 20;
-        let Wanted::Containers(names) = &self.wanted else { return None };
+        let Pattern::Containers(names) = &self.wanted else { return None };
         if self.has_matched {
             return None;
         }
@@ -185,7 +185,7 @@ impl Selector {
     }
 
     fn scan(&mut self, folder: &Path, is_new: bool, changes: &mut Vec<CgroupChange>) {
-        if let Wanted::Cgroups(wanted) = &self.wanted
+        if let Pattern::Cgroups(wanted) = &self.wanted
             && !wanted.iter().any(|wanted| wanted.starts_with(folder))
         {
             return;
@@ -221,8 +221,8 @@ impl Selector {
             return Some(true);
         }
         let is_wanted = match &self.wanted {
-            Wanted::Containers(names) => is_container_called(names, folder, is_new)?,
-            Wanted::Cgroups(wanted) => wanted.iter().any(|wanted| wanted == folder),
+            Pattern::Containers(names) => is_container_called(names, folder, is_new)?,
+            Pattern::Cgroups(wanted) => wanted.iter().any(|wanted| wanted == folder),
         };
         if is_wanted {
             match open_cgroup(folder) {

@@ -20,7 +20,7 @@ use crate::profile::{
     Filter, Functions, NamedSample, Namer, NamingSink, Sink, Summary, SymbolOptions, Visitor,
 };
 
-/// Enough batches for the next segment of a folder to be opened meanwhile.
+/// Enough chunks for the next segment of a folder to be opened meanwhile.
 const READ_AHEAD: usize = 8;
 
 pub struct Replay {
@@ -96,11 +96,11 @@ impl Replay {
                     (Parsed::Begin(reader, foreign), _) => {
                         stream = Some(FileStream::begin(reader, foreign, &options, sink)?)
                     }
-                    (Parsed::Events(mut batch), Some(stream)) => {
-                        for (time, event) in &mut batch {
+                    (Parsed::Events(mut chunk), Some(stream)) => {
+                        for (time, event) in &mut chunk {
                             stream.advance(*time, event, sink)?;
                         }
-                        let _ = give_back.send(batch);
+                        let _ = give_back.send(chunk);
                     }
                     _ => stream.take().map_or(Ok(()), |stream| stream.finish(sink))?,
                 }

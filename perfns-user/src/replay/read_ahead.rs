@@ -11,45 +11,45 @@ use crate::format::file::Reader;
 use crate::model::Event;
 use crate::sys::clock::Time;
 
-const BATCH: usize = 512;
+const CHUNK: usize = 512;
 
-pub type Batch = Vec<(Time, Event)>;
+pub type Chunk = Vec<(Time, Event)>;
 
 pub enum Parsed {
     Begin(Arc<Reader>, Option<Box<Foreign>>),
-    Events(Batch),
+    Events(Chunk),
     End,
 }
 
 /// Sends all of `first` and then of `inputs`, and returns why some could be read only in part.
-/// Batches come back through `used`, because freeing another thread's memory contends for its lock.
+/// Chunks come back through `used`, because freeing another thread's memory contends for its lock.
 pub fn read_ahead(
     mut first: Option<(String, Reader)>,
     mut inputs: Inputs,
     out: SyncSender<Parsed>,
-    used: Receiver<Batch>,
+    used: Receiver<Chunk>,
 ) -> Result<Vec<String>> {
     let send = |parsed| out.send(parsed).map_err(|_| anyhow!("the reader has stopped"));
-    let empty_batch = || {
-        let mut batch = used.try_recv().unwrap_or_default();
-        batch.clear();
-        batch
+    let empty_chunk = || {
+        let mut chunk = used.try_recv().unwrap_or_default();
+        chunk.clear();
+        chunk
     };
     let mut damage = Vec::new();
     while let Some((name, reader)) =
         first.take().map_or_else(|| inputs.next_reader(), |first| Ok(Some(first)))?
     {
         let foreign = reader.header.run.is_none().then(|| Foreign::new(&reader)).transpose()?;
-        let (reader, mut batch) = (Arc::new(reader), empty_batch());
+        let (reader, mut chunk) = (Arc::new(reader), empty_chunk());
         send(Parsed::Begin(reader.clone(), foreign.map(Box::new)))?;
         let ending = reader.events(&mut |time, event| {
-            batch.push((time, event));
-            if batch.len() == BATCH {
-                send(Parsed::Events(std::mem::replace(&mut batch, empty_batch())))?;
+            chunk.push((time, event));
+            if chunk.len() == CHUNK {
+                send(Parsed::Events(std::mem::replace(&mut chunk, empty_chunk())))?;
             }
             Ok(())
         })?;
-        send(Parsed::Events(batch))?;
+        send(Parsed::Events(chunk))?;
         send(Parsed::End)?;
 
         let cause = reader.damage.as_ref().or(ending.damage.as_ref());

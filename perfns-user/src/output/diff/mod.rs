@@ -48,11 +48,11 @@ pub struct Changes {
     event: String,
     a: Weight,
     b: Weight,
-    rows: Vec<Change>,
+    rows: Vec<Difference>,
 }
 
 #[derive(Serialize)]
-struct Change {
+struct Difference {
     symbol: String,
     kind: CodeKind,
     a_percent: f64,
@@ -89,7 +89,7 @@ impl<'a> Comparison<'a> {
             self.functions.iter().zip(periods).filter(|(_, periods)| *periods != (0, 0)).map(
                 |((symbol, kind), (in_a, in_b))| {
                     let (a_percent, b_percent) = (percent(in_a, a.period), percent(in_b, b.period));
-                    Change {
+                    Difference {
                         symbol: symbol.clone(),
                         kind: *kind,
                         a_percent,
@@ -158,7 +158,7 @@ impl Changes {
             )?;
         }
         writeln!(screen, "#")?;
-        let cells = |row: &Change| {
+        let cells = |row: &Difference| {
             vec![
                 format!("{:.2}%", row.a_percent),
                 format!("{:.2}%", row.b_percent),

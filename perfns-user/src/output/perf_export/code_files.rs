@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::elf::{self, SampledSymbol};
-use super::folder::Folder;
+use super::folder::ExportFolder;
 use crate::model::{Address, FileOffset, Mapping};
 use crate::profile::Map;
 use crate::profile::{CodeKind, Function, FunctionId, Module, NamedFrame, Namer};
@@ -16,7 +16,7 @@ use crate::sys::Text;
 const PAGE: u64 = 4096;
 
 pub struct CodeFiles<'a> {
-    folder: &'a Folder,
+    folder: &'a ExportFolder,
     files: Map<Arc<Module>, CodeFile>,
     file_of_function: FxHashMap<FunctionId, usize>,
     unknown: Text,
@@ -32,7 +32,7 @@ struct CodeFile {
 }
 
 impl<'a> CodeFiles<'a> {
-    pub fn new(folder: &'a Folder) -> Self {
+    pub fn new(folder: &'a ExportFolder) -> Self {
         Self {
             folder,
             files: Map::default(),

@@ -10,9 +10,9 @@ use rustix::io::Errno;
 
 use crate::sys::{OutputFile, Text, trusted_path};
 
-pub struct Folder(PathBuf);
+pub struct ExportFolder(PathBuf);
 
-impl Folder {
+impl ExportFolder {
     pub fn beside(export: &Path) -> Result<Self> {
         let path = std::path::absolute(export)?.with_added_extension("files");
         make(&path)?;

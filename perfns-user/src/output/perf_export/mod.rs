@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use self::code_files::CodeFiles;
-use self::folder::Folder;
+use self::folder::ExportFolder;
 pub use self::kernel::Kernel;
 use self::tasks::Tasks;
 use super::progress;
@@ -38,7 +38,7 @@ pub fn write(mut replay: Replay, path: &Path) -> Result<()> {
         || format!("cannot write {} (give -o a regular file on a disk with room)", path.display());
     let (mut output, file) = OutputFile::create(path)?;
     let writer = FileWriter::new(file, start, None).with_context(cannot_write)?;
-    let folder = Folder::beside(path)?;
+    let folder = ExportFolder::beside(path)?;
     let mut exporter = Exporter {
         writer,
         files: CodeFiles::new(&folder),

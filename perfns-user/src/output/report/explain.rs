@@ -25,11 +25,11 @@ pub struct Explanation {
 struct UnnamedFile {
     file: String,
     build_id: Option<String>,
-    causes: Vec<Cause>,
+    causes: Vec<ReasonRow>,
 }
 
 #[derive(Serialize)]
-struct Cause {
+struct ReasonRow {
     reason: &'static str,
     explanation: &'static str,
     fix: &'static str,
@@ -50,14 +50,14 @@ impl Explanation {
     pub fn new(profile: &Profile, functions: &Functions) -> Self {
         let counts = count_unnamed(profile, functions);
         let unnamed_samples = counts.values().map(|count| count.samples).sum();
-        let mut files = Map::<&Module, Vec<Cause>>::default();
+        let mut files = Map::<&Module, Vec<ReasonRow>>::default();
         for ((module, reason), count) in counts {
             let (key, explanation, fix) = reason.explanation();
             let flag = module
                 .runtime
                 .filter(|_| matches!(reason, Reason::NoJitMap | Reason::NotInJitMap))
                 .map(Runtime::advice);
-            files.entry(module).or_default().push(Cause {
+            files.entry(module).or_default().push(ReasonRow {
                 reason: key,
                 explanation,
                 fix: flag.unwrap_or(fix),
@@ -94,7 +94,7 @@ impl Explanation {
                 "\n{file}{}",
                 build_id.as_ref().map(|id| format!(" (build id {id})")).unwrap_or_default()
             )?;
-            for Cause { explanation, fix, count, .. } in causes {
+            for ReasonRow { explanation, fix, count, .. } in causes {
                 write!(out, "  {} unnamed samples", count.samples)?;
                 if count.caller_samples > 0 {
                     write!(out, ", and {} with an unnamed caller", count.caller_samples)?;
