@@ -57,7 +57,7 @@ static void answer(const struct fuse_in_header *request)
 		const ssize_t size = pread(file, data, in->size, in->offset);
 		MUST(size >= 0);
 		if (is_slow && (in->offset >> 20) != ((in->offset + size) >> 20))
-			usleep(100000);
+			nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
 		reply(request, 0, data, size);
 	} else {
 		reply(request, ENOSYS, NULL, 0);
