@@ -19,9 +19,12 @@ use super::{Hierarchies, describe_cgroup, open_cgroup, relative_path, runtime_fi
 use crate::model::{CgroupId, SYSTEMD};
 use crate::sys::clock::{self, MILLISECOND, SECOND, Time};
 
-/// How long a new cgroup is given for its runtime's files to appear, and how often to look.
-const RETRY_FOR: Time = 3 * SECOND;
+/// How long a new cgroup is given for its runtime's files to appear. runc writes them only after
+/// the container's hooks, which can take long on a busy host.
+const RETRY_FOR: Time = 120 * SECOND;
+/// How often to look at first, and for how long. After that the pauses grow.
 const RETRY_EVERY: Time = 50 * MILLISECOND;
+const RETRY_OFTEN_FOR: Time = 3 * SECOND;
 const RESCAN_AFTER_PROBLEM: Time = 5 * SECOND;
 
 pub enum CgroupChange {
@@ -35,6 +38,12 @@ enum Pattern {
     Cgroups(Vec<PathBuf>),
 }
 
+/// A new cgroup that may yet turn out to be wanted.
+struct Undecided {
+    made_at: Time,
+    retry_at: Time,
+}
+
 pub struct Selector {
     wanted: Pattern,
     root: PathBuf,
@@ -42,8 +51,7 @@ pub struct Selector {
     watched: FxHashMap<i32, PathBuf>,
     selected: FxHashMap<PathBuf, CgroupId>,
     has_matched: bool,
-    /// New cgroups that may yet turn out to be wanted, and when to give up on them.
-    undecided: FxHashMap<PathBuf, Time>,
+    undecided: FxHashMap<PathBuf, Undecided>,
     retried_at: Time,
     /// Why the last scan may have missed a cgroup. It is repeated until there is no such reason.
     problem: Option<String>,
@@ -160,10 +168,15 @@ impl Selector {
         }
         if now > self.retried_at + RETRY_EVERY {
             self.retried_at = now;
-            for (path, until) in std::mem::take(&mut self.undecided) {
-                if self.consider(&path, true, &mut changes).is_none() && now < until {
-                    self.undecided.insert(path, until);
+            for (path, mut cgroup) in std::mem::take(&mut self.undecided) {
+                if now >= cgroup.retry_at {
+                    let age = now.saturating_sub(cgroup.made_at);
+                    if self.consider(&path, true, &mut changes).is_some() || age > RETRY_FOR {
+                        continue;
+                    }
+                    cgroup.retry_at = now + age.saturating_sub(RETRY_OFTEN_FOR) / 4;
                 }
+                self.undecided.insert(path, cgroup);
             }
         }
         changes
@@ -192,7 +205,10 @@ impl Selector {
         }
         match self.consider(folder, is_new, changes) {
             Some(true) => return,
-            None if is_new => drop(self.undecided.insert(folder.into(), clock::now() + RETRY_FOR)),
+            None if is_new => {
+                let cgroup = Undecided { made_at: clock::now(), retry_at: 0 };
+                self.undecided.insert(folder.into(), cgroup);
+            }
             _ => {}
         }
         // Watch first, so that a folder made during the listing is not missed.

@@ -53,6 +53,30 @@ fn a_name_follows_a_runc_container_that_starts_later_and_restarts() {
 }
 
 #[test]
+fn a_name_finds_a_container_that_is_slow_to_start() {
+    let scratch = Scratch::new();
+    let host = Host::new(&scratch);
+    let bundle = bundle(&host, "inner", ENDLESS);
+    // runc makes the cgroup before this hook, and writes its state after it.
+    bundle.configure(|config| {
+        config["hooks"]["createRuntime"] =
+            json!([{ "path": "/bin/sleep", "args": ["sleep", "5"] }]);
+    });
+    let name = format!("slow-{}", scratch.unique_name());
+    let recorder = host.perfns(&format!("record --container {name}")).start();
+    recorder.wait_until("its output", || scratch.path("perf.data").exists());
+    let container = scratch.shell(&run_plain("runc", "inner", &name)).start();
+    recorder.wait_until("its samples", || {
+        scratch.recording().samples_so_far().tagged("inner").len() >= 20
+    });
+    host.cgroup.kill().unwrap();
+    drop(container.finish());
+    recorder.signal(Signal::INT);
+    let samples = scratch.finish_recording(recorder).samples();
+    assert_eq!(samples.of("inner").common("/container_name"), name);
+}
+
+#[test]
 fn a_name_follows_a_podman_container_that_starts_later_and_restarts() {
     let scratch = Scratch::new();
     let host = Host::new(&scratch);
