@@ -4,10 +4,15 @@ scrape_configs:
     scrape_interval: 15s
     # A profile is ready about two seconds after the period that it covers.
     scrape_timeout: 30s
-    authorization:
+    authorization: &token
+      # Some releases of the discovery code send no type unless it is given.
+      type: Bearer
       credentials_file: /etc/perfns/token
-    static_configs:
-      - targets: ["127.0.0.1:9464"]
+    # A target for each container. List every agent here.
+    http_sd_configs:
+      - url: http://127.0.0.1:9464/discovery
+        refresh_interval: 15s
+        authorization: *token
     profiling_config:
       pprof_config:
         process_cpu: { enabled: true, delta: true, path: /debug/pprof/profile }

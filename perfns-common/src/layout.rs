@@ -50,6 +50,22 @@ layout! {
     task_thread_node: "task_struct.thread_node",
     signal_threads: "signal_struct.thread_head",
 
+    task_state: "task_struct.__state",
+    task_on_cpu: "task_struct.on_cpu" | "absent",
+    task_cpu: "task_struct.thread_info.cpu" | "absent",
+    task_queue: "task_struct.se.cfs_rq" | "absent",
+    // From Linux 6.18.
+    task_is_throttled: "task_struct.throttled" | "absent",
+    // From Linux 6.6. Before that, there is only the clock of the load averages.
+    queue_throttled_since: "cfs_rq.throttled_clock_self" | "absent",
+    queue_throttled_total: "cfs_rq.throttled_clock_self_time" | "cfs_rq.throttled_clock_pelt_time" | "absent",
+    queue_load_stopped_at: "cfs_rq.throttled_clock_pelt" | "absent",
+    queue_throttle_count: "cfs_rq.throttle_count" | "absent",
+    queue_cpu: "cfs_rq.rq" | "absent",
+    cpu_clock: "rq.clock" | "absent",
+    cpu_load_clock: "rq.clock_pelt" | "absent",
+    cpu_lost_idle_time: "rq.lost_idle_time" | "absent",
+
     pid_level: "pid.level",
     pid_numbers: "pid.numbers",
     upid_size: "sizeof upid",
@@ -103,6 +119,9 @@ layout! {
     mm_exec_pages: "mm_struct.exec_vm",
     mm_program: "mm_struct.exe_file",
     mm_stack_start: "mm_struct.start_stack",
+    mm_code_start: "mm_struct.start_code",
+    mm_code_end: "mm_struct.end_code",
+    mm_vdso: "mm_struct.context.vdso",
     mm_map_count: "mm_struct.map_count",
     mm_lock_count: "mm_struct.mmap_lock.count" | "absent",
     maple_leaf: "maple_type::maple_leaf_64",
@@ -137,9 +156,16 @@ layout! {
     superblock_device: "super_block.s_dev",
 
     overflow_sample: "bpf_perf_event_data_kern.data",
+    overflow_event: "bpf_perf_event_data_kern.event",
+    overflow_registers: "bpf_perf_event_data_kern.regs",
+    event_parent: "perf_event.parent",
+    event_id: "perf_event.id",
+    sample_period: "perf_sample_data.period",
     sample_flags: "perf_sample_data.sample_flags",
     sample_time: "perf_sample_data.time",
     // The first spelling is x86-64's, the second is aarch64's.
+    task_thread_pointer: "task_struct.thread.fsbase" | "task_struct.thread.uw.tp_value",
     regs_syscall: "pt_regs.orig_ax" | "pt_regs.syscallno",
+    regs_sp: "pt_regs.sp",
     regs_ip: "pt_regs.ip" | "pt_regs.pc",
 }

@@ -7,9 +7,12 @@
 
 mod layout;
 mod record;
+pub mod runtime;
 mod sent;
 mod settings;
 mod task;
+pub mod unwind;
+pub mod wait;
 
 pub use layout::*;
 pub use record::*;

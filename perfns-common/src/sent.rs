@@ -5,6 +5,9 @@ use crate::FileVersion;
 
 pub const SENT_SLOTS: u32 = 1 << 14;
 
+/// A virtual machine has one key for each place in its code that is sampled.
+pub const SENT_CODE_SLOTS: u32 = 1 << 17;
+
 /// Adds a word to a digest.
 #[inline(always)]
 pub fn mix(digest: u64, word: &u64) -> u64 {
@@ -16,6 +19,11 @@ pub fn mix(digest: u64, word: &u64) -> u64 {
 pub fn sent_slot(key: u64) -> u32 {
     // Only the top bits of a product depend on all of the key, whose own top bit marks a v1 cgroup.
     (mix(0, &key) >> (64 - SENT_SLOTS.ilog2())) as u32
+}
+
+#[inline(always)]
+pub fn sent_code_slot(key: u64) -> u32 {
+    (mix(0, &key) >> (64 - SENT_CODE_SLOTS.ilog2())) as u32
 }
 
 impl FileVersion {

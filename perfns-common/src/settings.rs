@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::unwind::RegisterLayout;
+
 /// Constants of one run, patched into the object before it loads.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -23,7 +25,14 @@ pub struct Settings {
     /// How long the sample program may take on average, where the kernel times it. Otherwise 0.
     pub allowed_ns_per_sample: u32,
     /// Nonzero to wake the recorder for code that it may want to capture at once.
-    pub announces_code: u64,
+    pub announces_code: u32,
+    /// Nonzero if the sample program unwinds each stack, and writes the sample itself.
+    pub unwinds: u32,
+    pub registers: RegisterLayout,
+    /// Nonzero if samples have no stack, and the sample program adds a runtime's innermost frame.
+    pub adds_leaf_function: u32,
+    /// The shortest interval between samples of waits, as a power of two. 0 if there are none.
+    pub wait_bits: u32,
 }
 
 /// The number of mmap, and where in `pt_regs` its arguments are.
@@ -48,6 +57,10 @@ impl Settings {
         filters_samples: 0,
         allowed_ns_per_sample: 0,
         announces_code: 0,
+        unwinds: 0,
+        registers: RegisterLayout { ip: 0, sp: 0, fp: 0, extra: 0, words: 0, address_bits: 0 },
+        adds_leaf_function: 0,
+        wait_bits: 0,
     };
 }
 
@@ -83,6 +96,10 @@ pub struct Control {
     pub pass: u32,
     /// The recorder raises this to have every process's mappings reported again.
     pub scan_round: u64,
+    /// The recorder changes this to have the text of runtimes' functions sent again.
+    pub code_seed: u64,
+    /// How long a wait must have lasted to be listed. While it is 0, no thread's waits are watched.
+    pub listed_wait_ns: u64,
 }
 
 /// What each CPU keeps for itself.

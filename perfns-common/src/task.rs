@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::runtime::vm::Mapped;
+use crate::wait::Waiting;
+
 /// Set in the id of a cgroup v1 directory, because each hierarchy numbers its own.
 pub const LEGACY_CGROUP: u64 = 1 << 63;
 
@@ -9,6 +12,7 @@ pub const LEGACY_CGROUP: u64 = 1 << 63;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tracked {
+    pub waiting: Waiting,
     pub task: Task,
     /// A process uses its leader's, or each thread its own if the leader is not tracked.
     pub memory: Memory,
@@ -29,6 +33,7 @@ pub struct Memory {
     /// A range that covers all the memory in which the process may have generated code.
     pub generated_start: u64,
     pub generated_end: u64,
+    pub vm: Mapped,
 }
 
 impl Memory {

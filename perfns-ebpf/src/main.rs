@@ -12,6 +12,10 @@ mod maps;
 
 mod tracking;
 
+mod runtimes;
+
+mod unwinding;
+
 mod programs;
 
 #[cfg(not(target_arch = "bpf"))]

@@ -23,7 +23,8 @@ const USER: Floors = &[
     &["cli"],
     &["testing"],
 ];
-const EBPF: Floors = &[&["kernel"], &["maps"], &["tracking"], &["programs"]];
+const EBPF: Floors =
+    &[&["kernel"], &["maps"], &["tracking"], &["runtimes"], &["unwinding"], &["programs"]];
 
 pub fn check() -> Result<()> {
     let mut problems = Vec::new();

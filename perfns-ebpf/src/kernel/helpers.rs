@@ -2,9 +2,11 @@
 #![expect(unsafe_code, reason = "BPF helpers are foreign functions")]
 
 use core::ffi::c_void;
-use core::ptr;
+use core::ptr::{self, NonNull};
 
+use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::maps::{PerfEventByteArray, ProgramArray};
 use bytemuck::Pod;
 use perfns_common::{Layout, NAME_LIMIT, Settings};
 
@@ -40,6 +42,41 @@ pub(crate) use {at, setting};
 pub fn opaque<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid for reads.
     unsafe { ptr::read_volatile(value) }
+}
+
+/// What the kernel passes to a program that takes a sample.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Trigger(*mut c_void);
+
+impl Trigger {
+    #[inline(always)]
+    pub fn of<T>(arguments: &T) -> Self {
+        Self(ptr::from_ref(arguments).cast_mut().cast())
+    }
+
+    /// For the sample program, the `bpf_perf_event_data_kern`.
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address::untyped(self.0 as u64)
+    }
+
+    /// Has perf write this sample to the current CPU's event in `events`, with `data` as its raw part.
+    /// Returns whether that worked.
+    #[inline(always)]
+    pub fn write(self, events: &PerfEventByteArray, data: &[u8]) -> bool {
+        let (events, cpu) = (ptr::from_ref(events).cast_mut().cast(), BPF_F_CURRENT_CPU);
+        let (start, len) = (data.as_ptr().cast_mut().cast(), data.len() as u64);
+        // SAFETY: the helper only reads `data`. aya's wrapper would not say whether the ring was full.
+        unsafe { helper::bpf_perf_event_output(self.0, events, cpu, start, len) == 0 }
+    }
+
+    /// Runs that program instead of the rest of this one, if it is there.
+    #[inline(always)]
+    pub fn hand_over(self, programs: &ProgramArray, index: u32) {
+        // SAFETY: it is called only from a program's own function, with nothing to drop.
+        unsafe { helper::bpf_tail_call(self.0, ptr::from_ref(programs).cast_mut().cast(), index) };
+    }
 }
 
 /// An address in the kernel. Any address may be read: a bad one gives zeros.
@@ -92,12 +129,25 @@ impl Address {
         len.max(0) as u32
     }
 
-    /// Copies from this address in the current process. A page that is not in memory gives zeros.
     #[inline(always)]
-    pub fn read_user<const N: usize>(self, into: &mut [u8; N]) {
-        let (into, source) = (into.as_mut_ptr().cast(), self.0 as *const c_void);
+    pub fn read_words(self, into: &mut [u64]) {
+        let (len, source) = (size_of_val(into) as u32, self.0 as *const c_void);
         // SAFETY: the helper writes no more than the size that it is given.
-        unsafe { helper::bpf_probe_read_user(into, N as u32, source) };
+        unsafe { helper::bpf_probe_read_kernel(into.as_mut_ptr().cast(), len, source) };
+    }
+
+    /// Copies from this address in the current process, and returns whether that worked. A page that
+    /// is not in memory gives zeros.
+    #[inline(always)]
+    pub fn read_user<T: Pod>(self, into: &mut T) -> bool {
+        self.read_user_bytes(bytemuck::bytes_of_mut(into))
+    }
+
+    #[inline(always)]
+    pub fn read_user_bytes(self, into: &mut [u8]) -> bool {
+        let (len, source) = (into.len() as u32, self.0 as *const c_void);
+        // SAFETY: the helper writes no more than the size that it is given.
+        unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), len, source) == 0 }
     }
 
     /// Turns a pointer whose type the verifier knows into a plain number, which it lets us add to.
@@ -111,19 +161,31 @@ impl Address {
 /// That takes offsets from [`at!`], which the verifier knows too. It allows no arithmetic on such a
 /// pointer, but one that has been through a map is a plain number.
 #[derive(Clone, Copy)]
-pub struct Typed(*const u8);
+#[repr(transparent)]
+pub struct Typed(NonNull<u8>);
 
 impl Typed {
     #[inline(always)]
     pub fn current_task() -> Self {
-        // SAFETY: the helper has no preconditions.
-        Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
+        // SAFETY: the helper has no preconditions, and there is always a current task.
+        Self(unsafe { NonNull::new_unchecked(helper::bpf_get_current_task_btf().cast()) })
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address::untyped(self.0.as_ptr() as u64)
+    }
+
+    /// The `pt_regs` with which this task entered the kernel.
+    #[inline(always)]
+    pub fn user_registers(self) -> Address {
+        // SAFETY: the verifier checks that the argument is a task.
+        Address::untyped(unsafe { helper::bpf_task_pt_regs(self.0.as_ptr().cast()) } as u64)
     }
 
     #[inline(always)]
     pub fn follow(self, offset: u32) -> Option<Self> {
-        let pointer = self.load(offset) as *const u8;
-        (!pointer.is_null()).then_some(Self(pointer))
+        NonNull::new(self.load::<u64>(offset) as *mut u8).map(Self)
     }
 
     /// `into` must be in a map.
@@ -134,9 +196,28 @@ impl Typed {
     }
 
     #[inline(always)]
-    fn load(self, offset: u32) -> u64 {
+    pub fn load<T: Pod>(self, offset: u32) -> T {
         // SAFETY: the verifier checks the field, and a load that faults gives 0.
-        unsafe { ptr::read_volatile(self.0.wrapping_add(offset as usize).cast()) }
+        unsafe { ptr::read_volatile(self.0.as_ptr().wrapping_add(offset as usize).cast()) }
+    }
+
+    /// Copies the kernel's frames of this task, which is on no CPU, and returns how many there are.
+    /// The scheduler's own are left out.
+    #[inline(always)]
+    pub fn kernel_stack(self, into: &mut [u64]) -> u32 {
+        let (task, len) = (self.0.as_ptr().cast(), size_of_val(into) as u32);
+        // SAFETY: the helper writes no more than the size that it is given.
+        let bytes = unsafe { helper::bpf_get_task_stack(task, into.as_mut_ptr().cast(), len, 0) };
+        bytes.max(0) as u32 / 8
+    }
+
+    /// Adds to what this iterator's reader gets. If it does not fit, the kernel repeats the visit.
+    #[inline(always)]
+    pub fn write_to_reader(self, data: &[u8]) {
+        // SAFETY: the verifier checks that this is a `seq_file`, and the helper only reads `data`.
+        unsafe {
+            helper::bpf_seq_write(self.0.as_ptr().cast(), data.as_ptr().cast(), data.len() as u32)
+        };
     }
 }
 
@@ -157,8 +238,7 @@ pub fn current_ids() -> (u32, u32) {
 /// The `pt_regs` with which the current task entered the kernel.
 #[inline(always)]
 pub fn user_registers() -> Address {
-    // SAFETY: the argument is the typed pointer to a task that the helper asks for.
-    Address::untyped(unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) } as u64)
+    Typed::current_task().user_registers()
 }
 
 #[inline(always)]
@@ -171,6 +251,13 @@ pub fn now() -> u64 {
 pub fn cpu() -> u32 {
     // SAFETY: the helper has no preconditions.
     unsafe { helper::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn random() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    let half = || u64::from(unsafe { helper::bpf_get_prandom_u32() });
+    half() << 32 | half()
 }
 
 /// A loop that the verifier checks once, however often it runs.

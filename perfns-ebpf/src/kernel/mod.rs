@@ -3,6 +3,7 @@
 mod helpers;
 pub mod maple;
 pub mod paths;
+pub mod throttling;
 pub mod vma;
 
 pub use self::helpers::*;

@@ -2,6 +2,7 @@
 
 use super::{Address, at};
 
+const VM_WRITE: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
 
 #[inline(always)]
@@ -24,4 +25,9 @@ pub fn may_be_generated(vma: Address) -> bool {
     } else {
         file.follow(at!(file_inode)).read::<u32>(at!(inode_links)) == 0
     }
+}
+
+#[inline(always)]
+pub fn is_writable(vma: Address) -> bool {
+    vma.read::<u64>(at!(vma_flags)) & VM_WRITE != 0
 }

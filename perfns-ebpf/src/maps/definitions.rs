@@ -7,10 +7,17 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use perfns_common::{Control, CpuState, SENT_SLOTS, Task, Tracked, mix, sent_slot};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventByteArray, ProgramArray, RingBuf};
+use perfns_common::runtime::vm::Vm;
+use perfns_common::runtime::{CodeRecord, FramesRecord, PointersRecord, hotspot, python, v8};
+use perfns_common::unwind::store::{Block, Bucket, INDEX_BUCKETS, POOL_BLOCKS};
+use perfns_common::{
+    Control, CpuState, SENT_CODE_SLOTS, SENT_SLOTS, Task, Tracked, mix, sent_code_slot, sent_slot,
+};
 
-use super::scratch::{Scan, Scratch};
+use super::scratch::{
+    ListedWait, REGION_SLOTS, Region, Resumption, Scan, Scratch, Unwinding, VmSample,
+};
 use crate::kernel::maple::Cursor;
 use crate::kernel::{self, Address};
 
@@ -40,6 +47,22 @@ static SENT_FILES: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
 #[map]
 static SENT_CGROUPS: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
 
+/// The runtimes' functions whose text has been sent.
+#[map]
+static SENT_CODE: Array<u64> = Array::with_max_entries(SENT_CODE_SLOTS, 0);
+
+/// The virtual machines that the recorder has found, by their files' keys. Only it writes here.
+#[map]
+static VMS: HashMap<u64, Vm> = HashMap::with_max_entries(8192, BPF_F_NO_PREALLOC);
+
+/// Their walkers by their kinds, and the sample program.
+#[map]
+pub static VM_WALKERS: ProgramArray = ProgramArray::with_max_entries(3, 0);
+
+/// The same for waits, whose programs are of another type.
+#[map]
+pub static WAIT_WALKERS: ProgramArray = ProgramArray::with_max_entries(3, 0);
+
 /// The files, and the processes' anonymous code, that the recorder has been woken for.
 #[map]
 static ANNOUNCED_CODE: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
@@ -59,15 +82,76 @@ static FIRST_LOSS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 
+/// Each CPU's perf event for the samples that the sample program writes itself.
+#[map]
+pub static STACKS: PerfEventByteArray = PerfEventByteArray::new(0);
+
+/// For the waits that `STACKS` has no room for, so that their time is still counted.
+#[map]
+pub static SPARE_WAITS: PerfEventByteArray = PerfEventByteArray::new(0);
+
+/// A write to its event here has a CPU interrupt itself as soon as it can. Nobody reads them.
+#[map]
+pub static DOORBELLS: PerfEventByteArray = PerfEventByteArray::new(0);
+
+// The unwind rules. `perfns_common::unwind::store` has their layout.
+#[map]
+static RULE_INDEX: Array<Bucket> = Array::with_max_entries(INDEX_BUCKETS, 0);
+
+#[map]
+static RULE_POOL: Array<Block> = Array::with_max_entries(POOL_BLOCKS, 0);
+
+/// The position in the pool before which cells may have been written over.
+#[map]
+static OLDEST_RULE: Array<u64> = Array::with_max_entries(1, 0);
+
+/// The mappings that recent stacks went through, by a hash of the address space and the address.
+#[map]
+static REGIONS: PerCpuArray<[Region; REGION_SLOTS]> = PerCpuArray::with_max_entries(1, 0);
+
 // Working memory. The kernel does not let one program interrupt itself.
 #[map]
 static SCANS: PerCpuArray<Scan> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static RESUMPTIONS: PerCpuArray<Resumption> = PerCpuArray::with_max_entries(1, 0);
+
+/// Only the recorder's one thread runs the iterator.
+#[map]
+static LISTED_WAIT: Array<ListedWait> = Array::with_max_entries(1, 0);
 
 #[map]
 static SAMPLE_SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static STORE_CURSORS: PerCpuArray<Cursor> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static UNWINDINGS: PerCpuArray<Unwinding> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static STACK_POINTERS: PerCpuArray<PointersRecord> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static RUNTIME_FRAMES: PerCpuArray<FramesRecord> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static RUNTIME_CODE: PerCpuArray<CodeRecord> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static COMPILED_CODE: PerCpuArray<CodeRecord> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static VM_SAMPLES: PerCpuArray<VmSample> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static HOTSPOT_WALKERS: PerCpuArray<hotspot::Walker> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static V8_WALKERS: PerCpuArray<v8::Walker> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static PYTHON_WALKERS: PerCpuArray<python::Walker> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
@@ -104,6 +188,16 @@ pub fn sent_cgroup(id: u64) -> Option<&'static mut u64> {
 }
 
 #[inline(always)]
+pub fn sent_code(key: u64) -> Option<&'static mut u64> {
+    value(SENT_CODE.get_ptr_mut(sent_code_slot(key)))
+}
+
+#[inline(always)]
+pub fn vm(key: u64) -> Option<&'static mut Vm> {
+    value(VMS.get_ptr_mut(key))
+}
+
+#[inline(always)]
 pub fn announced_code(key: u64) -> Option<&'static mut u64> {
     value(ANNOUNCED_CODE.get_ptr_mut(sent_slot(key)))
 }
@@ -111,6 +205,16 @@ pub fn announced_code(key: u64) -> Option<&'static mut u64> {
 #[inline(always)]
 pub fn generation(mm: Address) -> Option<&'static mut u64> {
     value(GENERATIONS.get_ptr_mut((mix(0, &mm.0) >> 32) as u32 % GENERATION_SLOTS))
+}
+
+#[inline(always)]
+pub fn rule_bucket(index: u32) -> Option<&'static mut Bucket> {
+    value(RULE_INDEX.get_ptr_mut(index))
+}
+
+#[inline(always)]
+pub fn rule_block(index: u32) -> Option<&'static mut Block> {
+    value(RULE_POOL.get_ptr_mut(index))
 }
 
 macro_rules! only_entries {
@@ -127,6 +231,19 @@ only_entries! {
     first_loss: u64 = FIRST_LOSS,
     cpu_state: CpuState = CPUS,
     scan: Scan = SCANS,
+    resumption: Resumption = RESUMPTIONS,
+    listed_wait: ListedWait = LISTED_WAIT,
     sample_scratch: Scratch = SAMPLE_SCRATCH,
     store_cursor: Cursor = STORE_CURSORS,
+    oldest_rule: u64 = OLDEST_RULE,
+    regions: [Region; REGION_SLOTS] = REGIONS,
+    unwinding: Unwinding = UNWINDINGS,
+    stack_pointers: PointersRecord = STACK_POINTERS,
+    runtime_frames: FramesRecord = RUNTIME_FRAMES,
+    runtime_code: CodeRecord = RUNTIME_CODE,
+    compiled_code: CodeRecord = COMPILED_CODE,
+    vm_sample: VmSample = VM_SAMPLES,
+    hotspot_walker: hotspot::Walker = HOTSPOT_WALKERS,
+    v8_walker: v8::Walker = V8_WALKERS,
+    python_walker: python::Walker = PYTHON_WALKERS,
 }

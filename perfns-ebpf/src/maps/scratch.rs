@@ -1,6 +1,10 @@
 //! Working memory that is too large for the stack, or that the verifier would trace there.
 
-use perfns_common::{FileIntroduction, MappingRecord};
+use bytemuck::{Pod, Zeroable};
+use perfns_common::runtime::vm;
+use perfns_common::unwind::{ChainRecord, PageRecord, ResumeRecord, Rule};
+use perfns_common::wait::{Budget, WaitRecord, WaitingThread};
+use perfns_common::{FileIntroduction, FileVersion, MappingRecord};
 
 use crate::kernel::Address;
 use crate::kernel::maple::Cursor;
@@ -27,3 +31,102 @@ pub struct Long<R, T> {
 }
 
 pub type Scratch = Long<MappingRecord, FileIntroduction>;
+
+pub const REGION_SLOTS: usize = 512;
+pub const PAGE_SLOTS: usize = 128;
+pub const WINDOW_WORDS: usize = 64;
+
+/// An executable mapping.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Region {
+    /// The version of the address space that has it.
+    pub space: u64,
+    pub start: u64,
+    pub len: u64,
+    /// Its key in the store of rules.
+    pub code: u64,
+    /// Where offset 0 of the code would be. For anonymous code, which has only that offset, `u64::MAX`.
+    pub bias: u64,
+}
+
+/// The stretch of the user's stack that was read last.
+#[repr(C)]
+pub struct Window {
+    pub start: u64,
+    pub words: [u64; WINDOW_WORDS],
+}
+
+/// Finds the mapping that an address is in.
+#[repr(C)]
+pub struct RegionFinder {
+    pub mm: Address,
+    pub space: u64,
+    pub anonymous_code: u64,
+    pub found: Region,
+    pub tree: Cursor,
+    pub file: FileVersion,
+}
+
+/// The state of one sample's way down its stack.
+#[repr(C)]
+pub struct Unwinding {
+    pub regions: RegionFinder,
+    pub rule: Rule,
+    pub resume: ResumeRecord,
+    pub window: Window,
+    /// How far up the stack perf would copy.
+    pub end_of_fallback: u64,
+    pub copy_end: u64,
+    /// The page at which the copy jumps to the stack's outer end, or 0.
+    pub skip_from: u64,
+    pub page: PageRecord,
+    /// A hash of the page that was sent last for each slot.
+    pub sent_pages: [u64; PAGE_SLOTS],
+    pub chain: ChainRecord,
+}
+
+/// What one sample takes from the sample program to a virtual machine's walker, and back.
+#[repr(C)]
+pub struct VmSample {
+    /// One of [`vm_stage`].
+    pub stage: u32,
+    /// How many spans the unwinder has stepped over.
+    pub spans_passed: u32,
+    pub walk: vm::Walk,
+}
+
+pub mod vm_stage {
+    pub const NO_VM: u32 = 0;
+    /// The unwinder is on its way to the first span.
+    pub const BEFORE_WALK: u32 = 1;
+    /// The walker has just handed the sample back.
+    pub const RETURNED: u32 = 2;
+    pub const AFTER_WALK: u32 = 3;
+}
+
+/// A wait that has just ended on this CPU and is to be a sample.
+#[repr(C)]
+pub struct Resumption {
+    /// One of [`resumption_stage`].
+    pub stage: u64,
+    /// A hash of where the thread is in its own code.
+    pub place: u64,
+    pub budget: Budget,
+    pub wait: WaitRecord,
+}
+
+pub mod resumption_stage {
+    pub const NONE: u64 = 0;
+    /// The CPU is about to interrupt the thread.
+    pub const DUE: u64 = 1;
+    /// It has the sample program's working memory.
+    pub const UNWINDING: u64 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ListedWait {
+    pub thread: WaitingThread,
+    pub wait: WaitRecord,
+}

@@ -4,16 +4,17 @@
 
 use perfns_common::{kind, pass};
 
-use crate::kernel::{self, Address, at};
+use crate::kernel::{self, Address, Typed, at};
 use crate::maps;
 use crate::tracking::task::KernelTask;
-use crate::tracking::{scope, threads};
+use crate::tracking::{calls, scope, threads};
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
-struct Context {
-    meta: u64,
-    task: u64,
+pub struct Context {
+    /// It begins with the reader's `seq_file`.
+    pub meta: Typed,
+    pub task: Option<Typed>,
 }
 
 #[unsafe(no_mangle)]
@@ -26,12 +27,9 @@ extern "C" fn each_task(context: &Context) -> u32 {
         control.home_level = level;
         control.home_ns = upid.follow(at!(upid_ns)).0;
     }
-    let task = KernelTask(Address::untyped(context.task));
-    if control.pass == pass::NOTHING
-        || task.0.is_null()
-        || task.is_exiting()
-        || !scope::includes(task)
-    {
+    let Some(typed) = context.task else { return 0 };
+    let task = KernelTask(typed.address());
+    if control.pass == pass::NOTHING || task.is_exiting() || !scope::includes(task) {
         return 0;
     }
     let is_wanted = match control.pass {
@@ -41,6 +39,9 @@ extern "C" fn each_task(context: &Context) -> u32 {
     };
     if is_wanted {
         let cause = if control.pass == pass::ALL { kind::EXISTING } else { kind::NOTICED };
+        // A pass can fall between a thread's own call and its hook, which then sees no change.
+        let is_news = maps::thread(task.kernel_tid()).is_some() && threads::has_changed(task);
+        let cause = calls::cause(typed.user_registers()).filter(|_| is_news).unwrap_or(cause);
         threads::report(task, cause, kernel::now(), 0, Address::NULL);
     }
     0

@@ -2,12 +2,13 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use perfns_common::wait::Waiting;
 use perfns_common::{Memory, kind};
 
 use crate::kernel::{self, Address, Walk, at, setting};
 use crate::maps::{self, THREADS, log};
 use crate::tracking::task::KernelTask;
-use crate::tracking::{new_code, scope, threads};
+use crate::tracking::{new_code, scope, threads, waits};
 
 const MAX_THREADS_MOVED: u32 = 65_536;
 
@@ -21,7 +22,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     let (parent, child) = (task_argument(&context, 0), task_argument(&context, 1));
     if scope::includes_child(parent, child) {
         let parent_tid = maps::thread(parent.kernel_tid()).map_or(0, |parent| parent.tid);
-        threads::report(child, kind::FORK, kernel::now(), parent_tid, Address::NULL);
+        let now = kernel::now();
+        threads::report(child, kind::FORK, now, parent_tid, Address::NULL);
+        waits::watch(child, now);
         if let Some(parent) = maps::current_process()
             && parent.memory.generated_end != 0
             && let Some(child) = maps::tracked(child.kernel_tid())
@@ -43,6 +46,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     let had_generated_code =
         maps::current_process().is_some_and(|process| process.memory.generated_end != 0);
     threads::report(task, kind::EXEC, kernel::now(), old_tid, Address::NULL);
+    waits::watch(task, Waiting::RUNNING);
     if had_generated_code && setting!(announces_code) != 0 {
         // The new program may write to the same perf map.
         new_code::wake_recorder();

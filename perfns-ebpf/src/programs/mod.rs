@@ -3,5 +3,9 @@
 mod iterator;
 mod lifecycle;
 mod mapping_store;
+mod resumed;
 mod sample;
+mod scheduler;
 mod syscalls;
+mod vm_walkers;
+mod waiting;

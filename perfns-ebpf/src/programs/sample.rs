@@ -1,94 +1,95 @@
-//! Runs with every sample, and reports whatever the sample needs that the recorder lacks.
+//! Runs with every sample, and reports whatever the sample needs that the recorder lacks. With
+//! `--call-graph auto` it also unwinds the stack, and reads a runtime's frames.
 //!
 //! It can run in an NMI, on top of any other program. `maps` has the rules that follow from that.
 
 #![expect(unsafe_code, reason = "aya's perf_event macro returns 0, which drops the sample")]
 
-use core::ffi::c_void;
-use core::num::NonZero;
-
-use perfns_common::kind;
-
-use crate::kernel::{self, Address, at, setting};
-use crate::maps::ring::{self, Ring, SampleRing};
-use crate::maps::{self};
+use crate::kernel::{self, Address, Trigger, at, opaque, setting};
+use crate::maps::scratch::{VmSample, resumption_stage, vm_stage};
+use crate::maps::{self, VM_WALKERS};
 use crate::tracking::task::KernelTask;
-use crate::tracking::{digest, mappings, scope, threads};
+use crate::tracking::{sampled, scope};
+use crate::{runtimes, unwinding};
 
-const KEEP_SAMPLE: u32 = 1;
+pub const KEEP_SAMPLE: u32 = 1;
 const DROP_SAMPLE: u32 = 0;
-/// The kernel reuses addresses, so equal pointers mean an equal state only for a moment.
-const TRUST_DIGEST_NS: u64 = 1_000_000;
 const PERF_SAMPLE_TIME: u64 = 1 << 2;
-/// The kernel averages the time of 128 samples, so a burst of half as many allowances is safe.
-const BURST: u64 = 64;
-
-/// How much of what a sample needs has reached the recorder.
-#[derive(PartialEq)]
-enum Known {
-    All,
-    SomeMappings,
-    Thread,
-    Nothing,
-}
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
-extern "C" fn on_sample(context: *mut c_void) -> u32 {
-    let task = KernelTask(kernel::current_task());
-    if setting!(filters_samples) != 0 && !scope::includes(task) {
-        return DROP_SAMPLE;
-    }
-    let Some(cpu) = maps::cpu_state() else { return KEEP_SAMPLE };
-    let allowed = u64::from(setting!(allowed_ns_per_sample));
-    cpu.overdrawn_ns = cpu.overdrawn_ns.saturating_sub(allowed);
-    let digest = digest::of_current_task(&mut cpu.digest_words).map_or(0, NonZero::get);
-    let now = kernel::now();
-    if digest != 0
-        && cpu.checked_digest == digest
-        && now.wrapping_sub(cpu.checked_at) < TRUST_DIGEST_NS
-    {
+extern "C" fn on_sample(trigger: Trigger) -> u32 {
+    let Some(vm) = maps::vm_sample() else { return KEEP_SAMPLE };
+    if is_on_top_of_a_wait() {
+        // That is a selected thread's, and has just reported all that there is.
         return KEEP_SAMPLE;
     }
-    let time = sample_time(Address::untyped(context as u64), now);
-    // If samples take too long, the kernel lowers the whole machine's highest sampling rate.
-    let known = report_news(task, time, cpu.overdrawn_ns <= BURST * allowed);
-    if allowed != 0 {
-        // The cap keeps a pause of a virtual CPU from stopping the walks for long.
-        let taken = kernel::now().wrapping_sub(now);
-        cpu.overdrawn_ns = cpu.overdrawn_ns.wrapping_add(taken).min(4 * BURST * allowed);
+    if opaque(&vm.stage) == vm_stage::RETURNED {
+        vm.stage = vm_stage::AFTER_WALK;
+    } else {
+        let task = KernelTask(kernel::current_task());
+        if (setting!(filters_samples) != 0 && !scope::includes(task))
+            || !sampled::track(task, |now| sample_time(trigger.address(), now))
+        {
+            return DROP_SAMPLE;
+        }
+        if !begin_sample(task, trigger, vm) {
+            return KEEP_SAMPLE;
+        }
     }
-    if known == Known::All {
-        (cpu.checked_at, cpu.checked_digest) = (now, digest);
-    } else if known == Known::SomeMappings {
-        cpu.unfinished_walks += 1;
-    } else if known == Known::Nothing {
-        // It would be credited to the container that its thread was in before.
-        cpu.dropped_samples += 1;
-        return DROP_SAMPLE;
+    if unwinding::unwind(vm) {
+        trigger.hand_over(&VM_WALKERS, vm.walk.start.vm.kind);
     }
-    KEEP_SAMPLE
+    if unwinding::write_sample(trigger, vm) { DROP_SAMPLE } else { KEEP_SAMPLE }
 }
 
+/// Returns false if perf must write it.
 #[inline(always)]
-fn report_news(task: KernelTask, time: u64, may_walk: bool) -> Known {
-    let kernel_tid = task.kernel_tid();
-    // The sampling event has the same scope as the tracker, so a sampled task is a selected one.
-    if maps::thread(kernel_tid).is_none() && task.tid() == 0 {
-        explain_pid_zero(if kernel_tid == 0 { kind::IDLE } else { kind::OUTSIDER }, time);
-        return Known::Thread;
-    }
-    if task.is_exiting() {
-        return Known::Thread;
-    }
-    if threads::has_changed(task) && !threads::report_from_sample(task, time) {
-        return Known::Nothing;
-    }
-    match maps::thread(kernel_tid) {
-        Some(thread) if mappings::refresh(task, thread, time, may_walk) => Known::All,
-        Some(_) => Known::SomeMappings,
-        None => Known::Thread,
-    }
+fn begin_sample(task: KernelTask, trigger: Trigger, vm: &mut VmSample) -> bool {
+    let unwinds = setting!(unwinds) != 0;
+    let wants_frames =
+        unwinds || (setting!(adds_leaf_function) != 0 && is_in_user_mode(trigger.address()));
+    vm.stage = vm_stage::NO_VM;
+    // Python's walker needs most of the stack that a chain of calls may have.
+    let has_frames = wants_frames && runtimes::read_frames(trigger);
+    let has_vm = wants_frames && !has_frames && vm.begin();
+    (unwinds || has_frames || has_vm)
+        && !is_saving_registers(trigger.address())
+        && unwinding::begin(task, has_frames)
+        && note_event(trigger.address())
+}
+
+/// An NMI can come while a wait is being unwound in the same working memory.
+#[inline(always)]
+fn is_on_top_of_a_wait() -> bool {
+    setting!(wait_bits) != 0
+        && maps::resumption().is_some_and(|wait| wait.stage == resumption_stage::UNWINDING)
+}
+
+/// An NMI can come while the kernel's entry code is still saving the user's.
+#[inline(never)]
+fn is_saving_registers(overflow: Address) -> bool {
+    let kernel_sp = overflow.follow(at!(overflow_registers)).read::<u64>(at!(regs_sp));
+    kernel_sp.wrapping_sub(kernel::user_registers().0 + 1)
+        < 8 * u64::from(setting!(registers.words))
+}
+
+/// Returns whether that worked.
+#[inline(never)]
+fn note_event(overflow: Address) -> bool {
+    let Some(state) = maps::unwinding() else { return false };
+    let event = overflow.follow(at!(overflow_event));
+    let inherited_from = event.follow(at!(event_parent));
+    let opened = if inherited_from.is_null() { event } else { inherited_from };
+    state.chain.head.counter = opened.read(at!(event_id));
+    state.chain.head.period = overflow.follow(at!(overflow_sample)).read(at!(sample_period));
+    true
+}
+
+/// The kernel has the upper half of the addresses.
+#[inline(always)]
+fn is_in_user_mode(overflow: Address) -> bool {
+    overflow.follow(at!(overflow_registers)).read::<i64>(at!(regs_ip)) >= 0
 }
 
 /// A time that is not after the sample's, so that what we send is applied first. Newer kernels
@@ -100,16 +101,5 @@ fn sample_time(overflow: Address, now: u64) -> u64 {
         sample.read(at!(sample_time))
     } else {
         now
-    }
-}
-
-/// perf gives pid 0 both to the idle task and to tasks outside the recorder's pid namespace.
-#[inline(always)]
-fn explain_pid_zero(meaning: u32, time: u64) {
-    if let Some(state) = maps::cpu_state()
-        && state.pid_zero != u64::from(meaning)
-        && SampleRing::send(&ring::header(meaning, time))
-    {
-        state.pid_zero = meaning.into();
     }
 }

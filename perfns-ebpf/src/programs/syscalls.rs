@@ -6,9 +6,9 @@ use aya_ebpf::macros::{fexit, raw_tracepoint};
 use aya_ebpf::programs::{FExitContext, RawTracePointContext};
 use perfns_common::kind;
 
-use crate::kernel::{self, Address, at, setting};
+use crate::kernel::{self, Address};
 use crate::tracking::task::KernelTask;
-use crate::tracking::{scope, threads};
+use crate::tracking::{calls, scope, threads};
 
 #[inline(always)]
 fn after(cause: u32) -> u32 {
@@ -45,20 +45,5 @@ fn after_any_syscall(context: RawTracePointContext) -> u32 {
     if context.arg::<i64>(1) != 0 {
         return 0;
     }
-    let number: u32 = Address(context.arg(0)).read(at!(regs_syscall));
-    let is = |index: usize| {
-        number == setting!(syscalls[index]) || number == setting!(syscalls[index + 4])
-    };
-    let cause = if is(0) {
-        kind::UNSHARE
-    } else if is(1) {
-        kind::SETNS
-    } else if is(2) {
-        kind::CHROOT
-    } else if is(3) {
-        kind::PIVOT_ROOT
-    } else {
-        return 0;
-    };
-    after(cause)
+    calls::cause(Address(context.arg(0))).map_or(0, after)
 }

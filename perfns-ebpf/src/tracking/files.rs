@@ -18,11 +18,8 @@ const INTERNAL_MOUNT: Address = Address(-22_i64 as u64);
 pub fn report(record: &mut MappingRecord, file: Address, before: Address, mnt_ns_id: u64) -> bool {
     // For a file on an overlay, this is the inode in the layer.
     let inode = file.follow(at!(file_inode));
-    read_version(&mut record.file, inode);
-    let mount = file.follow(at!(file_mount)).container(at!(mount_vfsmount));
-    if record.file.generation == 0 {
-        record.file.mount = mnt_ns_id << 32 | task::mount_id(mount);
-    }
+    let mount = mount_of(file);
+    read_version(&mut record.file, file, mnt_ns_id);
     let key = record.file.sent_key();
     let Some(slot) = maps::sent_file(key).filter(|slot| **slot != key) else {
         return SampleRing::send(record);
@@ -56,7 +53,13 @@ fn start_in_memory(record: &MappingRecord, file: Address, before: Address) -> Ad
 }
 
 #[inline(always)]
-fn read_version(version: &mut FileVersion, inode: Address) {
+fn mount_of(file: Address) -> Address {
+    file.follow(at!(file_mount)).container(at!(mount_vfsmount))
+}
+
+#[inline(always)]
+pub fn read_version(version: &mut FileVersion, file: Address, mnt_ns_id: u64) {
+    let inode = file.follow(at!(file_inode));
     let time = |seconds, nanoseconds| {
         let nanoseconds = inode.read::<u32>(nanoseconds) & NANOSECONDS;
         inode.read::<i64>(seconds).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds.into())
@@ -69,4 +72,7 @@ fn read_version(version: &mut FileVersion, inode: Address) {
     version.ctime_ns = time(at!(inode_ctime_sec), at!(inode_ctime_nsec));
     version.links = inode.read::<u32>(at!(inode_links)).into();
     version.mount = 0;
+    if version.generation == 0 {
+        version.mount = mnt_ns_id << 32 | task::mount_id(mount_of(file));
+    }
 }

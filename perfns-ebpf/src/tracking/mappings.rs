@@ -3,7 +3,7 @@
 //! One sample takes a bounded number of steps, and the next goes on from there. Every entry is
 //! checked to be a mapping of this process at this place.
 
-use perfns_common::{ABSENT, Memory, Task, kind, mix};
+use perfns_common::{ABSENT, MappingRecord, Memory, Task, kind, mix};
 
 use super::files;
 use super::task::KernelTask;
@@ -47,7 +47,7 @@ pub fn refresh(task: KernelTask, thread: &Task, time: u64, may_walk: bool) -> bo
 
 /// Changes whenever the code in an address space may have. It is never 0.
 #[inline(always)]
-fn version(mm: Address) -> u64 {
+pub fn version(mm: Address) -> u64 {
     version_with(mm, mm.read(at!(mm_exec_pages)))
 }
 
@@ -62,7 +62,7 @@ pub fn version_with(mm: Address, code_pages: u64) -> u64 {
 }
 
 #[inline(always)]
-fn is_changing(mm: Address) -> bool {
+pub fn is_changing(mm: Address) -> bool {
     at!(mm_lock_count) != ABSENT && mm.read::<u64>(at!(mm_lock_count)) & WRITE_LOCKED != 0
 }
 
@@ -130,13 +130,33 @@ impl Scan {
         }
         let file = vma.follow(at!(vma_file));
         if file.is_null() {
+            if !vma::is_writable(vma) {
+                memory.vm.note_anonymous(range.start, range.end.wrapping_sub(range.start));
+            }
+            // The kernel traces a store both before and after it. Memory that was reported between
+            // the two would seem to have been replaced.
+            if is_changing(self.cursor.mm) {
+                self.has_skipped = 1;
+                return true;
+            }
             range.header.kind = kind::ANONYMOUS_CODE;
             return !vma::is_anonymous(vma) || SampleRing::send(range);
         }
         range.header.kind = kind::MAPPING;
         self.record.file_offset =
             vma.read::<u64>(at!(vma_page_offset)) << (setting!(page_shift) & 63);
-        files::report(&mut self.record, file, self.before, self.mnt_ns_id)
+        let is_sent = files::report(&mut self.record, file, self.before, self.mnt_ns_id);
+        note_vm(&self.record, memory);
+        is_sent
+    }
+}
+
+#[inline(never)]
+fn note_vm(record: &MappingRecord, memory: &mut Memory) {
+    let file = record.file.sent_key();
+    if let Some(vm) = maps::vm(file) {
+        let bias = record.range.start.wrapping_sub(record.file_offset);
+        memory.vm.note(file, bias.wrapping_add(vm.landmark));
     }
 }
 

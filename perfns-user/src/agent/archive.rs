@@ -6,7 +6,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Instant;
 
 use super::folder::Folder;
+use super::indexer::Indexer;
 use super::metrics::Metrics;
+use super::push::Pusher;
 use super::{Limits, Settings};
 use crate::format::segments::Segment;
 use crate::format::store::Store;
@@ -25,9 +27,15 @@ struct Open {
     opened_at: Instant,
     /// The samples that are known to be in the file.
     flushed_samples: u64,
-    /// The wall time of its last item.
+    /// The wall time up to which it has all samples. Readers take its length from that.
     end: i64,
     wall_offset: i64,
+}
+
+impl Open {
+    fn reach(&mut self, metadata: &dyn Metadata) {
+        self.end = self.end.max(self.wall_offset.wrapping_add_unsigned(metadata.reached()));
+    }
 }
 
 pub struct Archive {
@@ -41,16 +49,19 @@ pub struct Archive {
     closing: Vec<Open>,
     /// Why samples are being dropped.
     failure: Option<String>,
-
+    indexer: Indexer,
+    pub pusher: Pusher,
     syncs: SyncSender<File>,
 }
 
 impl Archive {
-    pub fn new(folder: Folder, settings: &Settings, metrics: Metrics) -> Self {
+    pub fn new(folder: Folder, settings: &Settings, metrics: Metrics) -> io::Result<Self> {
         // A sync can take seconds, and the rings cannot wait for it.
         let (syncs, queue) = mpsc::sync_channel::<File>(8);
         std::thread::spawn(move || queue.into_iter().for_each(|file| drop(file.sync_data())));
-        Self {
+        let mut pusher = Pusher::start(&settings.dir, metrics.push())?;
+        pusher.set_target(settings.push.clone());
+        Ok(Self {
             limits: settings.limits,
             store: Store::at(&settings.store()),
             folder,
@@ -58,17 +69,20 @@ impl Archive {
             current: None,
             closing: Vec::new(),
             failure: None,
-
+            indexer: Indexer::start(&settings.dir)?,
+            pusher,
             syncs,
-        }
+        })
     }
 
-    pub fn take_limits(&mut self, settings: &Settings) {
+    pub fn take_settings(&mut self, settings: &Settings) {
+        self.pusher.set_target(settings.push.clone());
         (self.limits, self.store) = (settings.limits, Store::at(&settings.store()));
     }
 
     fn tick(&mut self, metadata: &mut dyn Metadata) {
-        let limits = self.limits;
+        let (limits, readings) = (self.limits, metadata.take_usage());
+        self.metrics.containers().measure(&readings, metadata);
         if let Err(error) = self.refresh_folder() {
             // The folder may be another agent's by now, so nothing in it is touched.
             for open in self.current.take().into_iter().chain(self.closing.drain(..)) {
@@ -76,9 +90,9 @@ impl Archive {
             }
             self.fail(format!("{error:#}"));
             self.metrics.stored(0, 0, 0, false);
-            metadata.take_usage();
             return;
         }
+        self.current.iter_mut().for_each(|open| open.reach(metadata));
         let is_due = |open: &mut Open| {
             open.opened_at.elapsed() >= limits.rotate
                 || open.recording.writer().size() > limits.max_bytes / MIN_SEGMENTS
@@ -88,10 +102,9 @@ impl Archive {
             self.current = self.open(metadata).inspect_err(|error| self.failed(error)).ok();
         }
         if let Some(mut open) = self.current.take() {
-            open.recording.add_usage(metadata);
+            open.recording.add_usage(readings);
             self.current = self.write_out(open, metadata).map(|(open, _)| open);
         }
-        metadata.take_usage();
         self.close(metadata, false);
         self.prune();
     }
@@ -135,6 +148,7 @@ impl Archive {
         )?;
         recording.count_losses_from(metadata.losses());
         self.folder.publish(segment)?;
+        self.pusher.opened(segment);
         let _ = self.syncs.try_send(self.folder.handle()?);
         Ok(Open {
             segment,
@@ -234,11 +248,13 @@ impl Archive {
         let store_bytes = self.store.size();
         let open = self.current.iter().chain(&self.closing);
         let open_bytes: u64 = open.map(|open| open.recording.writer().size()).sum();
+        let other_bytes = store_bytes + open_bytes + self.indexer.bytes();
         // Leave room for what the next tick writes.
-        self.folder.prune(
-            oldest,
-            (max_bytes - max_bytes / MIN_SEGMENTS).saturating_sub(store_bytes + open_bytes),
-        );
+        self.folder
+            .prune(oldest, (max_bytes - max_bytes / MIN_SEGMENTS).saturating_sub(other_bytes));
+        if self.indexer.follow(self.folder.finished()) {
+            self.pusher.has_finished_one();
+        }
         self.metrics.stored(
             store_bytes,
             self.folder.bytes() + open_bytes,
@@ -251,7 +267,7 @@ impl Archive {
 impl Sink for Archive {
     /// Each item goes to exactly one segment: the current one, or the one that has kept its place.
     fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> anyhow::Result<()> {
-        self.metrics.count(&item);
+        self.metrics.count(&item, metadata);
         let open = match item {
             Item::Begin => {
                 self.tick(metadata);
@@ -266,7 +282,7 @@ impl Sink for Archive {
         };
         match open {
             Some(open) => {
-                open.end = open.end.max(open.wall_offset.wrapping_add_unsigned(metadata.reached()));
+                open.reach(metadata);
                 open.recording.add(&item, metadata);
             }
             None => self.metrics.dropped(matches!(item, Item::Sample(_)).into()),
@@ -298,7 +314,8 @@ impl Sink for Archive {
             return Ok(());
         }
         if let Some(mut open) = self.current.take() {
-            open.recording.add_usage(metadata);
+            open.reach(metadata);
+            open.recording.add_usage(metadata.take_usage());
             let written = self.write_out(open, metadata);
             self.closing.extend(written.map(|(open, _)| open));
         }

@@ -156,7 +156,7 @@ impl Folder {
         time: i64,
         open: impl Iterator<Item = Segment> + Clone,
     ) -> Segment {
-        let taken = self.finished.iter().map(|(segment, _)| *segment).chain(open);
+        let taken = self.finished().chain(open);
         let mut segment = Segment::starting(time);
         while taken.clone().any(|other| other.start == segment.start) {
             segment = Segment::starting(segment.start - 1);
@@ -172,6 +172,10 @@ impl Folder {
 
     pub fn bytes(&self) -> u64 {
         self.finished.iter().map(|(_, size)| size).sum()
+    }
+
+    pub fn finished(&self) -> impl Iterator<Item = Segment> + Clone {
+        self.finished.iter().map(|(segment, _)| *segment)
     }
 
     pub fn count(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The agent's own figures, for Prometheus. No label takes a value from outside.
+//! The agent's figures, for Prometheus.
 
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,9 +8,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use super::containers::Containers;
+use super::push::PushFigures;
 use crate::model::{Event, Losses};
 use crate::output::recording::Tally;
-use crate::profile::Item;
+use crate::profile::{Item, Metadata};
 use crate::recorder::Recorder;
 use crate::sys::clock::{self, SECOND};
 use crate::sys::{Pid, procfs};
@@ -27,7 +29,10 @@ pub struct Metrics(Arc<Figures>);
 
 #[derive(Default)]
 struct Figures {
+    containers: Containers,
+    push: PushFigures,
     samples: Counter,
+    stack_copies: Counter,
     named_ratio: Ratio,
     lost: Family<LossCause, Counter>,
     threads: Gauge,
@@ -42,6 +47,7 @@ struct Figures {
     open_fds: Gauge,
     /// The recorder's totals as of the last look.
     counted_losses: Mutex<Losses>,
+    counted_copies: AtomicU64,
     /// The thread map and its capacity. Counting its entries is left until somebody asks.
     thread_map: Mutex<Option<(ThreadMap, u32)>>,
     fetcher: AtomicI32,
@@ -50,9 +56,20 @@ struct Figures {
 }
 
 impl Metrics {
-    pub fn count(&self, item: &Item<'_>) {
+    pub fn containers(&self) -> &Containers {
+        &self.0.containers
+    }
+
+    pub fn push(&self) -> PushFigures {
+        self.0.push.clone()
+    }
+
+    pub fn count(&self, item: &Item<'_>, metadata: &dyn Metadata) {
         match item {
-            Item::Sample(_) => drop(self.0.samples.inc()),
+            Item::Sample(sample) => {
+                self.0.samples.inc();
+                self.0.containers.count(sample.info, metadata);
+            }
             Item::Event(_, Event::LostSamples(count)) => self.lose("samples", *count),
             Item::Event(_, Event::Throttled) => self.lose("throttled", 1),
             _ => {}
@@ -98,6 +115,9 @@ impl Metrics {
         ] {
             self.lose(cause, count);
         }
+        let copies = recorder.stack_copies();
+        let counted = self.0.counted_copies.swap(copies, Ordering::Relaxed);
+        self.0.stack_copies.inc_by(copies.saturating_sub(counted));
         if let Ok(mut map) = self.0.thread_map.try_lock()
             && map.is_none()
         {
@@ -108,6 +128,12 @@ impl Metrics {
                 ))
             });
         }
+        let metadata = recorder.known();
+        let cgroups =
+            recorder.model().threads().filter_map(|thread| metadata.cgroup_of(thread.nsinfo()?));
+        self.0
+            .containers
+            .tick(metadata.reached(), cgroups.filter_map(|cgroup| cgroup.container.as_ref()));
         self.0.threads.set(recorder.model().threads().len() as i64);
         self.0.fetcher.store(recorder.fetcher_pid().map_or(0, |pid| pid.0), Ordering::Relaxed);
         self.0.ticked_at.store(clock::now(), Ordering::Relaxed);
@@ -116,6 +142,7 @@ impl Metrics {
     /// Lets go of a recorder that is being replaced, whose successor counts from zero.
     pub fn retire(&self, recorder: &Recorder) {
         self.observe(recorder, 0);
+        self.0.counted_copies.store(0, Ordering::Relaxed);
         if let Ok(mut counted) = self.0.counted_losses.lock() {
             *counted = Losses::default();
         }
@@ -152,6 +179,11 @@ impl Metrics {
         self.refresh();
         let mut registry = Registry::default();
         registry.register("perfns_samples", "Samples taken", figures.samples.clone());
+        registry.register(
+            "perfns_stack_copies",
+            "Samples whose stack was copied, because eBPF could not unwind it",
+            figures.stack_copies.clone(),
+        );
         registry.register(
             "perfns_named_ratio",
             "Share of the last finished segment's samples whose leaf has a name",
@@ -204,6 +236,23 @@ impl Metrics {
             "Open descriptors of the agent and its fetcher",
             figures.open_fds.clone(),
         );
+        let PushFigures { sent, dropped, waiting } = self.push();
+        registry.register(
+            "perfns_pushed_segments",
+            "Segments that the OTLP receiver has accepted",
+            sent,
+        );
+        registry.register(
+            "perfns_unpushed_segments",
+            "Segments that it refused, or that were removed first",
+            dropped,
+        );
+        registry.register(
+            "perfns_push_backlog_segments",
+            "Finished segments that wait to be pushed",
+            waiting,
+        );
+        figures.containers.register(&mut registry);
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
@@ -235,8 +284,12 @@ pub fn to_prometheus_text(open_metrics: &str) -> String {
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
         .collect();
-    let text = open_metrics.replace("# EOF\n", "");
-    counters
-        .iter()
-        .fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
+    let convert = |line: &str| {
+        let family = line.strip_prefix("# ").and_then(|comment| comment.split(' ').nth(1));
+        match family.filter(|family| counters.contains(family)) {
+            Some(name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
+            None => format!("{line}\n"),
+        }
+    };
+    open_metrics.lines().filter(|&line| line != "# EOF").map(convert).collect()
 }

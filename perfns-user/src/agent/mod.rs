@@ -1,11 +1,15 @@
 //! The host agent: the recorder of `record`, with a folder of rotating segments at its end.
 
 mod archive;
-mod connections;
+mod background;
+mod containers;
 mod folder;
 mod http;
+mod indexer;
 mod metrics;
 mod profile;
+mod push;
+mod query;
 mod token;
 
 use std::net::SocketAddr;
@@ -22,6 +26,7 @@ use self::folder::Folder;
 use self::http::Server;
 use self::metrics::Metrics;
 use self::profile::{LiveProfiles, ProfileRequest};
+pub use self::push::{PushTarget, parse_url};
 pub use self::token::Token;
 use crate::format::segments;
 use crate::format::store::StoreConfig;
@@ -44,6 +49,7 @@ pub struct Settings {
     pub limits: Limits,
     pub listen: Option<SocketAddr>,
     pub token: Option<Token>,
+    pub push: Option<PushTarget>,
     pub selection: Selection,
     pub sampler: sampler::Config,
     pub tracking: Tracking,
@@ -104,6 +110,7 @@ pub async fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
     notify(NotifyState::Stopping);
     agent.stop_recorder();
     agent.finish_recorder(std::future::pending()).await;
+    agent.sinks.0.pusher.finish(SETTLE_LIMIT);
     tracing::info!("stopped");
     outcome
 }
@@ -119,8 +126,8 @@ impl Agent {
             .map(|address| Server::start(address, &settings, &metrics, requests.clone()))
             .transpose()?;
         let mut recorder = start_recorder(&settings).await?;
-        recorder.begin();
-        let sinks = (Archive::new(folder, &settings, metrics.clone()), LiveProfiles::default());
+        recorder.begin()?;
+        let sinks = (Archive::new(folder, &settings, metrics.clone())?, LiveProfiles::default());
         let mut agent = Self { settings, recorder, sinks, metrics, server, requests };
         agent.recorder.poll(&mut agent.sinks)?;
         agent.report_health();
@@ -170,12 +177,14 @@ impl Agent {
         if let Some(server) = &self.server {
             server.set_token(new.token.clone());
         }
-        self.sinks.0.take_limits(&new);
+        self.sinks.0.take_settings(&new);
         self.settings = new;
         if let Some(mut recorder) = recorder {
             // The new one starts as the old one stops, so that no moment is sampled twice.
             self.stop_recorder();
-            recorder.begin();
+            if let Err(error) = recorder.begin() {
+                tracing::warn!(error = format!("{error:#}"), "cannot list the threads that wait");
+            }
             // The main loop meets any error of the new one's again.
             self.finish_recorder(async { drop(recorder.read_ahead().await) }).await;
             self.metrics.retire(&self.recorder);

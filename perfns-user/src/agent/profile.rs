@@ -1,44 +1,34 @@
 //! Makes the profiles that HTTP requests ask for, from the live stream.
 
-use std::path::Path;
+use std::net::IpAddr;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustc_hash::FxHashSet;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use crate::containers::relative_path;
+use super::background;
+use super::containers::MAX_CONTAINERS;
+use super::query::Query;
 use crate::output::pprof;
 use crate::profile::{
-    Awaited, Filter, Item, MappedSample, Metadata, Namer, NamingSink, Profile, Sink, Site,
-    SymbolOptions, Ticket,
+    Awaited, Item, MappedSample, Metadata, Namer, NamingSink, Profile, Sink, Site, SymbolOptions,
+    Ticket,
 };
-use crate::sys::allocator;
 use crate::sys::clock::{self, SECOND, Time};
 
 pub const MAX_SECONDS: u64 = 300;
-const MAX_BYTES: usize = 64 << 20;
+/// How long after a profile's end the next request may come.
+const SEQUEL_WAIT: Time = 5 * SECOND;
+const MAX_SEQUELS: usize = 2 * MAX_CONTAINERS;
 /// How long the names of the last samples are waited for.
 const NAME_WAIT: Duration = Duration::from_millis(1500);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Query {
-    #[serde(default = "default_seconds")]
-    pub seconds: u64,
-    container: Option<String>,
-    pod: Option<String>,
-    cgroup: Option<String>,
-}
-
-/// As in Go's own endpoint.
-fn default_seconds() -> u64 {
-    30
-}
-
 pub struct ProfileRequest {
     pub query: Query,
+    pub seconds: u64,
+    pub client: IpAddr,
     pub reply: oneshot::Sender<Collected>,
 }
 
@@ -48,10 +38,17 @@ pub struct Collected {
     namer: Namer,
 }
 
+/// The same request from the same client goes on where the last one ended, so that a scraper misses
+/// nothing while it waits for a profile and stores it.
+#[derive(Clone, PartialEq)]
+struct Asker(IpAddr, Query);
+
 struct Collecting {
+    asker: Asker,
     sink: NamingSink<Profile>,
-    reply: oneshot::Sender<Collected>,
-    until: Time,
+    /// `None` until the next request has come.
+    reply: Option<oneshot::Sender<Collected>>,
+    period: Range<Time>,
     ends_at: Instant,
     /// Samples of the period that are still to come.
     delayed: FxHashSet<Ticket>,
@@ -61,37 +58,63 @@ struct Collecting {
 pub struct LiveProfiles(Vec<Collecting>);
 
 impl LiveProfiles {
-    /// The period begins now.
     pub fn add(&mut self, request: ProfileRequest, metadata: &mut dyn Metadata) -> Result<()> {
-        let Query { seconds, container, pod, cgroup } = request.query;
-        let (since, offset) = (clock::now(), metadata.header().wall_offset.unwrap_or(0));
-        let until = since + seconds * SECOND;
-        let split = |list: Option<String>| {
-            list.map(|list| list.split(',').map(String::from).collect()).unwrap_or_default()
+        let (asker, now) = (Asker(request.client, request.query), clock::now());
+        let is_its_sequel = |profile: &Collecting| {
+            profile.reply.is_none() && profile.asker == asker && profile.period.start <= now
         };
-        let filter = Filter {
-            since: Some(offset.wrapping_add_unsigned(since)),
-            until: Some(offset.wrapping_add_unsigned(until)),
-            containers: split(container),
-            pods: split(pod),
-            cgroups: Vec::from_iter(cgroup.map(|path| relative_path(Path::new(&path)))),
-            ..Filter::default()
+        let mut profile = match self.0.iter().position(is_its_sequel) {
+            Some(sequel) => self.0.remove(sequel),
+            None => Collecting::new(asker.clone(), now, metadata)?,
         };
-        let namer = Namer::new(SymbolOptions {
-            source_lines: true,
-            is_quick: true,
-            is_for_service: true,
-            ..SymbolOptions::default()
-        });
-        let mut sink = NamingSink::new(namer, filter, Profile::new(&pprof::KEYS));
+        profile.end_at(now + request.seconds * SECOND, metadata);
+        profile.reply = Some(request.reply);
+        if self.0.iter().filter(|profile| profile.reply.is_none()).count() < MAX_SEQUELS {
+            self.0.push(Collecting::new(asker, profile.period.end, metadata)?);
+        }
+        self.0.push(profile);
+        Ok(())
+    }
+}
+
+impl Collecting {
+    fn new(asker: Asker, since: Time, metadata: &mut dyn Metadata) -> Result<Self> {
+        let query = &asker.1;
+        let options = background::symbol_options(query.native).with_lines_where_known();
+        let namer = Namer::new(SymbolOptions { is_quick: true, ..options });
+        let mut sink = NamingSink::new(namer, query.filter(), Profile::new(query.pprof_keys()));
         sink.accept(Item::Begin, metadata)?;
-        self.0.push(Collecting {
+        let mut this = Self {
+            asker,
             sink,
-            reply: request.reply,
-            until,
-            ends_at: Instant::now() + Duration::from_secs(seconds),
+            reply: None,
+            period: since..since,
+            ends_at: Instant::now(),
             delayed: FxHashSet::default(),
-        });
+        };
+        this.end_at(since + SEQUEL_WAIT, metadata);
+        // Its request may come at the last moment, and move the end.
+        this.sink.filter.until = None;
+        Ok(this)
+    }
+
+    fn end_at(&mut self, until: Time, metadata: &dyn Metadata) {
+        self.period.end = until;
+        self.ends_at = Instant::now() + Duration::from_nanos(until.saturating_sub(clock::now()));
+        let offset = metadata.header().wall_offset.unwrap_or(0);
+        let filter = &mut self.sink.filter;
+        [filter.since, filter.until] =
+            [self.period.start, until].map(|time| Some(offset.wrapping_add_unsigned(time)));
+    }
+
+    fn send(mut self, metadata: &mut dyn Metadata) -> Result<()> {
+        self.sink.finish(metadata)?;
+        let NamingSink { visitor: mut profile, namer, mut summary, filter, .. } = self.sink;
+        summary.cover.add(i64::MIN..i64::MAX, &filter);
+        profile.summary = summary;
+        if let Some(reply) = self.reply {
+            let _ = reply.send(Collected { profile, namer });
+        }
         Ok(())
     }
 }
@@ -100,7 +123,7 @@ impl Sink for LiveProfiles {
     fn accept(&mut self, mut item: Item<'_>, metadata: &mut dyn Metadata) -> Result<()> {
         for profile in &mut self.0 {
             match item {
-                Item::Delayed(ticket, info, _) if info.time < profile.until => {
+                Item::Delayed(ticket, info, _) if profile.period.contains(&info.time) => {
                     profile.delayed.insert(ticket);
                 }
                 Item::Sample(MappedSample { ticket: Some(ticket), .. }) => {
@@ -125,15 +148,17 @@ impl Sink for LiveProfiles {
 
     fn flush(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
         for mut profile in std::mem::take(&mut self.0) {
-            let has_all = metadata.reached() >= profile.until
+            let Some(reply) = &profile.reply else {
+                self.0.extend((Instant::now() < profile.ends_at).then_some(profile));
+                continue;
+            };
+            let is_wanted = !reply.is_closed();
+            let has_all = metadata.reached() >= profile.period.end
                 && profile.sink.awaited(metadata)? == Awaited::Nothing
                 && profile.delayed.is_empty();
             if has_all || profile.ends_at.elapsed() > NAME_WAIT {
-                profile.sink.finish(metadata)?;
-                let NamingSink { visitor: mut samples, namer, summary, .. } = profile.sink;
-                samples.summary = summary;
-                let _ = profile.reply.send(Collected { profile: samples, namer });
-            } else if !profile.reply.is_closed() {
+                profile.send(metadata)?;
+            } else if is_wanted {
                 self.0.push(profile);
             }
         }
@@ -160,14 +185,7 @@ impl Collected {
         };
         let (sites, mut bytes): (Vec<_>, _) =
             (profile.sites.iter().map(complete).collect(), Vec::new());
-        pprof::write(&profile, sites.iter(), namer.functions(), &mut bytes)?;
-        drop((profile, namer));
-        allocator::release_free_memory();
-        ensure!(
-            bytes.len() <= MAX_BYTES,
-            "the profile is over {} MiB: ask for fewer seconds, or one container",
-            MAX_BYTES >> 20
-        );
+        pprof::write(&profile, sites.iter(), namer.functions(), pprof::Reader::Store, &mut bytes)?;
         Ok(bytes)
     }
 }

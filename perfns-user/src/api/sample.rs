@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::model::{Container, Thread};
+use crate::model::{Container, Thread, WaitReason};
 use crate::profile::{CodeKind, Functions, NamedSample};
 use crate::sys::Text;
 
@@ -74,6 +74,12 @@ impl Sample<'_, '_> {
     /// How many of its event's counts the sample stands for.
     pub fn period(&self) -> u64 {
         self.named.period
+    }
+
+    /// For the event `offcpu-time`, why the thread did not run: `sleep`, `io`, `runqueue` or
+    /// `throttled`. The period is then in nanoseconds.
+    pub fn wait(&self) -> Option<&'static str> {
+        self.named.wait.map(WaitReason::name)
     }
 
     /// `None` for the idle task, and for a task outside the recorder's pid namespace.

@@ -1,17 +1,20 @@
 //! Keeps track of every mapped file: asked for, stored, parsed, or given up on.
 
+use std::sync::Arc;
+
 use perfns_common::FileVersion;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::early_copies::EarlyCopies;
-use super::modules::{KernelModules, ModuleWatch};
+use super::kernels::Kernels;
 use super::protocol::{RealFile, Wanted};
 use super::symbol_loader::SymbolLoader;
 use super::witness::Witness;
 use super::{Captured, Fetcher, Request, ThreadRef};
 use crate::format::store::Store;
 use crate::model::{
-    Backing, BuildId, ContentHash, FileId, FileStatus, Mapping, Origin, Reason, SeenMapping, Stored,
+    Address, Backing, BuildId, ContentHash, FileId, FileStatus, Interpreter, Mapping, Origin,
+    Reason, SeenMapping, Stored,
 };
 use crate::symbols::Object;
 use crate::sys::clock::{self, SECOND, Time};
@@ -40,32 +43,45 @@ pub struct Files {
     entries: FxHashMap<FileId, Entry>,
     by_version: FxHashMap<FileVersion, FileId>,
     early: EarlyCopies,
-    modules: ModuleWatch,
-    kernels: FxHashMap<FileId, KernelModules>,
+    kernels: Kernels,
     debug_files: FxHashMap<ContentHash, ContentHash>,
+    /// Those of the files that have been parsed.
+    interpreters: FxHashMap<FileId, Arc<Interpreter>>,
     loader: SymbolLoader,
     /// Evicted before they were parsed.
     to_fetch_again: Vec<FileId>,
-    next_id: u32,
+    ids: Ids,
+}
+
+/// The next file's.
+struct Ids(u32);
+
+impl Ids {
+    const FIRST: u32 = 2;
+
+    fn take(&mut self) -> FileId {
+        let file = FileId(self.0);
+        self.0 = self.0.checked_add(1).unwrap_or(Self::FIRST);
+        file
+    }
 }
 
 impl Files {
     /// The kernel with the modules that it had at the start.
     pub const KERNEL: FileId = FileId(0);
-    const VDSO: FileId = FileId(1);
+    pub const VDSO: FileId = FileId(1);
 
-    pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
-        let modules = ModuleWatch::new();
+    pub fn new(store: Store, waker: &Waker) -> Self {
         Self {
             entries: FxHashMap::default(),
             by_version: FxHashMap::default(),
             early: EarlyCopies::default(),
-            kernels: [(Self::KERNEL, modules.current.clone())].into_iter().collect(),
-            modules,
+            kernels: Kernels::new(Self::KERNEL),
             debug_files: FxHashMap::default(),
-            loader: SymbolLoader::new(store, for_unwinding, waker),
+            interpreters: FxHashMap::default(),
+            loader: SymbolLoader::new(store, waker),
             to_fetch_again: Vec::new(),
-            next_id: 2,
+            ids: Ids(Ids::FIRST),
         }
     }
 
@@ -91,6 +107,25 @@ impl Files {
     /// The last name in the path that the tracker saw.
     pub fn name_of(&self, file: FileId) -> Option<Text> {
         Some(self.entries.get(&file)?.wanted.real.as_ref()?.path.as_ref()?.file_name())
+    }
+
+    /// The file as the tracker saw it, by way of this mapping.
+    pub(super) fn wanted(
+        &self,
+        file: FileId,
+        mapping: Mapping,
+        witness: Witness,
+    ) -> Option<Wanted> {
+        Some(witness.wanting(mapping, self.entries.get(&file)?.wanted.real.clone()))
+    }
+
+    pub fn version_of(&self, file: FileId) -> Option<FileVersion> {
+        Some(self.entries.get(&file)?.wanted.real.as_ref()?.version())
+    }
+
+    /// The file that the sample program knows by this key.
+    pub fn with_key(&self, key: u64) -> Option<FileId> {
+        self.by_version.iter().find(|(version, _)| version.sent_key() == key).map(|(_, &file)| file)
     }
 
     pub fn build_id_of(&self, file: FileId) -> Option<BuildId> {
@@ -220,8 +255,8 @@ impl Files {
             Some(Ok(object)) => FileStatus::Ready(origin, object),
             Some(Err(reason)) => FileStatus::Failed(reason),
         };
-        if let Some(modules) = self.kernels.get(&file) {
-            return status(Origin::Kernel, self.loader.kernel(file, modules));
+        if self.kernels.has(file) {
+            return status(Origin::Kernel, self.kernels.get(file, &mut self.loader));
         }
         self.entries.entry(file).and_modify(|entry| entry.is_used = true);
         let stored = match self.outcome(file) {
@@ -238,8 +273,24 @@ impl Files {
                 self.outcome(file)
                     .map_or(FileStatus::Pending, |_| FileStatus::Failed(Reason::StoreFailed))
             }
-            parsed => status(Origin::Stored(stored), parsed),
+            parsed => {
+                if let Some(Ok(object)) = &parsed
+                    && let Some(interpreter) = &object.interpreter
+                {
+                    self.interpreters.entry(file).or_insert_with(|| interpreter.clone());
+                }
+                status(Origin::Stored(stored), parsed)
+            }
         }
+    }
+
+    /// It is known once `status` has found the file ready.
+    pub fn interpreter_in(&self, mapping: &Mapping) -> Option<&Arc<Interpreter>> {
+        self.interpreters.get(&mapping.file?)
+    }
+
+    pub fn interpreters(&self) -> impl Iterator<Item = &Arc<Interpreter>> {
+        self.interpreters.values()
     }
 
     /// Forgets what has not been used since the last call and is not `mapped`. Returns the
@@ -251,10 +302,11 @@ impl Files {
         });
         let contents: FxHashSet<_> =
             self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
+        self.interpreters.retain(|file, _| self.entries.contains_key(file));
         self.debug_files.retain(|content, _| contents.contains(content));
         self.early
             .retain(|file| self.entries.contains_key(&file), |content| contents.contains(&content));
-        self.kernels.retain(|&file, _| file >= kernel);
+        self.kernels.tidy(kernel);
         self.by_version
             .extract_if(|_, file| !self.entries.contains_key(file))
             .map(|(version, _)| version)
@@ -262,12 +314,13 @@ impl Files {
     }
 
     /// Passes on the kernel's symbols from each time on, if its modules have changed.
-    pub fn check_kernel_modules(&mut self, mut emit: impl FnMut(Time, FileId)) {
-        for (time, modules) in self.modules.check() {
-            let file = self.next_id();
-            self.kernels.insert(file, modules);
-            emit(time, file);
-        }
+    pub fn check_kernel_modules(&mut self, emit: impl FnMut(Time, FileId)) {
+        self.kernels.check_modules(|| self.ids.take(), emit);
+    }
+
+    /// `kernel`, with any eBPF programs that these frames were in.
+    pub fn kernel_for(&mut self, kernel: FileId, time: Time, frames: &[Address]) -> FileId {
+        self.kernels.for_stack((kernel, time), frames, &mut self.loader, || self.ids.take())
     }
 
     pub fn store(&self) -> &Store {
@@ -307,14 +360,8 @@ impl Files {
     }
 
     fn add(&mut self, real: Option<RealFile>) -> FileId {
-        let file = self.next_id();
+        let file = self.ids.take();
         self.entries.insert(file, Entry::new(real));
-        file
-    }
-
-    fn next_id(&mut self) -> FileId {
-        let file = FileId(self.next_id);
-        self.next_id = self.next_id.checked_add(1).unwrap_or(2);
         file
     }
 

@@ -127,6 +127,7 @@ impl Jits {
         let cgroup = self.sizes.entry(followed.cgroup).or_default();
         (followed.has_been_read, followed.unread_since) = (true, read.unread_since);
         followed.code.has_source |= read.has_source;
+        followed.code.is_snapshot |= read.is_snapshot;
         if let Some(time) = read.rewritten_by {
             followed.renew(Renewal::of_everything(time), cgroup);
         }

@@ -10,13 +10,18 @@ mod fetcher_process;
 mod files;
 mod generated;
 mod jits;
+mod kernel_programs;
 mod kernel_symbols;
+mod kernels;
 mod listings;
 mod modules;
 mod protocol;
 mod sampled;
+mod sources;
 mod symbol_loader;
 mod task_proc;
+mod vms;
+mod waiting;
 mod witness;
 
 use std::sync::Arc;
@@ -29,15 +34,17 @@ pub use self::fetcher_process::FetcherProcess;
 pub use self::files::Files;
 pub use self::jits::Jits;
 pub use self::listings::Listings;
-pub use self::protocol::{Captured, Fetcher, Reply, Request, Stamp};
+pub use self::protocol::{Captured, Fetcher, Reply, Request, Stamp, WaitingStack};
+use self::sources::Sources;
 pub use self::task_proc::ThreadRef;
 #[cfg(test)]
 pub use self::task_proc::own_vdso;
-pub use self::witness::Vantage;
-use self::witness::Witness;
+pub use self::vms::{Lesson, Vms};
+pub use self::witness::{Vantage, Witness};
 use crate::model::{
     Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
 };
+use crate::runtimes::{SMALLEST_VM_FILE, Script};
 use crate::sys::clock::{self, Time};
 use crate::sys::{Pid, Text};
 
@@ -50,6 +57,8 @@ pub struct Capture {
     pub jits: Jits,
     pub listings: Listings,
     pub comparisons: Comparisons,
+    pub vms: Vms,
+    pub sources: Sources,
 }
 
 /// What the fetcher has found out for the model.
@@ -57,6 +66,8 @@ pub enum Finding {
     Event(Time, Event),
     /// A thread as /proc had it at this time, with the path of its cgroup.
     Thread(Time, Ids, (Text, NsInfo, Option<Text>)),
+    /// Of this thread's wait since this time. `None` if that has ended.
+    Stack(Pid, Time, Option<WaitingStack>),
 }
 
 impl Capture {
@@ -75,6 +86,8 @@ impl Capture {
             jits: Jits::default(),
             listings,
             comparisons: Comparisons::default(),
+            vms: Vms::default(),
+            sources: Sources::default(),
         }
     }
 
@@ -109,7 +122,7 @@ impl Capture {
         &mut self,
         time: Time,
         seen: &SeenMapping,
-        witness: Witness,
+        (witness, namespace): (Witness, u64),
         path: impl FnOnce(&Mapping) -> Option<Text>,
     ) -> Mapping {
         let mapping = Mapping {
@@ -122,6 +135,10 @@ impl Capture {
         let hint =
             || (Mapping { path: path(&mapping).unwrap_or_default(), ..mapping.clone() }, witness);
         let file = self.files.for_sighting(&mut *self.fetcher, seen, hint);
+        let wanted = || self.files.wanted(file, mapping.clone(), witness);
+        if seen.version.size >= SMALLEST_VM_FILE {
+            self.vms.ask(&mut *self.fetcher, (file, seen.version.sent_key(), namespace), wanted);
+        }
         let name = self.files.name_of(file).unwrap_or_default();
         Mapping {
             claim: self.files.build_id_of(file).map_or(Claim::None, Claim::BuildId),
@@ -129,6 +146,13 @@ impl Capture {
             file: Some(file),
             sighted_inode: Some(seen.version.inode),
             ..mapping
+        }
+    }
+
+    /// Acts on a script that a sample of the witness has sent.
+    pub fn saw_script(&mut self, key: u64, script: &Arc<Script>, witness: Witness) {
+        if let Some(thread) = witness.thread {
+            self.sources.ask(&mut *self.fetcher, key, script, thread);
         }
     }
 
@@ -142,6 +166,11 @@ impl Capture {
                 Reply::File(file, outcome) => self.files.arrived(file, outcome),
                 Reply::Progress(file) => self.files.progressed(file),
                 Reply::JitRead(jit, read) => self.jits.arrived(&mut *self.fetcher, jit, read),
+                Reply::Vm(file, namespace, found) => self.vms.arrived(file, namespace, found),
+                Reply::Lines(key, lines) => self.sources.arrived(key, lines),
+                Reply::Stack(tid, since, stack) => {
+                    return Ok(Some(Finding::Stack(tid, since, stack)));
+                }
                 Reply::JitEnded(jit) => self.jits.ended(jit),
                 Reply::Compared(ids, suspect, equal) => {
                     return Ok(Some(Finding::Event(
@@ -190,6 +219,10 @@ impl Capture {
             model.processes().map(|process| process.jit).chain(inherited).flatten().collect(),
         );
         let mappings = model.processes().flat_map(|process| process.space.mappings());
-        self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect(), model.kernel)
+        let forgotten =
+            self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect(), model.kernel);
+        let namespaces = model.threads().filter_map(|thread| Some(thread.nsinfo()?.mount_ns_id));
+        self.vms.tidy(|file| self.files.version_of(file).is_some(), &namespaces.collect());
+        forgotten
     }
 }

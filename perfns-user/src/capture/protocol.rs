@@ -14,6 +14,7 @@ use crate::model::{
     Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitEntry, JitId, Mapping, NsInfo, Reason,
     Stored,
 };
+use crate::runtimes::{FoundVm, Lines, NotRunning, Source};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
@@ -31,6 +32,12 @@ pub enum Request {
     Vdso(FileId),
     /// Compare the thread's memory with the file, of which the store may have a copy.
     Compare(Box<Wanted>, Option<ContentHash>),
+    /// Look for a virtual machine in the file, for a process of this mount namespace.
+    Vm(FileId, u64, Box<Wanted>),
+    /// Count the lines of the script with this key.
+    Lines(u64, ThreadRef, Source),
+    /// Read the stack of a thread that is waiting.
+    Stack(WantedStack),
     /// List the process's mappings.
     Listing(ThreadRef),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
@@ -48,8 +55,13 @@ impl Request {
     /// The cgroup whose share of the fetcher's threads the request takes.
     pub fn cgroup(&self) -> CgroupId {
         match self {
-            Self::File(_, wanted) | Self::Compare(wanted, _) => wanted.thread,
-            Self::Listing(thread) | Self::Describe(thread) => Some(*thread),
+            Self::File(_, wanted) | Self::Compare(wanted, _) | Self::Vm(.., wanted) => {
+                wanted.thread
+            }
+            Self::Listing(thread)
+            | Self::Describe(thread)
+            | Self::Lines(_, thread, _)
+            | Self::Stack(WantedStack { thread, .. }) => Some(*thread),
             _ => None,
         }
         .map_or(CgroupId(0), |thread| thread.cgroup)
@@ -66,6 +78,27 @@ pub struct Wanted {
     pub shares_our_root: bool,
     pub root_inode: Option<u64>,
     pub real: Option<RealFile>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WantedStack {
+    pub thread: ThreadRef,
+    /// When the wait began.
+    pub since: Time,
+    /// The bytes of the walkers' `Start`.
+    pub start: Vec<u8>,
+    /// How much of the stack to copy.
+    pub len: usize,
+}
+
+/// With the bytes of the sample program's records. It is empty if the memory could not be read.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WaitingStack {
+    /// From the stack pointer on.
+    pub stack: Vec<u8>,
+    pub frames: Option<Vec<u8>>,
+    pub spans: Option<Vec<u8>>,
+    pub code: Vec<Vec<u8>>,
 }
 
 /// The file below any overlay, as the tracker saw it.
@@ -94,6 +127,10 @@ pub enum Reply {
     Progress(FileId),
     /// The parts of the mapping in which the memory equals the file.
     Compared(Ids, Mapping, Vec<Range<Address>>),
+    Vm(FileId, u64, Result<Option<FoundVm>, NotRunning>),
+    Lines(u64, Option<Lines>),
+    /// Of this thread's wait since this time. `None` if that has ended.
+    Stack(Pid, Time, Option<WaitingStack>),
     /// `mappings` is `None` if the thread has gone.
     Listing {
         ids: Ids,
@@ -113,6 +150,7 @@ pub enum Reply {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct JitRead {
     pub has_source: bool,
+    pub is_snapshot: bool,
     /// The perf map was written anew by this time.
     pub rewritten_by: Option<Time>,
     pub entries: Vec<JitEntry>,

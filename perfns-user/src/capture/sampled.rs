@@ -33,7 +33,7 @@ impl Capture {
         if needs_description && let Some(thread) = witness().thread {
             self.listings.ask_for_description(thread);
         }
-        if maps_are_stale || (sample.user_stack.is_none() && sample.user_frames().is_empty()) {
+        if maps_are_stale || sample.user_frames().is_empty() {
             return;
         }
 
@@ -59,7 +59,7 @@ impl Capture {
     }
 
     /// Finds a file for each mapping that the tracker has not, and any generated code.
-    fn capture_new_mappings(
+    pub(super) fn capture_new_mappings(
         &mut self,
         model: &mut Model,
         upcoming: &Merge<Event>,

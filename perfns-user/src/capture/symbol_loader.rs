@@ -1,4 +1,4 @@
-//! SymbolLoader stored files and the kernel's symbols, each once, off the event loop.
+//! Parses stored files and the kernel's symbols, each once, off the event loop.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,6 +10,7 @@ use super::kernel_symbols;
 use super::modules::KernelModules;
 use crate::format::store::Store;
 use crate::model::{ContentHash, FileId, Reason, Stored};
+use crate::runtimes::language::{LANGUAGES, Recognised};
 use crate::symbols::Object;
 use crate::sys::clock::{self, SECOND, Time};
 use crate::sys::{MappedFile, Waker, allocator};
@@ -18,7 +19,7 @@ use crate::sys::{MappedFile, Waker, allocator};
 const HOLD_FOR: Time = 3 * SECOND;
 const MAX_HELD: usize = 1024;
 
-type Parsed = Result<Arc<Object>, Reason>;
+pub type Parsed = Result<Arc<Object>, Reason>;
 
 struct Parse {
     result: Arc<OnceLock<Parsed>>,
@@ -36,7 +37,6 @@ pub struct SymbolLoader {
     pub store: Arc<Store>,
 
     waker: Waker,
-    for_unwinding: bool,
     started: FxHashMap<Stored, Parse>,
     /// The kernel's symbols, once for each set of modules.
     kernels: FxHashMap<FileId, Parse>,
@@ -44,9 +44,9 @@ pub struct SymbolLoader {
 }
 
 impl SymbolLoader {
-    pub fn new(store: Store, for_unwinding: bool, waker: &Waker) -> Self {
+    pub fn new(store: Store, waker: &Waker) -> Self {
         let (started, kernels, held) = Default::default();
-        Self { store: Arc::new(store), kernels, waker: waker.clone(), for_unwinding, started, held }
+        Self { store: Arc::new(store), kernels, waker: waker.clone(), started, held }
     }
 
     /// `None` while it is being parsed, which the first call starts.
@@ -100,10 +100,9 @@ impl SymbolLoader {
             held.map(|(.., copy)| copy.clone()).or_else(|| self.store.read(hash).map(Arc::new))
         };
         let (program, debug_file) = (copy(stored.content), stored.debug_file.and_then(copy));
-        let for_unwinding = self.for_unwinding;
         move || {
             let program = program.ok_or(Reason::StoreFailed)?;
-            let parsed = Object::parse(&program, debug_file.as_deref(), for_unwinding);
+            let parsed = Object::parse(&program, debug_file.as_deref()).map(with_interpreter);
             // Parsing has paged them in, and they may be held for a while yet.
             debug_file.iter().chain([&program]).for_each(|copy| copy.release_pages());
             parsed
@@ -121,6 +120,14 @@ impl SymbolLoader {
         });
         Parse { result, is_used: true }
     }
+}
+
+fn with_interpreter(mut object: Object) -> Object {
+    let found = LANGUAGES.iter().find_map(|language| language.recognise(&object));
+    if let Some(Recognised { interpreter, names }) = found {
+        object.set_interpreter(interpreter, names);
+    }
+    object
 }
 
 impl Drop for SymbolLoader {

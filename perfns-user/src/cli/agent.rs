@@ -5,16 +5,18 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use ureq::http::Uri;
 
-use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
+use super::sampling_flags::{SamplingFlags, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::{config_file, config_text};
-use crate::agent::{self, Limits, Settings, Token};
+use crate::agent::{self, Limits, PushTarget, Settings, Token, parse_url};
 use crate::model::CallGraph;
 use crate::recorder::Selection;
 use crate::sampler;
+use crate::sys::time_text::parse_duration;
 
 /// A prime, so that it does not fall in step with periodic work.
 const DEFAULT_FREQUENCY: u64 = 19;
@@ -53,12 +55,18 @@ pub struct AgentFlags {
     /// How long segments are kept [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub max_age: Option<Duration>,
-    /// Serve /healthz, /metrics and /debug/pprof/profile here, such as 127.0.0.1:9464 [default: off]
+    /// Serve the page, profiles, /metrics and /healthz here, such as 127.0.0.1:9464 [default: off]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
-    /// A file with the secret that requests for profiles must carry
+    /// A file with the secret that requests for the page and for profiles must carry
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// Send each segment as OTLP profiles to this receiver, such as https://collector:4318
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    pub push: Option<Uri>,
+    /// A file of headers to send with them, one `Name: value` a line
+    #[arg(long, value_name = "FILE")]
+    pub push_headers: Option<PathBuf>,
     #[command(flatten)]
     pub selection: SelectionFlags,
     #[command(flatten)]
@@ -101,6 +109,11 @@ impl Agent {
             .selection
             .selection(true)?
             .map_or_else(|| file.selection.selection(true), |selection| Ok(Some(selection)))?;
+        let (push, headers) = (flags.push.or(file.push), flags.push_headers.or(file.push_headers));
+        ensure!(
+            push.is_some() || headers.is_none(),
+            "push-headers has no use without push: give the receiver's URL"
+        );
         Ok(Settings {
             dir: std::path::absolute(flags.dir.or(file.dir).unwrap_or_else(|| DEFAULT_DIR.into()))?,
             limits: Limits {
@@ -110,10 +123,11 @@ impl Agent {
             },
             listen: flags.listen.or(file.listen),
             token: flags.token_file.or(file.token_file).as_deref().map(Token::read).transpose()?,
+            push: push.map(|url| PushTarget::new(url, headers)).transpose()?,
             selection: selected.unwrap_or(Selection::Machine),
             sampler: sampler::Config {
                 samples_idle: false,
-                ..sampling.config(DEFAULT_FREQUENCY, CallGraph::FramePointers)?
+                ..sampling.config(DEFAULT_FREQUENCY, CallGraph::Auto)?
             },
             tracking: flags.tracker.or(file.tracker).for_sampling(!sampling.no_ebpf),
         })

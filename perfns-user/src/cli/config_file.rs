@@ -11,24 +11,28 @@ use toml::de::{DeTable, DeValue};
 
 use super::agent::{AgentFlags, parse_address, parse_max_size};
 use super::sampling_flags::{
-    parse_call_graph, parse_cpus, parse_duration, parse_event, parse_frequency, parse_pages,
-    parse_period, parse_size,
+    parse_call_graph, parse_cpus, parse_event, parse_frequency, parse_pages, parse_period,
+    parse_size,
 };
 use super::selection_flags::{parse_container, parse_max_threads, parse_pid};
+use crate::agent::parse_url;
 use crate::sys::Text;
+use crate::sys::time_text::parse_duration;
 use crate::tracker::Tier;
 
 const MAX_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut AgentFlags, &DeValue<'_>) -> Result<()>;
 
-const KEYS: [(&str, Setter); 21] = [
+const KEYS: [(&str, Setter); 26] = [
     ("dir", |flags, value| set(&mut flags.dir, value, parse_path)),
     ("rotate", |flags, value| set(&mut flags.rotate, value, parse_duration)),
     ("max-size", |flags, value| set(&mut flags.max_size, value, parse_max_size)),
     ("max-age", |flags, value| set(&mut flags.max_age, value, parse_duration)),
     ("listen", |flags, value| set(&mut flags.listen, value, parse_address)),
     ("token-file", |flags, value| set(&mut flags.token_file, value, parse_path)),
+    ("push", |flags, value| set(&mut flags.push, value, parse_url)),
+    ("push-headers", |flags, value| set(&mut flags.push_headers, value, parse_path)),
     ("all-cpus", |flags, value| switch(&mut flags.selection.all, value)),
     ("pid", |flags, value| add_split(&mut flags.selection.pids, value, parse_pid)),
     ("tid", |flags, value| add_split(&mut flags.selection.tids, value, parse_pid)),
@@ -37,9 +41,12 @@ const KEYS: [(&str, Setter); 21] = [
         add_split(&mut flags.selection.containers, value, parse_container)
     }),
     ("event", |flags, value| add_split(&mut flags.sampling.events, value, parse_event)),
+    ("all-user", |flags, value| switch(&mut flags.sampling.all_user, value)),
+    ("all-kernel", |flags, value| switch(&mut flags.sampling.all_kernel, value)),
     ("freq", |flags, value| set(&mut flags.sampling.frequency, value, parse_frequency)),
     ("count", |flags, value| set(&mut flags.sampling.period, value, parse_period)),
     ("call-graph", |flags, value| set(&mut flags.sampling.call_graph, value, parse_call_graph)),
+    ("off-cpu", |flags, value| switch(&mut flags.sampling.off_cpu, value)),
     ("cpu", |flags, value| set(&mut flags.sampling.cpus, value, parse_cpus)),
     ("mmap-pages", |flags, value| set(&mut flags.sampling.pages, value, parse_pages)),
     ("no-ebpf", |flags, value| switch(&mut flags.sampling.no_ebpf, value)),
@@ -113,6 +120,7 @@ fn apply(flags: &mut AgentFlags, key: &str, value: &DeValue<'_>) -> Result<()> {
             "all-cpus, pid, tid, cgroup and container",
         ),
         (sampling.frequency.is_some() && sampling.period.is_some(), "freq and count"),
+        (sampling.all_user && sampling.all_kernel, "all-user and all-kernel"),
         (sampling.no_ebpf && tracker.tier.is_some(), "no-ebpf and tier"),
     ];
     match conflicts.iter().find(|(is_there, _)| *is_there) {

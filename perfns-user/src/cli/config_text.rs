@@ -12,7 +12,7 @@ use crate::recorder::Selection;
 use crate::sys::Pid;
 
 pub fn of(settings: &Settings) -> String {
-    let Settings { dir, limits, listen, token, selection, sampler, tracking } = settings;
+    let Settings { dir, limits, listen, token, push, selection, sampler, tracking } = settings;
     let path = |path: &PathBuf| Value::from(path.display().to_string());
     let duration =
         |duration: Duration| Value::from(humantime::format_duration(duration).to_string());
@@ -39,6 +39,8 @@ pub fn of(settings: &Settings) -> String {
         Some(("max-age", duration(limits.max_age))),
         listen.map(|address| ("listen", address.to_string().into())),
         token.as_ref().map(|token| ("token-file", path(&token.file))),
+        push.as_ref().map(|push| ("push", push.url.to_string().into())),
+        push.as_ref().and_then(|push| Some(("push-headers", path(push.headers_file.as_ref()?)))),
         Some(selection),
         Some((
             "event",
@@ -46,6 +48,7 @@ pub fn of(settings: &Settings) -> String {
         )),
         rate,
         Some(("call-graph", sampler.call_graph.to_string().into())),
+        Some(("off-cpu", sampler.off_cpu.into())),
         sampler.cpus.as_ref().map(|list| ("cpu", cpus(list).into())),
         sampler.pages.map(|pages| ("mmap-pages", (pages as i64).into())),
         Some(("no-ebpf", (!tracking.use_ebpf).into())),

@@ -6,14 +6,15 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::export::{ensure_distinct, write_to};
-use super::input_flags::{ReadingFlags, parse_time};
+use super::input_flags::ReadingFlags;
 use super::report::parse_percent;
-use crate::output::diff::{Comparison, Side};
+use crate::output::diff::{Comparison, Options, Side};
 use crate::output::screen::{Screen, print_json};
 use crate::output::{events, flamegraph, progress};
 use crate::profile::{Namer, Profile};
+use crate::sys::time_text::parse_time;
 
-/// Compare each function's share in two recordings, or in two time ranges
+/// Compare each container's and function's share and cores in two recordings, or in two time ranges
 #[derive(Args)]
 pub struct Diff {
     /// The baseline: a recording or an agent's folder [default: perf.data.old]
@@ -38,6 +39,9 @@ pub struct Diff {
     /// Add what a function's callees cost to its own
     #[arg(long)]
     children: bool,
+    /// Rank functions by their change in cores, which shows more of the same work too
+    #[arg(long)]
+    by_cores: bool,
     /// Leave out functions that changed by less than this
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = parse_percent)]
     percent_limit: f64,
@@ -62,9 +66,10 @@ impl Diff {
         }
         let (namer_a, a) = self.read(path_a, self.a_since, self.a_until).context("A")?;
         let (namer_b, b) = self.read(path_b, self.b_since, self.b_until).context("B")?;
-        let event_a = events::choose(&a.summary.events, self.event.as_deref()).context("A")?;
+        let event_a = events::choose(&a.summary.events, self.event.as_deref(), a.first_event())
+            .context("A")?;
         let event = self.event.clone().unwrap_or_else(|| events::name(&a.summary.events, event_a));
-        let event_b = events::choose(&b.summary.events, Some(&event)).context("B")?;
+        let event_b = events::choose(&b.summary.events, Some(&event), 0).context("B")?;
         let sides = [
             Side { profile: &a, functions: namer_a.functions(), event: event_a },
             Side { profile: &b, functions: namer_b.functions(), event: event_b },
@@ -79,7 +84,12 @@ impl Diff {
                 flamegraph::write_difference(&comparison.stacks(), &event, out)
             });
         }
-        let changes = comparison.changes(event, self.children, self.percent_limit);
+        let options = Options {
+            children: self.children,
+            least_change: self.percent_limit,
+            by_cores: self.by_cores,
+        };
+        let changes = comparison.changes(event, &options);
         Ok(if self.json {
             print_json(&changes)
         } else {
@@ -103,7 +113,8 @@ impl Diff {
     ) -> Result<(Namer, Profile)> {
         let mut flags = self.reading.clone();
         (flags.since, flags.until) = (since.or(flags.since), until.or(flags.until));
-        let (profile, namer) = progress::collect(flags.open(input.into(), false)?, &[])?;
+        let (profile, namer) =
+            progress::collect(flags.open(input.into(), false)?, &flags.for_ranking(&[]))?;
         ensure!(
             profile.summary.samples > 0,
             "{} has no samples to compare: widen the time range or the filters",

@@ -192,6 +192,9 @@ fn try_tracker() -> Result<Tier> {
         filters_samples: false,
         samples_are_timed: false,
         announces_code: true,
+        wait_interval: None,
+        unwinds: true,
+        adds_leaf_function: false,
     };
     Ok(Tracker::start(&options, &mut |_, _| {})?.tier())
 }

@@ -10,11 +10,13 @@ use flate2::write::GzEncoder;
 
 use super::input_flags::{InputFlags, ReadingFlags};
 use super::report::parse_percent;
+use crate::output::events::Shown;
 use crate::output::folded::{self, Measure, Stacks};
-use crate::output::{events, firefox, flamegraph, perf_export, pprof, progress};
+use crate::output::{events, firefox, flamegraph, page, perf_export, pprof, progress, speedscope};
+use crate::replay::Replay;
 use crate::sys::OutputFile;
 
-/// Write a recording as a flame graph, or for pprof, the Firefox Profiler or stock perf
+/// Write a recording as a page to explore or a flame graph, or for pprof, speedscope, the Firefox Profiler or stock perf
 #[derive(Args)]
 pub struct Export {
     /// The format [default: by the extension of -o]
@@ -23,12 +25,12 @@ pub struct Export {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The event to show in flamegraph, folded and firefox [default: the first]
+    /// The event to show in flamegraph, folded, speedscope and firefox, or wall for running and waiting together [default: the first, and wall in a flame graph that can show it]
     #[arg(short, long)]
     event: Option<String>,
-    /// What flamegraph and folded count
-    #[arg(long, default_value = "samples")]
-    weight: Measure,
+    /// What flamegraph and folded count [default: samples, and period for waits]
+    #[arg(long)]
+    weight: Option<Measure>,
     /// Leave frames below this percentage out of a flame graph
     #[arg(long, value_name = "PERCENT", default_value_t = flamegraph::DEFAULT_LEAST_PERCENT, value_parser = parse_percent)]
     percent_limit: f64,
@@ -38,12 +40,16 @@ pub struct Export {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
+    /// A page with a timeline, a flame graph and a table, which works offline (.html)
+    Html,
     /// An interactive SVG (.svg)
     Flamegraph,
-    /// One stack a line, for FlameGraph and speedscope (.folded, .collapsed, .txt)
+    /// One stack a line, for FlameGraph (.folded, .collapsed, .txt)
     Folded,
     /// For `go tool pprof` (.pprof, .pb.gz)
     Pprof,
+    /// For speedscope (.speedscope.json)
+    Speedscope,
     /// For profiler.firefox.com (.json, .json.gz)
     Firefox,
     /// For stock perf, with a folder FILE.files (.data)
@@ -53,7 +59,11 @@ enum Format {
 impl Format {
     fn of_file(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_lowercase();
-        match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
+        let (stem, extension) = name.trim_end_matches(".gz").rsplit_once('.')?;
+        match extension {
+            "html" | "htm" => Some(Self::Html),
+            "json" if stem.ends_with("speedscope") => Some(Self::Speedscope),
+            "speedscope" => Some(Self::Speedscope),
             "svg" => Some(Self::Flamegraph),
             "folded" | "collapsed" | "txt" => Some(Self::Folded),
             "pprof" | "pb" => Some(Self::Pprof),
@@ -76,7 +86,7 @@ impl Export {
             format: Some(Format::Flamegraph),
             output: output.into(),
             event: None,
-            weight: Measure::Samples,
+            weight: None,
             percent_limit: flamegraph::DEFAULT_LEAST_PERCENT,
             input,
         })
@@ -85,10 +95,25 @@ impl Export {
     pub fn run(self) -> Result<()> {
         let Self { output, input, .. } = &self;
         let format = self.format.or_else(|| Format::of_file(output));
-        let format = format.with_context(|| format!("the name {} does not tell the format: give --format flamegraph, folded, pprof, firefox or perf", output.display()))?;
+        let format = format.with_context(|| format!("the name {} does not tell the format: give --format html, flamegraph, folded, pprof, speedscope, firefox or perf", output.display()))?;
         ensure_distinct(&input.input, output)?;
-        let replay = input.open(format == Format::Pprof)?;
+        let mut reading = input.reading()?;
+        if format == Format::Pprof {
+            reading.options = reading.options.with_lines_where_known();
+        }
+        let replay = reading.open()?;
         match format {
+            Format::Html => self.write_text(|out| page::write(replay, false, out)),
+            Format::Speedscope => {
+                let (profile, namer) = progress::collect(replay, &speedscope::KEYS)?;
+                ensure!(!profile.is_empty(), "speedscope cannot open a profile with no samples");
+                let shown = events::choose_or_wall_clock(
+                    &profile.summary.events,
+                    self.event.as_deref(),
+                    profile.first_event(),
+                )?;
+                self.write_text(|out| speedscope::write(&profile, namer.functions(), shown, out))
+            }
             Format::Perf => {
                 ensure!(output != "-", "an export for perf has a folder beside it: give -o a file");
                 perf_export::write(replay, output)
@@ -100,24 +125,50 @@ impl Export {
                 );
                 write_to(output, |out| {
                     let (profile, namer) = progress::collect(replay, &pprof::KEYS)?;
-                    pprof::write(&profile, profile.sites.iter(), namer.functions(), out)
+                    pprof::write(
+                        &profile,
+                        profile.sites.iter(),
+                        namer.functions(),
+                        pprof::Reader::Person,
+                        out,
+                    )
                 })
             }
             Format::Firefox => {
-                let event = events::choose(&replay.header().events, self.event.as_deref())?;
-                self.write_text(|out| firefox::write(replay, event, out))
+                let all = &replay.header().events;
+                let waits = all.iter().position(|event| event.counter.is_off_cpu());
+                let default = waits.filter(|_| input.reading.wants_only_waits()).unwrap_or(0);
+                let shown = events::choose_or_wall_clock(all, self.event.as_deref(), default)?;
+                self.write_text(|out| firefox::write(replay, shown, out))
             }
-            Format::Flamegraph | Format::Folded => {
-                let (profile, namer) = progress::collect(replay, &folded::KEYS)?;
-                let event = events::choose(&profile.summary.events, self.event.as_deref())?;
-                let stacks = Stacks::by_process(&profile, namer.functions(), event, self.weight);
-                let event = events::name(&profile.summary.events, event);
-                self.write_text(|out| match format {
-                    Format::Folded => Ok(stacks.write(out)?),
-                    _ => flamegraph::write(&stacks, &event, self.weight, self.percent_limit, out),
-                })
-            }
+            Format::Flamegraph | Format::Folded => self.write_stacks(replay, format),
         }
+    }
+
+    fn write_stacks(&self, replay: Replay, format: Format) -> Result<()> {
+        let (profile, namer) = progress::collect(replay, &folded::KEYS)?;
+        let all = &profile.summary.events;
+        let prefers_wall_clock = format == Format::Flamegraph && events::has_wall_clock(all);
+        let wanted = self.event.as_deref().or(prefers_wall_clock.then_some(events::WALL_CLOCK));
+        let shown = events::choose_or_wall_clock(all, wanted, profile.first_event())?;
+        let (title, is_time) = match shown {
+            Shown::Event(event) => {
+                (events::name(all, event), profile.summary.wait_event() == Some(event))
+            }
+            Shown::WallClock => ("wall-clock time".into(), true),
+        };
+        let measure =
+            self.weight.unwrap_or(if is_time { Measure::Period } else { Measure::Samples });
+        let unit = match measure {
+            Measure::Samples => "samples",
+            Measure::Period if is_time => "ns",
+            Measure::Period => "events",
+        };
+        let stacks = Stacks::by_process(&profile, namer.functions(), shown, measure);
+        self.write_text(|out| match format {
+            Format::Folded => Ok(stacks.write(out)?),
+            _ => flamegraph::write(&stacks, &title, unit, self.percent_limit, out),
+        })
     }
 
     /// Compressed, if the file's name says so.

@@ -4,50 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use jiff::{Timestamp, Zoned, civil};
 
 use super::selection_flags::parse_pid;
 use crate::containers;
-use crate::profile::{Filter, SymbolOptions};
-use crate::replay::Replay;
+use crate::model::WaitReason;
+use crate::profile::{Filter, Key, SymbolOptions};
+use crate::replay::{Reading, Replay};
 use crate::sys::Pid;
-
-/// Reads `10m` (ago), `14:05` (the last such time), `now`, or ISO 8601, as nanoseconds since 1970.
-pub fn parse_time(text: &str) -> Result<i64, String> {
-    time_from(text.trim(), &Zoned::now()).ok_or_else(|| {
-        "give a time such as 10m (ago), 14:05, 2026-03-01T14:05 or 2026-03-01T14:05:00Z".into()
-    })
-}
-
-fn time_from(text: &str, now: &Zoned) -> Option<i64> {
-    let ago = || {
-        now.timestamp()
-            .checked_sub(
-                humantime::parse_duration(text.trim_start_matches('-').trim_end_matches(" ago"))
-                    .ok()?,
-            )
-            .ok()
-    };
-    let local = || {
-        Some(
-            text.parse::<civil::DateTime>()
-                .ok()?
-                .to_zoned(now.time_zone().clone())
-                .ok()?
-                .timestamp(),
-        )
-    };
-    let time_of_day = || {
-        let today = now
-            .with()
-            .time(format!("{text:0>5}").parse().ok().filter(|_| text.contains(':'))?)
-            .build()
-            .ok()?;
-        Some(if today > *now { today.yesterday().ok()? } else { today }.timestamp())
-    };
-    let time = if text == "now" { Some(now.timestamp()) } else { text.parse::<Timestamp>().ok() };
-    time.or_else(local).or_else(time_of_day).or_else(ago)?.as_nanosecond().try_into().ok()
-}
+use crate::sys::time_text::parse_time;
 
 #[derive(Args, Clone, Debug)]
 pub struct InputFlags {
@@ -61,13 +25,13 @@ pub struct InputFlags {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Samples and symbols")]
 pub struct ReadingFlags {
-    /// From this time: 10m (ago), 14:05, or ISO 8601
+    /// From this time: 10m (ago), 14:05, yesterday, or ISO 8601
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     pub since: Option<i64>,
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     pub until: Option<i64>,
-    /// Only these containers
+    /// Only these containers, or [host] for what is in none
     #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',')]
     containers: Vec<String>,
     /// Only these pods
@@ -100,22 +64,50 @@ pub struct ReadingFlags {
         value_delimiter = ','
     )]
     files: Vec<String>,
+    /// Only waits, and for these reasons
+    #[arg(long = "wait", value_name = "REASONS", value_delimiter = ',', ignore_case = true)]
+    waits: Vec<WaitReason>,
     /// A folder of debug files or unstripped programs, which are matched by build id
     #[arg(long = "symbol-dir", value_name = "DIR")]
     symbol_dirs: Vec<PathBuf>,
     /// Another store to take source lines and code from
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// Show inlined functions, from the debug information in the store
+    /// Show inlined functions, from debug information or from a recording with --lines
     #[arg(long, overrides_with = "no_inline")]
     inline: bool,
-    /// The default. It is accepted because perf has it
+    /// Keep a runtime's own functions in stacks, as script and the export for perf always do. In report and diff, keep the kernel's and the C library's under a wait too
+    #[arg(long)]
+    native: bool,
+    /// Show symbols as the linker has them
+    #[arg(long, overrides_with = "demangle")]
+    no_demangle: bool,
+    /// These are the default. They are accepted because perf has them
     #[arg(long, hide = true)]
     no_inline: bool,
+    #[arg(long, hide = true)]
+    demangle: bool,
+    #[arg(long, hide = true)]
+    full_source_path: bool,
 }
 
 impl ReadingFlags {
+    pub fn wants_only_waits(&self) -> bool {
+        !self.waits.is_empty()
+    }
+
+    /// `keys`, for an output that ranks functions.
+    pub fn for_ranking(&self, keys: &[Key]) -> Vec<Key> {
+        keys.iter().copied().chain((!self.native).then_some(Key::Waiter)).collect()
+    }
+
     pub fn open(&self, input: PathBuf, source_lines: bool) -> Result<Replay> {
+        let mut reading = self.of(input)?;
+        reading.options.source_lines = source_lines;
+        reading.open()
+    }
+
+    pub fn of(&self, input: PathBuf) -> Result<Reading> {
         let Self {
             since,
             until,
@@ -126,9 +118,12 @@ impl ReadingFlags {
             pids,
             tids,
             files,
+            waits,
             symbol_dirs,
             store,
             inline,
+            native,
+            no_demangle,
             ..
         } = self.clone();
         ensure!(
@@ -146,50 +141,27 @@ impl ReadingFlags {
             pids,
             tids,
             files,
+            waits,
             keeps_idle: false,
         };
-        Replay::open(
-            input,
-            filter,
-            SymbolOptions {
-                symbol_dirs,
-                stores: Vec::from_iter(store),
-                inline,
-                source_lines,
-                ..SymbolOptions::default()
-            },
-        )
+        let options = SymbolOptions {
+            symbol_dirs,
+            stores: Vec::from_iter(store),
+            inline,
+            hides_plumbing: !native,
+            keeps_mangled: no_demangle,
+            ..SymbolOptions::default()
+        };
+        Ok(Reading { input, filter, options })
     }
 }
 
 impl InputFlags {
+    pub fn reading(&self) -> Result<Reading> {
+        self.reading.of(self.input.clone())
+    }
+
     pub fn open(&self, source_lines: bool) -> Result<Replay> {
         self.reading.open(self.input.clone(), source_lines)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_are_read_as_people_write_them() {
-        let now: Zoned = "2026-03-01T10:00:00+02:00[+02:00]".parse().unwrap();
-        let read = |text| {
-            time_from(text, &now)
-                .map(|time| Timestamp::from_nanosecond(time.into()).unwrap().to_string())
-        };
-        for (text, expected) in [
-            ("10m", "2026-03-01T07:50:00Z"),
-            ("1h 30m", "2026-03-01T06:30:00Z"),
-            ("9:30", "2026-03-01T07:30:00Z"),
-            ("14:05", "2026-02-28T12:05:00Z"),
-            ("2026-02-01T14:05", "2026-02-01T12:05:00Z"),
-            ("2026-02-01T14:05:00Z", "2026-02-01T14:05:00Z"),
-            ("2026-02-01", "2026-01-31T22:00:00Z"),
-        ] {
-            assert_eq!(read(text).as_deref(), Some(expected), "{text}");
-        }
-        assert_eq!([read("10"), read("25:00"), read("soon")], [None, None, None]);
     }
 }

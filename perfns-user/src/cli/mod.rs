@@ -11,6 +11,7 @@ mod export;
 mod input_flags;
 mod logging;
 mod manuals;
+mod perf_habits;
 mod ps;
 mod record;
 mod report;
@@ -18,6 +19,7 @@ mod sampling_flags;
 mod script;
 mod selection_flags;
 mod stop;
+mod timeline;
 mod watch;
 
 use std::io;
@@ -45,6 +47,7 @@ struct Cli {
 enum Command {
     Record(record::Record),
     Report(report::Report),
+    Timeline(timeline::Timeline),
     Script(script::Script),
     Export(export::Export),
     Diff(diff::Diff),
@@ -66,7 +69,13 @@ enum Command {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into());
+        match perf_habits::advice(&error, arguments) {
+            Some(advice) => clap::Error::raw(error.kind(), advice + "\n").exit(),
+            None => error.exit(),
+        }
+    });
     logging::init(cli.verbose, matches!(cli.command, Command::Agent(_)));
     match run(cli.command) {
         Ok(code) => code,
@@ -82,6 +91,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(record) => return record.run(),
         Command::Report(report) => report.run()?,
+        Command::Timeline(timeline) => timeline.run()?,
         Command::Script(script) => script.run()?,
         Command::Export(export) => export.run()?,
         Command::Diff(diff) => diff.run()?,

@@ -12,16 +12,18 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::child::HeldChild;
 use super::export::Export;
-use super::sampling_flags::{SamplingFlags, parse_duration, parse_size};
+use super::sampling_flags::{SamplingFlags, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
 use crate::containers::Selector;
 use crate::format::store::{Store, StoreConfig};
 use crate::model::{CallGraph, Losses};
 use crate::output::recording::{CannotWrite, RecordingWriter, Tally, Verbosity};
+use crate::profile::{FileSearch, SymbolOptions};
 use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, Selection};
 use crate::sampler::Sampler;
-use crate::sys::OutputFile;
+use crate::sys::time_text::parse_duration;
+use crate::sys::{OutputFile, clock};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// Longer than a file that has stalled is waited for.
@@ -48,6 +50,15 @@ pub struct Record {
     /// Stop after this long, such as 10s
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// Leave out the first MS milliseconds, such as a program's start
+    #[arg(short = 'D', long, value_name = "MS", value_parser = parse_delay, allow_hyphen_values = true)]
+    delay: Option<Duration>,
+    /// The processes that this user has now, and all that they start
+    #[arg(short, long, value_name = "USER", value_parser = parse_user, conflicts_with = "SelectionFlags")]
+    uid: Option<u32>,
+    /// Put the samples' source lines and inlined functions in the file, for reading without the store
+    #[arg(long)]
+    lines: bool,
     /// Give each thread a ring of its own, and leave out the tasks that start later
     #[arg(long, visible_alias = "no-inherit")]
     per_thread: bool,
@@ -74,6 +85,21 @@ pub struct Record {
     tracker: TrackerFlags,
 }
 
+fn parse_delay(text: &str) -> Result<Duration, &'static str> {
+    let delay = text.parse().ok().map(Duration::from_millis).or_else(|| parse_duration(text).ok());
+    delay.ok_or(
+        "give milliseconds. For several ranges, record all and read each with --since and --until",
+    )
+}
+
+fn parse_user(text: &str) -> Result<u32, &'static str> {
+    let by_name = || Some(nix::unistd::User::from_name(text).ok()??.uid.as_raw());
+    text.parse()
+        .ok()
+        .or_else(by_name)
+        .ok_or("there is no such user: give a name that `id` knows, or a number")
+}
+
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ensure!(self.output.as_os_str() != "-", "a recording cannot go to a pipe: give -o a file");
@@ -82,10 +108,13 @@ impl Record {
             .as_ref()
             .map(|svg| Export::flamegraph(&self.output, svg))
             .transpose()?;
-        let selected = self.selection.selection(!self.per_thread)?;
+        let selected = match self.uid {
+            Some(uid) => Some(Selection::of_user(uid, !self.per_thread)?),
+            None => self.selection.selection(!self.per_thread)?,
+        };
         if selected.is_none() && self.command.is_empty() && self.sampling.cpus.is_none() {
             bail!(
-                "nothing to record: give a command, or select with -a, -p, -t, --cgroup or --container"
+                "nothing to record: give a command, or select with -a, -p, -t, -u, --cgroup or --container"
             );
         }
         let store = self
@@ -134,11 +163,18 @@ impl Record {
         let mut recorder = Recorder::start(selection, tracking, Mode::Sample(plan)).await?;
         let run =
             recorder.metadata().header().run.clone().context("the recorder is not sampling")?;
+        let stores = vec![run.store.as_path().into()];
         let mut recording =
             RecordingWriter::new(file, run, self.compression_level, Verbosity::EveryTask)
                 .with_context(|| self.cannot_write())?;
-        recorder.begin();
-        stop.begin(child, self.duration)?;
+        recorder.begin()?;
+        let delay = self.delay.unwrap_or_default();
+        recording.skips_until =
+            self.delay.map_or(0, |_| clock::now().saturating_add(delay.as_nanos() as u64));
+        recording.source_search = self
+            .lines
+            .then(|| FileSearch::new(&SymbolOptions { stores, ..SymbolOptions::default() }));
+        stop.begin(child, self.duration.map(|duration| duration.saturating_add(delay)))?;
 
         let recorded = async {
             output.publish(true)?;
@@ -149,13 +185,19 @@ impl Record {
         let missed_cpus =
             recorder.source.sampler.as_ref().map(Sampler::missed_cpus).unwrap_or_default();
         let no_match = recorder.source.selector.as_ref().and_then(Selector::explain_no_match);
+        tracing::debug!(
+            "{} of {} samples needed a copy of the stack",
+            recorder.stack_copies(),
+            tally.samples
+        );
+        let missing_frames = recorder.missing_runtime_frames();
         drop(recorder);
         let exit_code = stop.exit_code().await;
         recorded.map_err(|error| {
             if error.is::<CannotWrite>() { error.context(self.cannot_write()) } else { error }
         })?;
         if !self.quiet {
-            self.print_closing_line(tally, losses, &missed_cpus);
+            self.print_closing_line(tally, losses, &missed_cpus, &missing_frames);
         }
         if let Some(explanation) = no_match {
             tracing::warn!("{explanation}");
@@ -163,7 +205,13 @@ impl Record {
         exit_code
     }
 
-    fn print_closing_line(&self, tally: Tally, losses: Losses, missed_cpus: &[u32]) {
+    fn print_closing_line(
+        &self,
+        tally: Tally,
+        losses: Losses,
+        missed_cpus: &[u32],
+        missing_frames: &[String],
+    ) {
         if losses.side_band > 0 || losses.tracker_ring > 0 {
             tracing::warn!(
                 "the rings filled up before they were read: pass -r 1, or raise -m and --tracker-buffer"
@@ -186,9 +234,10 @@ impl Record {
             format!("lost {}", lost.join(", "))
         };
         let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
+        let missing: String = missing_frames.iter().flat_map(|phrase| ["; ", phrase]).collect();
         // Rounding up would claim names that are not there.
         tracing::info!(
-            "wrote {}: {} samples, {:.1}% named, {lost}",
+            "wrote {}: {} samples, {:.1}% named, {lost}{missing}",
             self.output.display(),
             tally.samples,
             (named * 10.0).floor() / 10.0

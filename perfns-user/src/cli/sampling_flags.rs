@@ -1,14 +1,12 @@
 //! The flags that say what to sample, and how often.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use crate::model::{CallGraph, Counter, Rate};
-use crate::sampler;
+use crate::sampler::{self, DEFAULT_STACK_BYTES};
 use crate::sys::{cpus, procfs};
 
-/// Deep enough for a compiler's recursion. It costs ring space only, since no stack is written.
-const DEFAULT_STACK_BYTES: u32 = 32 << 10;
 const MAX_STACK_BYTES: u32 = 65_528;
 
 /// Reads `512`, `64K`, `10M` or `1G`. The units are powers of 1024, as in perf.
@@ -25,30 +23,18 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .map_err(|_| format!("'{text}' is not a size such as 512K, 100M or 1G"))
 }
 
-/// Reads `10s` or `1h 30m`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
-    let seconds = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| format!("'{text}' is not a duration such as 500ms, 10s, 5m or 7d"))
-}
-
 pub fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
     let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
     match (mode, size.map(str::parse::<u32>)) {
         ("none" | "no", None) => Ok(CallGraph::None),
+        ("auto", None) => Ok(CallGraph::Auto),
         ("fp", None) => Ok(CallGraph::FramePointers),
         ("dwarf", None) => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
         ("dwarf", Some(Ok(bytes @ 1..=MAX_STACK_BYTES))) => {
             Ok(CallGraph::Dwarf { stack_bytes: bytes.next_multiple_of(8) })
         }
         _ => Err(format!(
-            "use fp, dwarf, dwarf,SIZE with a size of at most {MAX_STACK_BYTES} bytes, or none"
+            "use auto, fp, dwarf, dwarf,SIZE with a size of at most {MAX_STACK_BYTES} bytes, or none"
         )),
     }
 }
@@ -71,18 +57,27 @@ pub struct SamplingFlags {
     /// The events to sample, each with :u for user or :k for kernel code alone [default: cpu-clock]
     #[arg(short = 'e', long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = parse_event)]
     pub events: Vec<String>,
+    /// Sample only user code, as :u on each event
+    #[arg(long, conflicts_with = "all_kernel")]
+    pub all_user: bool,
+    /// Sample only kernel code, as :k on each event
+    #[arg(long)]
+    pub all_kernel: bool,
     /// Samples a second [default: 4000, and 19 for the agent]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
     pub frequency: Option<u64>,
     /// Take a sample every PERIOD events
     #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = parse_period)]
     pub period: Option<u64>,
-    /// Record call graphs, by frame pointer
+    /// Record whole stacks, by whatever works: the same as --call-graph auto
     #[arg(short = 'g')]
-    pub frame_pointers: bool,
-    /// Record call graphs: fp, or dwarf[,SIZE] to unwind up to SIZE bytes of stack [default size: 32768]
+    pub whole_stacks: bool,
+    /// Record call graphs: auto, fp for frame pointers alone, or dwarf[,SIZE] to unwind a copy of SIZE bytes of each stack [default size: 32768]
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph)]
     pub call_graph: Option<CallGraph>,
+    /// Record time off the CPU too, with whole stacks: sleep, I/O, the run queue and throttling
+    #[arg(long)]
+    pub off_cpu: bool,
     /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
     #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = parse_cpus)]
     pub cpus: Option<String>,
@@ -126,12 +121,20 @@ impl SamplingFlags {
         let has_rate = self.frequency.is_some() || self.period.is_some();
         let (frequency, period) =
             if has_rate { (self.frequency, self.period) } else { (other.frequency, other.period) };
+        let (all_user, all_kernel) = if self.all_user || self.all_kernel {
+            (self.all_user, self.all_kernel)
+        } else {
+            (other.all_user, other.all_kernel)
+        };
         Self {
+            all_user,
+            all_kernel,
             events: if self.events.is_empty() { other.events } else { self.events },
             frequency,
             period,
-            frame_pointers: self.frame_pointers,
-            call_graph: self.call_graph.or(other.call_graph.filter(|_| !self.frame_pointers)),
+            whole_stacks: self.whole_stacks,
+            call_graph: self.call_graph.or(other.call_graph.filter(|_| !self.whole_stacks)),
+            off_cpu: self.off_cpu || other.off_cpu,
             cpus: self.cpus.or(other.cpus),
             pages: self.pages.or(other.pages),
             no_ebpf: self.no_ebpf || other.no_ebpf,
@@ -151,29 +154,64 @@ impl SamplingFlags {
             );
         }
         let rate = self.period.map_or(Rate::Frequency(asked.min(limit)), Rate::Period);
-        let mut counters = self
+        let events = self
             .events
             .iter()
-            .map(|event| Counter::parse(event, rate))
+            .map(String::as_str)
+            .chain(self.events.is_empty().then_some("cpu-clock"));
+        let counters = events
+            .map(|event| Counter::parse(&self.with_level(event), rate))
             .collect::<Result<Vec<_>>>()?;
-        if counters.is_empty() {
-            counters.push(Counter::parse("cpu-clock", rate)?);
-        }
         let is_alone = counters.len() == 1;
-        let counters =
-            counters.into_iter().map(|counter| usable(counter, is_alone)).collect::<Result<_>>()?;
+        let counters = counters
+            .into_iter()
+            .map(|counter| usable(most_precise(counter), is_alone))
+            .collect::<Result<_>>()?;
         let by_flag =
-            if self.frame_pointers { CallGraph::FramePointers } else { default_call_graph };
+            if self.whole_stacks || self.off_cpu { CallGraph::Auto } else { default_call_graph };
         let cpus = self.cpus.as_deref().map(cpus::parse).transpose()?;
-        Ok(sampler::Config {
+        let config = sampler::Config {
             counters,
             call_graph: self.call_graph.unwrap_or(by_flag),
             pages: self.pages,
             cpus,
-
+            off_cpu: self.off_cpu,
             samples_idle: true,
-        })
+        };
+        if self.off_cpu {
+            ensure!(!self.no_ebpf, "--off-cpu needs eBPF: leave out --no-ebpf");
+            ensure!(
+                config.cpus.is_none(),
+                "a thread that waits is on no CPU: leave out -C, or --off-cpu"
+            );
+            ensure!(
+                config.unwinds_in_kernel(),
+                "--off-cpu unwinds stacks in eBPF: use -g in place of --call-graph, and an event without :p"
+            );
+        }
+        Ok(config)
     }
+
+    fn with_level(&self, event: &str) -> String {
+        let (name, modifiers) = event.split_once(':').unwrap_or((event, ""));
+        match (self.all_user, self.all_kernel) {
+            (false, false) => event.into(),
+            (user, _) => format!(
+                "{name}:{}{}",
+                if user { 'u' } else { 'k' },
+                modifiers.replace(['u', 'k'], "")
+            ),
+        }
+    }
+}
+
+/// For `:P`, the highest precision that the processor has. Clocks have none, and need none.
+fn most_precise(counter: Counter) -> Counter {
+    let asks = counter.name.split_once(':').is_some_and(|(_, modifiers)| modifiers.contains('P'));
+    let mut all = (1..=3).rev().map(|precision| Counter { precision, ..counter.clone() });
+    let best =
+        (asks && !counter.is_software()).then(|| all.find(|it| sampler::probe(&it.attr()).is_ok()));
+    best.flatten().unwrap_or(counter)
 }
 
 /// The counter, or cpu-clock in place of cycles on a machine that cannot count them.
@@ -196,7 +234,7 @@ fn usable(counter: Counter, may_fall_back: bool) -> Result<Counter> {
                 && !name.contains("bus")
                 && error.kind() != std::io::ErrorKind::PermissionDenied =>
         {
-            let modifiers = modifiers.replace('p', "");
+            let modifiers = modifiers.replace(['p', 'P'], "");
             let clock = usable(
                 Counter::parse(
                     format!("cpu-clock:{modifiers}").trim_end_matches(':'),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::input_flags::InputFlags;
+use crate::output::report::HeaderInfo;
 use crate::output::script::{Field, Fields, TextWriter, write_json};
 
 /// Print every sample, in perf's layout or as JSON
@@ -18,6 +19,12 @@ pub struct Script {
     /// Print only each sample's leaf
     #[arg(short = 'G', long)]
     hide_call_graph: bool,
+    /// Print first what the recording says about itself
+    #[arg(long, conflicts_with = "json")]
+    header: bool,
+    /// Print only that
+    #[arg(long, conflicts_with = "json")]
+    header_only: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -29,11 +36,18 @@ impl Script {
     pub fn run(self) -> Result<()> {
         let fields = Fields::parse(&self.fields)?;
         let mut replay = self.input.open(fields.has(Field::SrcLine))?;
+        replay.keep_plumbing();
         replay.filter_mut().keeps_idle = true;
         let event_width =
             replay.header().events.iter().map(|event| event.counter.name.len()).max().unwrap_or(0);
         let mut text = TextWriter::new(fields, self.hide_call_graph, event_width.min(64));
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        if self.header || self.header_only {
+            HeaderInfo::new(&replay).write(&mut out)?;
+        }
+        if self.header_only {
+            return Ok(());
+        }
         replay.run(|sample, functions| {
             Ok(if self.json {
                 write_json(&mut out, sample, functions)

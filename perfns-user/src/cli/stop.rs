@@ -27,7 +27,7 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// Fails if a selected process does not exist. Signals are held from here on.
+    /// Fails if no selected process exists. Signals are held from here on.
     pub fn new(selection: &Selection) -> Result<Self> {
         let open = |pid: &Pid| {
             let pidfd = rustix::process::Pid::from_raw(pid.0)
@@ -39,7 +39,9 @@ impl Stop {
             })?)?)
         };
         let processes = if let Selection::Processes { pids, .. } = selection {
-            pids.iter().map(open).collect::<Result<_>>()?
+            // Of a user's many processes, some end at any moment.
+            let (living, gone): (Vec<_>, Vec<_>) = pids.iter().map(open).partition(Result::is_ok);
+            (if living.is_empty() { gone } else { living }).into_iter().collect::<Result<_>>()?
         } else {
             Vec::new()
         };

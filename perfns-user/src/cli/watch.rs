@@ -10,12 +10,12 @@ use anyhow::Result;
 use clap::Args;
 
 use super::child::HeldChild;
-use super::sampling_flags::parse_duration;
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
 use crate::output::changes::ChangePrinter;
 use crate::recorder::{Mode, Recorder, Selection};
 use crate::sys::OutputFile;
+use crate::sys::time_text::parse_duration;
 use crate::tracker::Tracker;
 
 /// Channel every fork, exec, exit and change of namespace, root, name or cgroup

@@ -34,7 +34,7 @@ enum Done {
     Completed(CgroupId, CgroupInfo),
     /// Nobody waits for this one.
     Followed(CgroupId, CgroupInfo),
-    Measured(CgroupId, Time, Option<Usage>),
+    Measured(CgroupId, Time, Vec<Usage>),
 }
 
 struct Entry {
@@ -192,8 +192,10 @@ impl Cgroups {
                     entry.info = Arc::new(info);
                 }
             }
-            Done::Measured(id, time, Some(usage)) => self.readings.push((id, time, usage)),
-            Done::Measured(id, _, None) => drop(self.measured.remove(&id)),
+            Done::Measured(id, _, levels) if levels.is_empty() => drop(self.measured.remove(&id)),
+            Done::Measured(id, time, levels) => {
+                self.readings.extend(levels.into_iter().map(|usage| (id, time, usage)))
+            }
         }
     }
 

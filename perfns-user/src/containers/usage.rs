@@ -9,40 +9,45 @@ use super::Hierarchies;
 use crate::model::{CgroupId, Usage};
 use crate::sys::Text;
 
-/// Reads the v2 cgroup, and the cpu controller's v1 cgroup if there is one.
+/// Reads the v2 cgroup, and the cpu controller's v1 cgroup if there is one. There is a reading for
+/// each quota on it or above it, since any of them can be the one that runs out. There is none once
+/// the cgroup has gone.
 pub(super) fn read_usage(
     unified: (CgroupId, &Text),
     legacy: Option<(CgroupId, &Text)>,
-) -> Option<Usage> {
+) -> Vec<Usage> {
     let open = |(id, path)| Hierarchies::mounted().folder(id, path);
-    let pressure_us = open(unified).and_then(|folder| {
-        read(&folder, "cpu.pressure")?.lines().next()?.rsplit_once("total=")?.1.parse().ok()
+    let Some(own) = open(legacy.unwrap_or(unified)) else { return Vec::new() };
+    let [pressure_us, io_pressure_us] = ["cpu.pressure", "io.pressure"].map(|name| {
+        read(&open(unified)?, name)?.lines().next()?.rsplit_once("total=")?.1.parse().ok()
     });
-    let mut folder = open(legacy.unwrap_or(unified))?;
-    // The limit may be on the pod, or on a level of the container above its threads.
-    for _ in 0..legacy.unwrap_or(unified).1.as_path().components().count() {
-        if let Some(quota) = quota(&folder) {
-            let stat = read(&folder, "cpu.stat")?;
-            let value = |key: &str| {
-                stat.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
-            };
-            let throttled_us =
-                value("throttled_usec ").or_else(|| Some(value("throttled_time ")? / 1000))?;
-            let (periods, throttled_periods) = (value("nr_periods ")?, value("nr_throttled ")?);
-            return Some(Usage {
-                quota: Some(quota),
-                periods,
-                throttled_periods,
-                throttled_us,
-                pressure_us,
-            });
-        }
-        folder = openat(&folder, "..", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    }
-    Some(Usage { pressure_us, ..Usage::default() })
+    let pressure = Usage { pressure_us, io_pressure_us, ..Usage::default() };
+    let parent =
+        |folder: &OwnedFd| openat(folder, "..", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    let depth = legacy.unwrap_or(unified).1.as_path().components().count() as u32;
+    let levels = std::iter::successors(Some(own), parent).zip(0..depth);
+    let limits: Vec<_> = levels
+        .filter_map(|(folder, level)| with_quota(&folder, Usage { level, ..pressure }))
+        .collect();
+    if limits.is_empty() { vec![pressure] } else { limits }
 }
 
-/// No limit is `max` in v2 and -1 in v1, neither of which loader.
+fn with_quota(folder: &OwnedFd, rest: Usage) -> Option<Usage> {
+    let (quota, stat) = (quota(folder)?, read(folder, "cpu.stat")?);
+    let value = |key: &str| {
+        stat.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
+    };
+    Some(Usage {
+        quota: Some(quota),
+        periods: value("nr_periods ")?,
+        throttled_periods: value("nr_throttled ")?,
+        throttled_us: value("throttled_usec ")
+            .or_else(|| Some(value("throttled_time ")? / 1000))?,
+        ..rest
+    })
+}
+
+/// No limit is `max` in v2 and -1 in v1, neither of which parses.
 fn quota(folder: &OwnedFd) -> Option<(u64, u64)> {
     let both = read(folder, "cpu.max").or_else(|| {
         Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?)

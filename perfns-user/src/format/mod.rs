@@ -1,6 +1,7 @@
 //! What perfns reads and writes. docs/file-format.md describes it.
 
 pub mod file;
+pub mod index;
 pub mod notes;
 pub mod records;
 pub mod segments;

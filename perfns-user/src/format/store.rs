@@ -102,12 +102,16 @@ impl Store {
 
     /// The entry that was made from `source`, if it is still there and sound.
     pub fn copy_of(&self, source: &blake3::Hash, progress: &dyn Fn()) -> Option<ContentHash> {
-        let target =
-            readlinkat(self.own_folder().ok()?, format!("{SOURCE_PREFIX}{source}"), Vec::new())
-                .ok()?;
-        let hash = ContentHash(blake3::Hash::from_hex(target.as_bytes()).ok()?.into());
+        let hash = self.made_from(source)?;
         let (found, _) = hash_of(&self.open_entry(hash).ok()?, progress).ok()?;
         (found == hash && self.touch(hash)).then_some(hash)
+    }
+
+    /// What [`Self::remember_source`] was told.
+    pub fn made_from(&self, source: &blake3::Hash) -> Option<ContentHash> {
+        let link = format!("{SOURCE_PREFIX}{source}");
+        let target = readlinkat(self.folder_to_read().ok()?, link, Vec::new()).ok()?;
+        Some(ContentHash(blake3::Hash::from_hex(target.as_bytes()).ok()?.into()))
     }
 
     /// Notes for later recorders that an entry was made from `source`, which no other content has.
@@ -197,13 +201,16 @@ impl Store {
 
     pub fn open_entry(&self, hash: ContentHash) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        // An entry that another user has put in the folder's place would give wrong names.
-        let folder = if self.is_only_read {
-            File::open(&self.path)?.into()
+        Ok(openat(self.folder_to_read()?, hash.to_string(), flags, Mode::empty())?.into())
+    }
+
+    /// An entry that another user has put in the folder's place would give wrong names.
+    fn folder_to_read(&self) -> io::Result<OwnedFd> {
+        if self.is_only_read {
+            Ok(File::open(&self.path)?.into())
         } else {
-            self.own_folder().map_err(io::Error::other)?
-        };
-        Ok(openat(folder, hash.to_string(), flags, Mode::empty())?.into())
+            self.own_folder().map_err(io::Error::other)
+        }
     }
 
     fn draft(&self, len: u64) -> Result<Draft<'_>, Reason> {

@@ -33,10 +33,12 @@ pub struct Container {
 impl Container {
     /// The name, or else the id as runtimes shorten it.
     pub(crate) fn label(&self) -> Text {
+        self.name.clone().unwrap_or_else(|| self.short_id())
+    }
+
+    pub(crate) fn short_id(&self) -> Text {
         let id = self.id.as_bytes();
-        self.name.clone().unwrap_or_else(|| {
-            if is_long_id(id) { id[..SHORT_ID_LEN].into() } else { self.id.clone() }
-        })
+        if is_long_id(id) { id[..SHORT_ID_LEN].into() } else { self.id.clone() }
     }
 
     pub(crate) fn is_systemd_service(&self) -> bool {
@@ -99,6 +101,10 @@ pub struct Usage {
     pub throttled_us: u64,
     /// The time in which some task waited for a CPU. `None` where the kernel does not measure it.
     pub pressure_us: Option<u64>,
+    /// The same for I/O.
+    pub io_pressure_us: Option<u64>,
+    /// How many levels above the cgroup the quota is set. Each such level has readings of its own.
+    pub level: u32,
 }
 
 pub fn is_long_id(text: &[u8]) -> bool {

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use perf_event_open_sys::bindings as sys;
 
 use crate::sys::Attr;
+use crate::sys::clock::{SECOND, Time};
 
 /// In the order of the kernel's numbers.
 const HARDWARE: [&[&str]; 10] = [
@@ -56,7 +57,11 @@ pub enum Rate {
 pub enum CallGraph {
     None,
     FramePointers,
-    Dwarf { stack_bytes: u32 },
+    Dwarf {
+        stack_bytes: u32,
+    },
+    /// Unwound in the kernel where that can be done, and else from a copy.
+    Auto,
 }
 
 #[derive(Clone, Debug)]
@@ -71,15 +76,21 @@ impl fmt::Display for CallGraph {
         match self {
             Self::None => formatter.write_str("none"),
             Self::FramePointers => formatter.write_str("fp"),
+            Self::Auto => formatter.write_str("auto"),
             Self::Dwarf { stack_bytes } => write!(formatter, "dwarf,{stack_bytes}"),
         }
     }
 }
 
 impl Counter {
+    pub const OFF_CPU: &str = "offcpu-time";
+
     /// Reads `NAME[:MODIFIERS]`.
     pub fn parse(text: &str, rate: Rate) -> Result<Self> {
         let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
+        if name == Self::OFF_CPU {
+            bail!("{name} is not chosen with -e: pass --off-cpu");
+        }
         let Some((kind, config)) = find(name) else {
             let known: Vec<_> = HARDWARE.iter().chain(&SOFTWARE).map(|names| names[0]).collect();
             bail!(
@@ -88,9 +99,9 @@ impl Counter {
             );
         };
         let precision = modifiers.matches('p').count();
-        if precision > 3 || modifiers.contains(|modifier| !"ukp".contains(modifier)) {
+        if precision > 3 || modifiers.contains(|modifier| !"ukpP".contains(modifier)) {
             bail!(
-                "unknown modifier in event '{text}': use :u for user code, :k for kernel code, or :p to :ppp"
+                "unknown modifier in event '{text}': use :u for user code, :k for kernel code, or :p to :ppp and :P for precision"
             );
         }
         let (user, kernel) = (modifiers.contains('u'), modifiers.contains('k'));
@@ -135,8 +146,53 @@ impl Counter {
         name.unwrap_or_else(|| format!("type-{kind}-config-{config:#x}")) + modifier
     }
 
+    /// With only letters, digits and underscores, as profile stores want it.
+    pub fn plain_name(&self) -> String {
+        self.name.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.kind == sys::PERF_TYPE_SOFTWARE
+    }
+
     pub fn is_clock(&self) -> bool {
-        self.kind == sys::PERF_TYPE_SOFTWARE && self.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+        self.is_software() && self.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+    }
+
+    /// Time off the CPU, with perf's name and numbers for it.
+    pub fn off_cpu(shortest_interval: u64) -> Self {
+        Self {
+            name: Self::OFF_CPU.into(),
+            config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),
+            rate: Rate::Period(shortest_interval),
+            counts_kernel: true,
+            ..Self::dummy()
+        }
+    }
+
+    pub fn is_off_cpu(&self) -> bool {
+        self.name == Self::OFF_CPU
+    }
+
+    /// The time that so many samples, with this sum of periods, stand for. `None` if they do not say.
+    pub fn nanoseconds(&self, samples: u64, period: u128) -> Option<u128> {
+        match self.rate {
+            _ if self.is_clock() || self.is_off_cpu() => Some(period),
+            Rate::Frequency(hertz @ 1..) if self.measures_cpu_use() => {
+                Some(u128::from(samples) * 1_000_000_000 / u128::from(hertz))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same for one sample, or 0.
+    pub fn time_of_sample(&self, period: u64) -> Time {
+        self.nanoseconds(1, period.into()).unwrap_or(0) as Time
+    }
+
+    /// Whether its samples say how long threads ran.
+    pub fn tells_running_time(&self) -> bool {
+        !self.is_off_cpu() && self.nanoseconds(0, 0).is_some()
     }
 
     /// Whether its samples stand for time on a CPU.
@@ -154,6 +210,11 @@ impl Counter {
             // Clocks count nanoseconds, and hardware events come at about that rate too.
             Rate::Period(period) => 1_000_000_000 / period.max(1),
         }
+    }
+
+    /// About how far apart those samples are.
+    pub fn interval(&self) -> Time {
+        SECOND / self.samples_per_second().max(1)
     }
 
     /// The attributes that say what is counted, and by which clock samples are stamped.

@@ -7,15 +7,16 @@ use smallvec::SmallVec;
 
 use super::{
     Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, Namespaces, NsInfo, Ranked,
-    RuntimeFrames,
+    RuntimeFrames, SampledFrames, SentCode, UserStack, Wait, WaitReason,
 };
-use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Sample(RawSample),
+    /// A wait has ended that is to be counted.
+    Resumed(Box<Wait>),
     Fork {
         parent: Ids,
         child: Ids,
@@ -40,6 +41,8 @@ pub enum Event {
         id: CgroupId,
         path: Text,
     },
+    /// A runtime's code, which samples refer to by its key.
+    RuntimeCode(Box<SentCode>),
     LostSamples(u64),
     /// The kernel has stopped an event until its next tick, because it took too many samples.
     Throttled,
@@ -201,9 +204,11 @@ pub struct RawSample {
     pub cpu: u32,
     /// An index into the recording's events.
     pub event: usize,
-    /// The id of the perf event that took the sample.
+    /// The id of the perf event that took the sample. For a wait, 0, or its start if it goes on and
+    /// its stack is to be kept.
     pub counter: u64,
     pub period: u64,
+    pub wait: Option<WaitReason>,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     /// Leaf first. The first `kernel_frames` of them are the kernel's.
@@ -212,15 +217,10 @@ pub struct RawSample {
     pub runtime_frames: Option<RuntimeFrames>,
     /// The unwinder reached the thread's first function.
     pub unwound_fully: bool,
-    /// What the unwinder has yet to turn into frames. It is never written.
+    /// What the unwinder has yet to turn into frames.
     pub user_stack: Option<Box<UserStack>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct UserStack {
-    pub registers: Registers,
-    /// The memory from the stack pointer up.
-    pub bytes: Vec<u8>,
+    /// What has yet to become `runtime_frames`.
+    pub sampled_frames: Option<Box<SampledFrames>>,
 }
 
 impl RawSample {
@@ -234,7 +234,7 @@ impl Ranked for Event {
         match self {
             // A gap opens at the time of the last record that got through.
             Self::Gap(..) => 3,
-            Self::Sample(_) => 2,
+            Self::Sample(_) | Self::Resumed(_) => 2,
             Self::Sighting { .. } | Self::Descent { .. } | Self::Fact(Fact::Jit { .. }) => 1,
             _ => 0,
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, JitId, MAX_ANCESTORS, RangeIndex, Ranged, Reason, Renewal};
 use crate::sys::Text;
-use crate::sys::clock::Time;
+use crate::sys::clock::{SECOND, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JitEntry {
@@ -34,7 +34,13 @@ pub enum JitChange {
     CutOff(Time),
     /// The process has the code that another had until this time.
     Inherited(JitId, Time),
+    /// The perf map is a JVM's list of what it had at one moment.
+    Snapshot,
 }
+
+/// A JVM gives a method's addresses to another, and says nothing. That takes a method's replacement
+/// and a sweep of the code cache, so its list is taken to hold for this long before it was written.
+const SNAPSHOT_REACH: Time = 3 * SECOND;
 
 /// How far a process's perf map and jitdump have been read.
 #[derive(Clone, Copy)]
@@ -72,6 +78,7 @@ pub struct JitCode {
     pub entries: RangeIndex<JitEntry>,
     pub renewals: RangeIndex<Renewal>,
     pub cut_off: Option<Time>,
+    pub is_snapshot: bool,
     /// The nearest first.
     pub ancestors: Vec<(JitId, Time)>,
 }
@@ -90,6 +97,7 @@ impl JitCode {
     pub fn change(&mut self, change: JitChange) {
         match change {
             JitChange::Renewed(renewal) => self.renewals.add(renewal),
+            JitChange::Snapshot => self.is_snapshot = true,
             JitChange::CutOff(time) => {
                 self.cut_off = Some(self.cut_off.map_or(time, |known| known.min(time)))
             }
@@ -150,6 +158,9 @@ impl JitCode {
             for (_, entry) in code.entries.covering(address) {
                 split(entry.not_before);
                 split(entry.by);
+                if code.is_snapshot {
+                    split(entry.by.saturating_sub(SNAPSHOT_REACH));
+                }
             }
             for (_, renewal) in code.renewals.covering(address) {
                 split(renewal.time);
@@ -194,6 +205,14 @@ impl JitCode {
                 false => Reason::NoJitMap,
             });
         };
+        // Its stubs, which have no arguments in their names, stay where they are.
+        let is_method = best.entry.name.as_bytes().ends_with(b")");
+        if self.is_snapshot
+            && is_method
+            && !(best.by.saturating_sub(SNAPSHOT_REACH)..best.by).contains(&time)
+        {
+            return Err(Reason::JitSnapshot);
+        }
         let is_rival = |other: &Candidate<'_>| {
             other.order > best.order
                 && other.entry.name != best.entry.name
@@ -377,6 +396,21 @@ mod tests {
     #[test]
     fn rivals_that_were_read_together_name_only_later_samples() {
         assert_eq!(names(&[("a", 10, 20), ("b", 10, 20)], &[5, 25]), ["JitAmbiguous", "b"]);
+    }
+
+    #[test]
+    fn a_snapshot_names_a_method_only_just_before_it_was_written() {
+        let (at, snapshot) = (10 * SECOND, [JitChange::Snapshot]);
+        let names = |name| {
+            let code = code(&[(name, 0, at)], &snapshot);
+            let find = |time| JitCode::find(|_| Some(&code), JitId(0), Address(0x100), time);
+            [SECOND, at - SECOND, at + 1].map(|time| find(time).map(drop))
+        };
+        assert_eq!(
+            names("void A.b()"),
+            [Err(Reason::JitSnapshot), Ok(()), Err(Reason::JitSnapshot)]
+        );
+        assert_eq!(names("Interpreter"), [Ok(()); 3]);
     }
 
     #[test]

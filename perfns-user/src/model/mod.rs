@@ -10,6 +10,7 @@ mod copied_text;
 mod counter;
 mod event;
 mod frame_table;
+mod go_values;
 mod ids;
 mod jit;
 mod mapping;
@@ -27,6 +28,8 @@ mod symbol;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod user_stack;
+mod wait;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -40,9 +43,10 @@ pub use self::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
 pub use self::copied_text::SuspectedCopies;
 pub use self::counter::{CallGraph, Counter, EventDescription, Rate};
 pub use self::event::{
-    Addresses, Cause, Channel, Event, Fact, RawSample, SHORT_STACK, ThreadChange, UserStack,
+    Addresses, Cause, Channel, Event, Fact, RawSample, SHORT_STACK, ThreadChange,
 };
-pub use self::frame_table::{DescribedFunction, FrameTable, UnwindInfo};
+pub use self::frame_table::{CodeFile, DescribedFunction, FrameTable, TableData, TableFormat};
+pub use self::go_values::go_values;
 pub use self::ids::{
     Address, BuildId, CgroupId, ContentHash, FileId, FileOffset, Ids, JitId, KernelPid, NsPid,
 };
@@ -55,10 +59,16 @@ pub use self::range_index::{RangeIndex, Ranged};
 pub use self::reason::Reason;
 pub use self::renewal::{PendingRenewals, Renewal};
 pub use self::run_info::{Losses, RunInfo};
-pub use self::runtime_frame::{RuntimeFrame, RuntimeFrames, RuntimeFunction};
+pub use self::runtime_frame::{
+    Interpreter, RuntimeCode, RuntimeFrame, RuntimeFrames, RuntimeFunction, SampledFrames, SentCode,
+};
 pub use self::signal_returns::SignalReturns;
-pub use self::symbol::{CodeSegment, Description, FileStatus, Origin, Stored, Symbol, SymbolFile};
+pub use self::symbol::{
+    CodeSegment, Description, FileStatus, Origin, SourceFrame, Stored, Symbol, SymbolFile,
+};
 pub use self::thread::Thread;
+pub use self::user_stack::{StackCopy, UserStack};
+pub use self::wait::{ListedWait, Wait, WaitReason};
 use crate::sys::clock::{SECOND, Time};
 use crate::sys::{Pid, Text};
 
@@ -178,6 +188,8 @@ impl Model {
             Event::Gap(stream, opens) => self.gap(time, *stream, *opens),
             Event::Cgroup { .. }
             | Event::CopiedText { .. }
+            | Event::RuntimeCode(..)
+            | Event::Resumed(_)
             | Event::LostSamples(_)
             | Event::Throttled => {}
         }

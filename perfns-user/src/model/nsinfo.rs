@@ -19,6 +19,11 @@ pub struct Identity {
 pub trait Liveness: Send + Sync {
     /// Who has this tid now.
     fn identity(&self, tid: KernelPid) -> Option<Identity>;
+
+    /// Whether that thread has been off its CPU ever since this time.
+    fn is_still_waiting(&self, _: KernelPid, _since: u64) -> bool {
+        false
+    }
 }
 
 /// A thread's namespaces, as the inode numbers that `/proc/PID/ns` shows. 0 is unknown.

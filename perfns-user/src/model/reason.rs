@@ -25,6 +25,10 @@ pub enum Reason {
     Unverifiable,
     JitCutOff,
     Interrupted,
+    Frameless,
+    RuntimeUnknown,
+    RuntimeUnread,
+    JitSnapshot,
     /// A later perfns gave a reason that this one does not know.
     Unrecognised,
 }
@@ -89,7 +93,7 @@ impl Reason {
             Self::NoMapping => (
                 "no_mapping",
                 "the address is in no known mapping",
-                "if it is a caller, the stack has no frame pointers: use --call-graph dwarf; if records were lost, raise -m",
+                "if it is a caller under --call-graph fp, use --call-graph auto; if records were lost, raise -m",
             ),
             Self::NoJitMap => (
                 "no_jit_map",
@@ -118,7 +122,7 @@ impl Reason {
             ),
             Self::KernelProvided => (
                 "kernel_provided",
-                "the code was made by the kernel (eBPF, a trampoline or a 32-bit vDSO) and has no symbol table",
+                "the code was made by the kernel (a trampoline, a 32-bit vDSO, or an eBPF program that was soon unloaded) and has no symbol table",
                 "nothing: its callers are named",
             ),
             Self::Unverifiable => (
@@ -131,6 +135,11 @@ impl Reason {
                 "the perf map or jitdump was not read to its end, so its names may be out of date",
                 "keep it under a million entries and 64 MiB of names, as node's --perf-basic-prof-only-functions helps to",
             ),
+            Self::JitSnapshot => (
+                "jit_snapshot",
+                "the JVM's perf map is a snapshot from another time, and it reuses its addresses",
+                "use jitdump, which has times",
+            ),
             Self::Unrecognised => (
                 "unrecognised",
                 "a newer perfns made the recording, and gave a reason that this one does not know",
@@ -139,7 +148,22 @@ impl Reason {
             Self::Interrupted => (
                 "interrupted",
                 "a signal interrupted this function, and frame pointers do not lead to it",
-                "record with --call-graph dwarf",
+                "record with --call-graph auto",
+            ),
+            Self::Frameless => (
+                "frameless",
+                "a function may be missing here, because its callee had no frame pointer and no unwind table",
+                "nothing: the callers on both sides are right",
+            ),
+            Self::RuntimeUnknown => (
+                "runtime_unknown",
+                "perfns does not know this version or build of the runtime",
+                "use a release of CPython from 3.9 to 3.14, or a newer perfns. From 3.12, -X perf also gives names",
+            ),
+            Self::RuntimeUnread => (
+                "runtime_unread",
+                "the runtime's frames were changing, damaged, not in memory or too many, it had only just been found, or the ring was full",
+                "if there are many such samples, raise -m or lower -F",
             ),
         }
     }

@@ -1,26 +1,147 @@
 //! Frames that are not addresses: those that an interpreter keeps in its own structures.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::sys::Text;
+use bytemuck::Pod;
+use perfns_common::runtime::vm::Span;
+use perfns_common::runtime::{CodeHead, FramesHead, SampledFrame};
+
+use super::{Address, FileOffset, Ids, Reason};
+use crate::sys::{Text, split};
 
 /// A function in a runtime is its text, so equal ones are one, wherever they were in memory.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RuntimeFunction {
     /// Such as `python`.
     pub language: Text,
     pub name: Text,
     pub file: Text,
+    /// Tells apart functions of one name in one file. 0 if it is not known.
+    pub first_line: u32,
+    /// Set if this only stands for frames that are missing. `file` then names the runtime.
+    pub missing: Option<Reason>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RuntimeFrame {
     /// How many of the stack's addresses come before it, counted from the leaf.
     pub position: u32,
     pub function: Arc<RuntimeFunction>,
     /// 0 if it is not known.
     pub line: u32,
+    /// The address before it is in code that was generated for it, and is no frame of its own.
+    pub replaces_address: bool,
+    /// Its code is part of the next frame's.
+    pub is_inlined: bool,
 }
 
 /// Those of one stack, leaf first.
 pub type RuntimeFrames = Arc<[RuntimeFrame]>;
+
+/// A `CodeRecord`, and the thread whose sample has sent it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SentCode {
+    pub ids: Ids,
+    pub head: CodeHead,
+    pub text: Box<[u8]>,
+}
+
+impl SentCode {
+    pub fn read(ids: Ids, record: &[u8]) -> Option<Self> {
+        let (head, text) = split::<CodeHead>(record)?;
+        Some(Self { ids, head, text: text.get(..head.len as usize)?.into() })
+    }
+}
+
+/// A function, and the line of each of its instructions.
+#[derive(Debug, PartialEq)]
+pub struct RuntimeCode {
+    /// `None` for code that the runtime makes for its own use.
+    pub function: Option<Arc<RuntimeFunction>>,
+    /// Where each stretch of instructions ends, and its line or 0.
+    pub lines: Box<[(u32, u32)]>,
+}
+
+impl RuntimeCode {
+    /// 0 if it has none.
+    pub fn line_at(&self, instruction: i32) -> u32 {
+        let Ok(instruction) = u32::try_from(instruction) else {
+            return self.function.as_ref().map_or(0, |function| function.first_line);
+        };
+        let index = self.lines.partition_point(|&(end, _)| end <= instruction);
+        self.lines.get(index).map_or(0, |&(_, line)| line)
+    }
+}
+
+/// What the sample program has read of a runtime's frames, before anything vouches for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SampledFrames {
+    /// The id of the layout that it took the runtime to have.
+    pub layout: u32,
+    /// An address in the interpreter's own data.
+    pub interpreter: Address,
+    /// No frame that was wanted is missing.
+    pub is_whole: bool,
+    /// Innermost first.
+    pub frames: Vec<SampledFrame>,
+    /// The low half of each native user frame's.
+    pub stack_pointers: Vec<u32>,
+    /// Only a virtual machine's frames have them, and nothing else but `frames`.
+    pub spans: Vec<Span>,
+}
+
+impl SampledFrames {
+    /// From a `FramesRecord`.
+    pub fn read(record: &[u8]) -> Option<Self> {
+        let (FramesHead { len, layout, is_whole, interpreter, .. }, rest) = split(record)?;
+        Some(Self {
+            layout,
+            interpreter: Address(interpreter),
+            is_whole: is_whole != 0,
+            frames: list(rest, len),
+            ..Self::default()
+        })
+    }
+
+    /// The items of a `PointersRecord` or a `SpansRecord`.
+    pub fn read_list<T: Pod>(record: &[u8]) -> Vec<T> {
+        split::<[u32; 2]>(record).map(|([_, len], rest)| list(rest, len)).unwrap_or_default()
+    }
+}
+
+fn list<T: Pod>(bytes: &[u8], len: u32) -> Vec<T> {
+    bytes
+        .chunks_exact(size_of::<T>())
+        .take(len as usize)
+        .map(bytemuck::pod_read_unaligned)
+        .collect()
+}
+
+/// What a file's content says about the interpreter in it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Interpreter {
+    pub language: &'static str,
+    /// For messages, such as `Python 3.12`.
+    pub title: String,
+    /// The id of its layout, if it has one that is known.
+    pub layout: Option<u32>,
+    /// The native code that runs the runtime's frames, beginning with the part that is called.
+    pub loops: Vec<Range<FileOffset>>,
+    /// Each of its frames has one call of that code.
+    pub has_a_call_per_frame: bool,
+}
+
+impl Interpreter {
+    /// Whether a call may have made itself known here, and not yet its frame.
+    pub fn may_be_starting_at(&self, offset: FileOffset) -> bool {
+        const PROLOGUE_BYTES: u64 = 512;
+        self.loops
+            .first()
+            .is_some_and(|first| offset.0.wrapping_sub(first.start.0) < PROLOGUE_BYTES)
+    }
+
+    pub fn runs_frames_at(&self, offset: FileOffset) -> bool {
+        self.loops.iter().any(|range| range.contains(&offset))
+    }
+}

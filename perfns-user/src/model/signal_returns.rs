@@ -15,6 +15,7 @@ pub struct SignalReturns(BTreeSet<FileOffset>);
 impl SignalReturns {
     /// The length of the longest form.
     pub const LEN: u64 = SIGNAL_RETURNS[0].len() as u64;
+    pub const SHORTEST: u64 = SIGNAL_RETURNS[SIGNAL_RETURNS.len() - 1].len() as u64;
 
     /// Finds it by its instructions.
     pub fn find_in(program: &[u8], segments: &[CodeSegment]) -> Self {

@@ -18,6 +18,14 @@ pub struct Symbol {
     pub name: Option<Text>,
 }
 
+/// The function at an address, or one that was inlined there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFrame {
+    pub function: Option<Text>,
+    /// `PATH:LINE`.
+    pub line: Option<Text>,
+}
+
 /// An executable part of a file, and the address at which the file's own tables place it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CodeSegment {
@@ -52,6 +60,8 @@ pub struct Description {
     pub entry: Option<FileOffset>,
     /// Only exported functions have names.
     pub is_stripped: bool,
+    /// The language whose interpreter is in it.
+    pub interprets: Option<Text>,
 }
 
 /// A program or library in the store.
@@ -74,6 +84,10 @@ pub trait SymbolFile: Send + Sync {
     fn signal_returns(&self) -> &SignalReturns;
     /// The function at `offset`. It has no name if only the unwind tables know it.
     fn find(&self, offset: FileOffset) -> Option<Symbol>;
+    /// Innermost first, if a recording carries them.
+    fn sources(&self, _: FileOffset) -> Option<&[SourceFrame]> {
+        None
+    }
 }
 
 pub enum FileStatus<T: ?Sized = dyn SymbolFile> {

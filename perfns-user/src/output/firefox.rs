@@ -8,31 +8,61 @@ use fxprof_processed_profile::{
     Profile, ReferenceTimestamp, SamplingInterval, ThreadHandle, Timestamp,
 };
 use rustc_hash::FxHashMap;
+use serde_json::Value;
 
+use super::events::Shown;
 use super::progress;
-use crate::model::{Container, Ids};
-use crate::profile::{CodeKind, FunctionId, Functions, NamedSample, names};
+use crate::model::{Container, Counter, Ids, WaitReason};
+use crate::profile::{CodeKind, FunctionId, Functions, NamedSample, names, running_event};
 use crate::replay::Replay;
 use crate::sys::Text;
-use crate::sys::clock::{SECOND, Time};
+use crate::sys::clock::{MILLISECOND, Time};
 
-/// Writes the samples of one event. Unlike the other outputs, it holds each of them in memory.
-pub fn write(replay: Replay, event: usize, out: &mut dyn Write) -> Result<()> {
-    let rate =
-        replay.header().events.get(event).map_or(1000, |event| event.counter.samples_per_second());
-    let mut builder = Builder::new(SamplingInterval::from_nanos((SECOND / rate.max(1)).max(1)));
+/// Unlike the other outputs, it holds each sample in memory.
+pub fn write(replay: Replay, shown: Shown, out: &mut dyn Write) -> Result<()> {
+    let events = &replay.header().events;
+    let first = match shown {
+        Shown::Event(event) => event,
+        Shown::WallClock => running_event(events).unwrap_or(0),
+    };
+    let counter = events.get(first).map(|event| &event.counter);
+    let tells_cpu_time = counter.is_some_and(Counter::tells_running_time);
+    let mut builder = Builder::new(counter.map_or(MILLISECOND, Counter::interval).max(1));
     progress::run(replay, |sample, functions| {
-        if sample.event_index == event {
+        if sample.event_index == first
+            || (shown == Shown::WallClock && sample.event.counter.is_off_cpu())
+        {
             builder.add(sample, functions);
         }
         Ok(())
     })?;
-    Ok(serde_json::to_writer(out, &builder.profile).map_err(std::io::Error::from)?)
+    let written = match tells_cpu_time {
+        true => serde_json::to_writer(out, &builder.profile),
+        false => {
+            serde_json::to_writer(out, &without_cpu_times(serde_json::to_value(&builder.profile)?))
+        }
+    };
+    Ok(written.map_err(std::io::Error::from)?)
+}
+
+/// The viewer would take zeros for idle threads and draw nothing. Without them it draws the samples.
+fn without_cpu_times(mut profile: Value) -> Value {
+    let remove = |object: &mut Value, key| object.as_object_mut().map(|fields| fields.remove(key));
+    remove(&mut profile["meta"], "sampleUnits");
+    for thread in profile["threads"].as_array_mut().into_iter().flatten() {
+        remove(&mut thread["samples"], "threadCPUDelta");
+    }
+    profile
 }
 
 struct Builder {
     profile: Profile,
     categories: [CategoryPairHandle; 3],
+    /// The frame that tops each stack of a wait.
+    reasons: FxHashMap<WaitReason, FrameInfo>,
+    interval: Time,
+    /// The time of waits that is too little to have been given weight yet.
+    carried: Time,
     first_time: Option<Time>,
     containers: FxHashMap<Option<Container>, ProcessHandle>,
     threads: FxHashMap<(ProcessHandle, Ids, bool), (ThreadHandle, Option<Text>)>,
@@ -40,9 +70,9 @@ struct Builder {
 }
 
 impl Builder {
-    fn new(interval: SamplingInterval) -> Self {
-        let mut profile =
-            Profile::new("perfns", ReferenceTimestamp::from_millis_since_unix_epoch(0.0), interval);
+    fn new(interval: Time) -> Self {
+        let start = ReferenceTimestamp::from_millis_since_unix_epoch(0.0);
+        let mut profile = Profile::new("perfns", start, SamplingInterval::from_nanos(interval));
         profile.set_symbolicated(true);
         let categories = [
             ("User", CategoryColor::Yellow),
@@ -50,8 +80,18 @@ impl Builder {
             ("JIT", CategoryColor::Green),
         ];
         let categories = categories.map(|(name, colour)| profile.add_category(name, colour).into());
-        let (containers, threads, frames) = Default::default();
-        Self { profile, categories, first_time: None, containers, threads, frames }
+        let (reasons, containers, threads, frames) = Default::default();
+        Self {
+            profile,
+            categories,
+            reasons,
+            interval,
+            carried: 0,
+            first_time: None,
+            containers,
+            threads,
+            frames,
+        }
     }
 
     fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) {
@@ -66,12 +106,37 @@ impl Builder {
         });
         let time = Timestamp::from_nanos_since_reference(time.saturating_sub(first_time));
         let thread = self.thread(sample, time);
-        let frames: Vec<_> =
+        let mut frames: Vec<_> =
             sample.frames.iter().rev().map(|frame| self.frame(frame.function, functions)).collect();
+        frames.extend(sample.wait.map(|reason| self.reason(reason)));
         let stack = self.profile.intern_stack_frames(thread, frames.into_iter());
-        let cpu_time =
-            CpuDelta::from_nanos(if sample.event.counter.is_clock() { sample.period } else { 0 });
-        self.profile.add_sample(thread, time, stack, cpu_time, 1);
+        let counter = &sample.event.counter;
+        let (cpu_time, weight) = match counter.is_off_cpu() {
+            true => (0, self.intervals_in(sample.period)),
+            false => (counter.time_of_sample(sample.period), 1),
+        };
+        self.profile.add_sample(thread, time, stack, CpuDelta::from_nanos(cpu_time), weight);
+    }
+
+    fn intervals_in(&mut self, length: Time) -> i32 {
+        let time = self.carried.saturating_add(length);
+        self.carried = time % self.interval;
+        (time / self.interval).try_into().unwrap_or(i32::MAX)
+    }
+
+    fn reason(&mut self, reason: WaitReason) -> FrameInfo {
+        let colour = match reason {
+            WaitReason::Sleep => CategoryColor::Blue,
+            WaitReason::Io => CategoryColor::LightGreen,
+            WaitReason::Runqueue => CategoryColor::Brown,
+            WaitReason::Throttled => CategoryColor::Purple,
+        };
+        let describe = || FrameInfo {
+            frame: Frame::Label(self.profile.intern_string(&names::wait(reason))),
+            category_pair: self.profile.add_category(reason.name(), colour).into(),
+            flags: FrameFlags::empty(),
+        };
+        self.reasons.entry(reason).or_insert_with(describe).clone()
     }
 
     fn thread(&mut self, sample: &NamedSample<'_>, time: Timestamp) -> ThreadHandle {
@@ -98,8 +163,13 @@ impl Builder {
 
     fn frame(&mut self, id: FunctionId, functions: &Functions) -> FrameInfo {
         let ([user, kernel, jit], function) = (self.categories, &functions[id]);
+        // The viewer joins the frames that have one label.
+        let label = || match function.module.language {
+            Some(_) => format!("{} ({})", names::function(function), names::file(&function.module)),
+            None => names::function(function),
+        };
         let describe = || FrameInfo {
-            frame: Frame::Label(self.profile.intern_string(&names::function(function))),
+            frame: Frame::Label(self.profile.intern_string(&label())),
             category_pair: match function.module.kind {
                 CodeKind::User => user,
                 CodeKind::Kernel => kernel,

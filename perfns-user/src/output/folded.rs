@@ -4,15 +4,16 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 
+use super::events::Shown;
+use crate::model::WaitReason;
 use crate::profile::{CodeKind, Functions, Key, Map, Profile, Set, names};
 
 /// What a profile must keep for [`Stacks::by_process`].
 pub const KEYS: [Key; 1] = [Key::ProcessName];
 
 /// What a stack's count is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Measure {
-    #[default]
     Samples,
     Period,
 }
@@ -20,8 +21,10 @@ pub enum Measure {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FoldedFrame {
     name: String,
-    /// `None` for a container or a process.
+    /// `None` for a container, a process or a reason.
     pub kind: Option<CodeKind>,
+    /// Set for the frame that tops each stack of a wait.
+    pub wait: Option<WaitReason>,
 }
 
 impl FoldedFrame {
@@ -38,7 +41,11 @@ impl FoldedFrame {
         {
             name.replace_range(at..=at, &format!("\\x{:02x}", name.as_bytes()[at]));
         }
-        Self { name, kind }
+        Self { name, kind, wait: None }
+    }
+
+    fn of_wait(reason: WaitReason) -> Self {
+        Self { name: names::wait(reason), kind: None, wait: Some(reason) }
     }
 
     /// With the suffix by which flame graph tools know kernel and JIT code.
@@ -91,11 +98,11 @@ impl<C: Default> Stacks<C> {
 }
 
 impl Stacks<u128> {
-    /// Rooted at the container, and then at the process's name.
+    /// Rooted at the container, and then at the process's name. The wall clock's periods are nanoseconds.
     pub fn by_process(
         profile: &Profile,
         functions: &Functions,
-        event: usize,
+        shown: Shown,
         measure: Measure,
     ) -> Self {
         let mut stacks = Self::default();
@@ -106,16 +113,24 @@ impl Stacks<u128> {
         });
         let roots: Vec<_> = roots.collect();
         let sites = profile.sites.iter().map(|site| &functions[site.function]);
-        let frames: Vec<_> = sites
-            .map(|function| intern(names::function(function), Some(function.module.kind)))
-            .collect();
-        for entry in profile.entries_of(event) {
+        let homonyms = names::Homonyms::among(sites.clone());
+        let name = |function| homonyms.tell_apart(function, names::function(function));
+        let frames: Vec<_> =
+            sites.map(|function| intern(name(function), Some(function.module.kind))).collect();
+        for entry in profile.entries() {
+            let labels = &profile.labels[entry.labels];
+            let period = match shown {
+                Shown::Event(event) => (labels.event == event).then_some(entry.weight.period),
+                Shown::WallClock => profile.nanoseconds(&entry),
+            };
+            let Some(period) = period else { continue };
+            let reason = labels.wait.map(|reason| stacks.intern(FoldedFrame::of_wait(reason)));
             let stack = roots[entry.labels]
                 .into_iter()
                 .chain(entry.stack.iter().rev().map(|&site| frames[site as usize]));
-            *stacks.count(stack) += match measure {
+            *stacks.count(stack.chain(reason)) += match measure {
                 Measure::Samples => entry.weight.samples.into(),
-                Measure::Period => entry.weight.period,
+                Measure::Period => period,
             };
         }
         stacks

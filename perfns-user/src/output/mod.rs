@@ -1,11 +1,14 @@
 //! What people and other programs read.
 
 pub mod changes;
+mod command_line;
 pub mod diff;
 pub mod events;
 pub mod firefox;
 pub mod flamegraph;
 pub mod folded;
+pub mod otlp;
+pub mod page;
 pub mod perf_export;
 pub mod pprof;
 pub mod progress;
@@ -13,6 +16,8 @@ pub mod recording;
 pub mod report;
 pub mod screen;
 pub mod script;
+pub mod speedscope;
 mod table;
 pub mod thread_json;
 pub mod thread_list;
+pub mod timeline;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
 use crate::profile::{Functions, Key, NamedSample, Namer, Profile, Visitor};
@@ -29,12 +29,17 @@ pub fn run(
 }
 
 /// Adds up all of a replay's samples.
-pub fn collect(replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
-    let mut profile = Profile::new(keys);
+pub fn collect(mut replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
+    let (mut profile, wants_waits) = (Profile::new(keys), !replay.filter_mut().waits.is_empty());
     profile.call_graph = replay.header().run.as_ref().map(|run| run.call_graph);
+    profile.had_ebpf = replay.header().run.as_ref().is_some_and(|run| run.has_tracker);
     let Replayed { namer, summary } =
         run(replay, |sample, functions| profile.visit(sample, functions))?;
     profile.summary = summary;
+    ensure!(
+        !wants_waits || profile.summary.wait_event().is_some(),
+        "the recording has no waits: record with --off-cpu, or leave out --wait"
+    );
     if profile.is_empty() {
         tracing::warn!(
             "there are no samples: the recording has none, or none that match the filters"

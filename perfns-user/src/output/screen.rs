@@ -12,6 +12,8 @@ pub struct Screen {
     out: BufWriter<Box<dyn Write>>,
     pager: Option<Child>,
     width: Option<usize>,
+    height: usize,
+    lines_written: usize,
     has_colour: bool,
 }
 
@@ -29,6 +31,8 @@ impl Screen {
             out: BufWriter::with_capacity(1 << 16, out),
             pager,
             width: size.map(|size| size.ws_col.into()).filter(|&width| width > 0),
+            height: size.map(|size| size.ws_row.into()).filter(|&height| height > 0).unwrap_or(24),
+            lines_written: 0,
             has_colour: is_capable && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         }
     }
@@ -38,10 +42,16 @@ impl Screen {
         self.width
     }
 
+    /// Until what has been written fills the terminal.
+    pub fn lines_left(&self) -> usize {
+        self.height.saturating_sub(self.lines_written)
+    }
+
     /// Writes one line, cut to the terminal's width.
     pub fn line(&mut self, text: &str, style: &Style) -> io::Result<()> {
         let text = text.trim_end();
         let text = self.width.map_or(text.into(), |width| truncate_str(text, width, "…"));
+        self.lines_written += 1;
         writeln!(self.out, "{}", style.apply_to(text).force_styling(self.has_colour))
     }
 }
@@ -49,7 +59,9 @@ impl Screen {
 /// For prose, which the terminal may wrap.
 impl Write for Screen {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.out.write(bytes)
+        let written = self.out.write(bytes)?;
+        self.lines_written += bstr::ByteSlice::find_iter(&bytes[..written], "\n").count();
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

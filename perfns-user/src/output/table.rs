@@ -51,8 +51,17 @@ impl Table {
 
     pub fn write_heading(&self, screen: &mut Screen) -> io::Result<()> {
         let rule: Vec<_> = self.widths.iter().map(|&width| ".".repeat(width)).collect();
-        screen.line(&format!("# {}", self.join(&self.titles)), &Style::new().bold())?;
-        screen.line(&format!("# {}", self.join(&rule)), &Style::new())
+        self.write_comment(screen, &self.titles, &Style::new().bold())?;
+        self.write_comment(screen, &rule, &Style::new())
+    }
+
+    pub fn write_comment(
+        &self,
+        screen: &mut Screen,
+        row: &[String],
+        style: &Style,
+    ) -> io::Result<()> {
+        screen.line(&format!("# {}", self.join(row)), style)
     }
 
     pub fn write_row(&self, screen: &mut Screen, row: &[String], style: &Style) -> io::Result<()> {

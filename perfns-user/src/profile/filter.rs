@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Functions, NamedSample};
-use crate::model::CgroupInfo;
+use super::{Functions, NamedSample, names};
+use crate::model::{CgroupInfo, Container, WaitReason};
 use crate::sys::{Pid, Text};
 
 /// A sample must match every list that is not empty.
@@ -21,6 +21,7 @@ pub struct Filter {
     pub tids: Vec<Pid>,
     /// The leaf's file, by its path or its name.
     pub files: Vec<String>,
+    pub waits: Vec<WaitReason>,
     /// For outputs that list samples, and add none up.
     pub keeps_idle: bool,
 }
@@ -35,18 +36,32 @@ impl Filter {
             && self.until.is_none_or(|until| wall_time < until)
     }
 
+    pub fn accepts_wait(&self, wait: Option<WaitReason>) -> bool {
+        any(&self.waits, |&reason| wait == Some(reason))
+    }
+
     pub fn goes_by_cgroup(&self) -> bool {
         !(self.containers.is_empty() && self.pods.is_empty() && self.cgroups.is_empty())
     }
 
+    /// Whether a sample's time and container are all that it looks at.
+    pub fn goes_by_container_alone(&self) -> bool {
+        let Self { cgroups, comms, pids, tids, files, waits, .. } = self;
+        [cgroups.len(), comms.len(), pids.len(), tids.len(), files.len(), waits.len()] == [0; 6]
+    }
+
     pub fn accepts_cgroup(&self, cgroup: Option<&Arc<CgroupInfo>>) -> bool {
-        let container = cgroup.and_then(|cgroup| cgroup.container.as_ref());
-        any(&self.containers, |name| container.is_some_and(|container| container.is_called(name)))
-            && any(&self.pods, |name| {
-                container
-                    .and_then(|container| container.pod.as_ref())
-                    .is_some_and(|pod| pod.as_bytes() == name.as_bytes())
-            })
+        self.accepts_container(cgroup.and_then(|cgroup| cgroup.container.as_ref()))
+    }
+
+    pub fn accepts_container(&self, container: Option<&Container>) -> bool {
+        any(&self.containers, |name| {
+            container.map_or(name == names::HOST, |container| container.is_called(name))
+        }) && any(&self.pods, |name| {
+            container
+                .and_then(|container| container.pod.as_ref())
+                .is_some_and(|pod| pod.as_bytes() == name.as_bytes())
+        })
     }
 
     /// `cgroups` are the thread's v2 and v1 ones.

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::plumbing;
 use crate::model::{Address, BuildId, FileOffset, Reason, Stored};
 use crate::runtimes::Runtime;
+use crate::runtimes::language::Role;
 use crate::symbols::demangle;
 use crate::sys::Text;
 use crate::sys::arch::INTERRUPT_ENTRIES;
@@ -50,6 +52,8 @@ pub struct Module {
     pub runtime: Option<Runtime>,
     /// For the source file of a runtime's frames.
     pub language: Option<Text>,
+    /// The language whose interpreter is in this file.
+    pub interprets: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,11 +65,14 @@ pub struct Function {
     /// Demangled.
     pub name: Result<Text, Reason>,
     /// Where it starts in its file. Unnamed code is grouped by this: its range in the unwind
-    /// tables, or else its own offset. It is 0 where offsets mean nothing.
+    /// tables, or else its own offset. For a runtime's function it is the first line. It is 0 where
+    /// offsets mean nothing.
     pub entry: FileOffset,
     pub is_first: bool,
     /// The frame after it in a stack is where the kernel was interrupted, not a return address.
     pub is_interrupt_entry: bool,
+    /// Set if it may be part of an interpreter.
+    pub role: Option<Role>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +85,7 @@ pub struct NamedFrame {
     /// The symbol's range, in the same terms as `offset`. Empty where there is none.
     pub symbol_start: FileOffset,
     pub symbol_end: FileOffset,
-    /// `FILE:LINE`, if source lines were asked for and found.
+    /// `PATH:LINE`, if source lines were asked for and found.
     pub line: Option<Text>,
     pub is_inlined: bool,
     /// It was looked up by the byte before its address.
@@ -121,11 +128,16 @@ type Key = (Arc<Module>, Result<Text, Reason>, FileOffset);
 
 #[derive(Default)]
 pub struct Functions {
+    keeps_mangled: bool,
     all: Vec<Function>,
     ids: FxHashMap<Key, FunctionId>,
 }
 
 impl Functions {
+    pub fn new(keeps_mangled: bool) -> Self {
+        Self { keeps_mangled, ..Self::default() }
+    }
+
     pub fn intern(
         &mut self,
         module: &Arc<Module>,
@@ -136,18 +148,23 @@ impl Functions {
             let unversioned = |name: &Text| {
                 name.as_bytes().split(|&byte| byte == b'@').next().unwrap_or_default().to_vec()
             };
-            let is_first = name.as_ref().is_ok_and(|name| {
-                let name = unversioned(name);
-                FIRST_FUNCTIONS
-                    .iter()
-                    .any(|first| name.strip_suffix(b".abi0").unwrap_or(&name) == first.as_bytes())
-            });
+            let is_native = module.language.is_none();
+            let is_first = is_native
+                && name.as_ref().is_ok_and(|name| {
+                    let name = unversioned(name);
+                    FIRST_FUNCTIONS.iter().any(|first| {
+                        name.strip_suffix(b".abi0").unwrap_or(&name) == first.as_bytes()
+                    })
+                });
             let is_interrupt_entry = name.as_ref().is_ok_and(|name| {
                 INTERRUPT_ENTRIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
             });
-            let name = name.as_ref().map(demangle).map_err(|reason| *reason);
+            let name = name
+                .clone()
+                .map(|name| if is_native && !self.keeps_mangled { demangle(&name) } else { name });
             self.all.push(Function {
                 module: module.clone(),
+                role: plumbing::role_of(module, name.as_ref().ok()),
                 name,
                 entry,
                 is_first,
@@ -175,6 +192,7 @@ impl Module {
             stored: None,
             runtime: None,
             language: None,
+            interprets: None,
         }
     }
 }

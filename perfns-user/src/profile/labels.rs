@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use super::{NamedSample, names};
-use crate::model::{CgroupInfo, Container, NsPid};
+use crate::model::{CgroupInfo, Container, NsPid, WaitReason};
 use crate::sys::{Pid, Text};
 
 /// Something that a profile keeps of each sample, and that a report can be sorted by.
@@ -25,16 +25,24 @@ pub enum Key {
     Cgroup,
     Mntns,
     NsPid,
+    Wait,
+    Call,
     #[value(skip)]
     ProcessName,
     #[value(skip)]
     Address,
+    /// The stack of a wait begins at the program's own function that waited.
+    #[value(skip)]
+    Waiter,
 }
 
 /// What no [`Key`] asked for is left empty, so that it does not multiply a profile's entries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Labels {
     pub event: usize,
+    pub wait: Option<WaitReason>,
+    /// What a thread that was asleep had called.
+    pub call: Option<Text>,
     pub cgroup: Option<Arc<CgroupInfo>>,
     pub comm: Option<Text>,
     pub process_name: Option<Text>,
@@ -52,6 +60,8 @@ impl Labels {
         let nsinfo = |key| sample.nsinfo.filter(|_| has(key));
         Self {
             event: sample.event_index,
+            wait: sample.wait,
+            call: None,
             cgroup: sample.cgroup.cloned(),
             comm: (has(Key::Comm) || has(Key::Tid)).then(|| sample.comm.clone()),
             process_name: (has(Key::ProcessName) || has(Key::Pid))
@@ -86,7 +96,9 @@ impl Labels {
             Key::Cgroup => Some(self.cgroup.as_ref()?.path.to_string()),
             Key::Mntns => self.mount_ns.map(|(_, inode)| inode.to_string()),
             Key::NsPid => self.ns_pid.map(|pid| pid.to_string()),
-            Key::Dso | Key::Symbol | Key::Srcline | Key::Address => None,
+            Key::Wait => self.wait.map(|reason| reason.name().into()),
+            Key::Call => self.call.as_ref().map(Text::to_string),
+            Key::Dso | Key::Symbol | Key::Srcline | Key::Address | Key::Waiter => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The stream that the recorder and a replay both make, and what names its stacks.
 
+mod cover;
 mod filter;
 mod functions;
 mod labels;
@@ -7,12 +8,16 @@ mod named_sample;
 pub mod names;
 mod naming;
 mod naming_sink;
+mod plumbing;
 mod sample;
 mod sink;
 mod stack;
+mod steps;
 mod summary;
 mod sums;
+mod waiter;
 
+pub use self::cover::Cover;
 pub use self::filter::Filter;
 pub use self::functions::{CodeKind, Function, FunctionId, Functions, Module, NamedFrame};
 pub use self::labels::{Key, Labels};
@@ -24,5 +29,7 @@ pub use self::naming_sink::{NamingSink, Visitor};
 pub use self::sample::{MappedSample, SampleInfo, Ticket};
 pub use self::sink::{Awaited, Discard, ForeignCode, ForeignFile, Item, Metadata, Sink};
 pub use self::stack::{Frame, ProcessCode, Stack, StackCache, StackTable};
+pub use self::steps::Steps;
 pub use self::summary::{CpuLimit, Summary};
-pub use self::sums::{Map, Profile, Set, Site, Weight, percent};
+pub use self::sums::{Entry, Map, Profile, Set, Site, Weight, percent, running_event};
+pub use self::waiter::waiter;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::NamedFrame;
 use super::stack::StackId;
-use crate::model::{Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread};
+use crate::model::{
+    Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread, WaitReason,
+};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
@@ -15,8 +17,11 @@ pub struct NamedSample<'a> {
     pub event: &'a EventDescription,
     /// The event's place in [`super::Summary::events`].
     pub event_index: usize,
+    /// The time on a CPU that it stands for, if its event is the one that tells.
+    pub running_time: Option<Time>,
     pub cpu: Option<u32>,
     pub period: u64,
+    pub wait: Option<WaitReason>,
     /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
     pub ids: Ids,
     pub is_outside: bool,
@@ -44,6 +49,11 @@ impl NamedSample<'_> {
 
     pub fn tid(&self) -> Option<Pid> {
         (!self.is_outside).then_some(self.ids.tid)
+    }
+
+    /// On the clock of a [`super::Cover`].
+    pub fn moment(&self) -> i64 {
+        self.wall_time.unwrap_or(self.time as i64)
     }
 
     pub fn container(&self) -> Option<&Container> {

@@ -1,9 +1,12 @@
 //! What every output calls a function, a file and a container. All of it is inert text.
 
-use super::{CodeKind, Function, Module};
-use crate::model::{Container, Mapping};
+use rustc_hash::FxHashMap;
 
-const HOST: &str = "[host]";
+use super::{CodeKind, Function, Module};
+use crate::model::{Container, Mapping, WaitReason};
+use crate::sys::Text;
+
+pub const HOST: &str = "[host]";
 
 pub fn function(function: &Function) -> String {
     match &function.name {
@@ -16,18 +19,58 @@ pub fn function(function: &Function) -> String {
     }
 }
 
+/// The frame that a wait's stack ends in.
+pub fn wait(reason: WaitReason) -> String {
+    format!("[{}]", reason.name())
+}
+
 /// With perf's mark of kernel or user code.
 pub fn with_level(function: &str, kind: CodeKind) -> String {
     format!("[{}] {function}", if kind == CodeKind::Kernel { 'k' } else { '.' })
 }
 
 pub fn file(module: &Module) -> String {
+    let mut parts = module.path.as_bytes().rsplit(|&byte| byte == b'/');
+    if let (Some(_), Some(name @ b"__init__.py"), Some(package)) =
+        (&module.language, parts.next(), parts.next())
+    {
+        return format!("{}/{}", Text::from(package), Text::from(name));
+    }
     // A file that is a mount of its own, as runc makes of itself, has the path `/`.
     Some(module.path.file_name())
         .filter(|name| !name.as_bytes().is_empty())
         .as_ref()
         .unwrap_or(&module.path)
         .to_string()
+}
+
+/// For outputs that show no files: the names that a runtime's functions have in several files.
+pub struct Homonyms<'a>(FxHashMap<&'a Text, Option<String>>);
+
+impl<'a> Homonyms<'a> {
+    pub fn among(functions: impl Iterator<Item = &'a Function>) -> Self {
+        let mut only_file = FxHashMap::default();
+        for function in functions {
+            if let (Some(_), Ok(name)) = (&function.module.language, &function.name) {
+                let own = file(&function.module);
+                only_file
+                    .entry(name)
+                    .or_insert_with(|| Some(own.clone()))
+                    .take_if(|only| *only != own);
+            }
+        }
+        Self(only_file)
+    }
+
+    /// `shown`, and the function's file if it takes that to tell it apart.
+    pub fn tell_apart(&self, function: &Function, shown: String) -> String {
+        match (&function.module.language, &function.name) {
+            (Some(_), Ok(name)) if self.0.get(name) == Some(&None) => {
+                format!("{shown} ({})", file(&function.module))
+            }
+            _ => shown,
+        }
+    }
 }
 
 /// Many pods have a container of the same name, so the pod is part of it.

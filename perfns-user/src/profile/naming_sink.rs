@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use super::stack::StackId;
 use super::{
     Awaited, Filter, Frame, Functions, Item, MappedSample, Metadata, NamedSample, Namer,
-    SampleInfo, Sink, Stack, Summary,
+    SampleInfo, Sink, Stack, Summary, running_event,
 };
 use crate::format::file::Header;
 use crate::format::records::KERNEL_NAME;
-use crate::model::{Address, CgroupInfo, Event, EventDescription, FileStatus};
+use crate::model::{Address, CgroupId, CgroupInfo, Event, EventDescription, FileStatus, Usage};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
@@ -31,11 +31,14 @@ pub struct NamingSink<V> {
     pub visitor: V,
     pub namer: Namer,
     pub summary: Summary,
-    filter: Filter,
+    pub filter: Filter,
     /// Each of the recording's events, and where it is in the summary.
     events: Vec<(EventDescription, usize)>,
+    running_event: Option<usize>,
     wall_offset: Option<i64>,
     kernel_text: Option<Address>,
+    /// Of the recording's first item that has a time.
+    first_time: Option<Time>,
     /// The samples of a live run whose names are still to come.
     waiting: VecDeque<(SampleInfo, Stack, StackId)>,
 }
@@ -49,8 +52,10 @@ impl<V: Visitor> NamingSink<V> {
             summary,
             filter,
             events,
+            running_event: None,
             wall_offset: None,
             kernel_text: None,
+            first_time: None,
             waiting,
         }
     }
@@ -61,12 +66,13 @@ impl<V: Visitor> NamingSink<V> {
             "this recording has no time of day: leave out --since and --until, or record with `perf record -k mono`"
         );
         self.namer.begin(header);
+        self.running_event = running_event(&header.events);
         self.events = header
             .events
             .iter()
             .map(|event| (event.clone(), self.summary.event_index(event)))
             .collect();
-        (self.wall_offset, self.kernel_text) = (header.wall_offset, None);
+        (self.wall_offset, self.kernel_text, self.first_time) = (header.wall_offset, None, None);
         Ok(())
     }
 
@@ -87,7 +93,8 @@ impl<V: Visitor> NamingSink<V> {
 
     /// Applies the filters that need no names.
     fn is_wanted(&mut self, info: &SampleInfo, metadata: &dyn Metadata) -> bool {
-        if !self.is_in_range(info.time) {
+        self.first_time.get_or_insert(info.time);
+        if !self.is_in_range(info.time) || !self.filter.accepts_wait(info.wait) {
             return false;
         }
         if info.is_idle()
@@ -122,8 +129,11 @@ impl<V: Visitor> NamingSink<V> {
             wall_time,
             event,
             event_index: *event_index,
+            running_time: (self.running_event == Some(info.event))
+                .then(|| event.counter.time_of_sample(info.period)),
             cpu: (info.cpu != u32::MAX).then_some(info.cpu),
             period: info.period,
+            wait: info.wait,
             ids: info.ids,
             is_outside: info.is_outside,
             comm,
@@ -171,16 +181,17 @@ impl<V: Visitor> NamingSink<V> {
     }
 
     /// Keeps the first and the last reading of each wanted cgroup.
-    fn add_usage(&mut self, metadata: &mut dyn Metadata) {
+    fn add_usage(&mut self, readings: Vec<(CgroupId, Time, Usage)>, metadata: &dyn Metadata) {
         let is_wanted = |cgroup: &&Arc<CgroupInfo>| {
             self.filter.accepts_cgroup(Some(cgroup))
                 && self.filter.accepts_place([*cgroup].into_iter())
         };
-        for (id, time, usage) in metadata.take_usage() {
+        for (id, time, usage) in readings {
             if let Some(cgroup) = metadata.cgroup(id).filter(is_wanted)
                 && self.is_in_range(time)
             {
-                let readings = self.summary.usage.entry((metadata.header().boot_id.clone(), id));
+                let readings =
+                    self.summary.usage.entry((metadata.header().boot_id.clone(), id, usage.level));
                 readings.or_insert_with(|| (cgroup.clone(), [(time, usage); 2])).1[1] =
                     (time, usage);
             }
@@ -200,7 +211,13 @@ impl<V: Visitor> Sink for NamingSink<V> {
     fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> Result<()> {
         match item {
             Item::Begin => self.begin(metadata.header())?,
-            Item::Event(time, event) => self.event(time, event),
+            Item::Event(time, event) => {
+                // What was there before the start is written with a time that is made up.
+                if time > metadata.header().run.as_ref().map_or(0, |run| run.time) {
+                    self.first_time.get_or_insert(time);
+                }
+                self.event(time, event)
+            }
             Item::Sample(sample) if self.is_wanted(sample.info, metadata) => {
                 if !metadata.is_live()
                     || awaited_by(sample.stack, sample.info.time, metadata) == Awaited::Nothing
@@ -227,7 +244,13 @@ impl<V: Visitor> Sink for NamingSink<V> {
         // A live run's totals and readings are not those of the samples that were wanted.
         if !metadata.is_live() {
             self.summary.losses.add(metadata.losses());
-            self.add_usage(metadata);
+            let readings = metadata.take_usage();
+            // What was idle at the end has only readings there.
+            let end = readings.iter().map(|(_, time, _)| *time).fold(metadata.reached(), Time::max);
+            let [start, end] = [self.first_time.unwrap_or(end), end]
+                .map(|time| self.wall_time(time).unwrap_or(time as i64));
+            self.summary.cover.add(start..end, &self.filter);
+            self.add_usage(readings, metadata);
         }
         Ok(())
     }
@@ -241,7 +264,7 @@ fn awaited_by(stack: &Stack, time: Time, metadata: &mut dyn Metadata) -> Awaited
         let (file, may_be_generated) = match frame {
             Frame::Kernel(_) => (Some(stack.kernel), false),
             Frame::Native(_, Some(mapping)) => (mapping.file, mapping.build_id().is_none()),
-            Frame::Native(_, None) | Frame::Runtime(_) => (None, false),
+            Frame::Native(_, None) | Frame::Runtime(_) | Frame::Gap => (None, false),
         };
         match file.map(|file| metadata.file(file)) {
             Some(FileStatus::Pending) => Awaited::Files,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Stack;
 use super::stack::StackId;
-use crate::model::{Channel, Identity, Ids, Model, NsInfo, RawSample, Thread};
+use crate::model::{Channel, Identity, Ids, Model, NsInfo, RawSample, Thread, WaitReason};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
@@ -18,6 +18,7 @@ pub struct SampleInfo {
     /// An index into the header's events.
     pub event: usize,
     pub period: u64,
+    pub wait: Option<WaitReason>,
     pub in_kernel: bool,
     /// The task is outside the recorder's pid namespace.
     pub is_outside: bool,
@@ -45,18 +46,18 @@ pub struct Ticket(pub u64);
 impl SampleInfo {
     /// `model` is as of `time`. With `sees_every_task`, no task is outside the pid namespace.
     pub fn new(time: Time, sample: &RawSample, model: &Model, sees_every_task: bool) -> Self {
-        let RawSample { ids, cpu, event, period, in_kernel, .. } = *sample;
+        let RawSample { ids, cpu, event, period, wait, in_kernel, .. } = *sample;
         let thread = model.thread(ids.tid).filter(|_| ids.is_thread());
         let leader = (ids.is_thread() && !ids.is_leader()).then(|| model.thread(ids.pid)).flatten();
         // perf gives pid 0 to the idle task and to every task outside the recorder's pid namespace.
-        let seems_outside =
-            || !sees_every_task || !sample.user_frames().is_empty() || sample.user_stack.is_some();
+        let seems_outside = || !sees_every_task || !sample.user_frames().is_empty();
         Self {
             time,
             ids,
             cpu,
             event,
             period,
+            wait,
             in_kernel,
             is_outside: ids.pid.0 == 0
                 && model.pid_zero_is_outside(cpu).unwrap_or_else(seems_outside),

@@ -1,10 +1,13 @@
 //! A stack as an interned value, so that whatever is done with it is done once.
 
+use std::cell::LazyCell;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use indexmap::IndexSet;
+use perfns_common::runtime::vm::Span;
+use perfns_common::unwind::{Cursor, StackMemory, mark};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::SampleInfo;
@@ -12,7 +15,8 @@ use crate::model::{
     Address, AddressSpace, Addresses, Channel, FileId, JitId, Mapping, Model, RawSample, Reason,
     RuntimeFrame, RuntimeFrames, SHORT_STACK,
 };
-use crate::unwind::Unwound;
+use crate::runtimes::Runtime;
+use crate::unwind::{End, Files, Unwinder};
 
 /// The table starts afresh at either limit, which bounds its memory and that of every cache.
 const MAX_STACKS: usize = 1 << 14;
@@ -25,11 +29,13 @@ pub struct Stack {
     pub addresses: Addresses,
     pub kernel_frames: usize,
     pub runtime_frames: Option<RuntimeFrames>,
+    /// The leaf is in an interpreter, on behalf of a function that has a name.
+    pub is_interpreting: bool,
     /// The unwinder reached the thread's first function.
     pub unwound_fully: bool,
     /// The kernel followed frame pointers to get it.
     pub by_frame_pointer: bool,
-    /// The kernel's symbols, with the modules that it had.
+    /// The kernel's symbols, with the modules and the eBPF programs that it had.
     pub kernel: FileId,
     /// The process's code, or why its addresses cannot be named.
     pub code: Result<ProcessCode, Reason>,
@@ -49,6 +55,8 @@ pub enum Frame<'a> {
     /// With no mapping if none is known there.
     Native(Place, Option<&'a Arc<Mapping>>),
     Runtime(&'a RuntimeFrame),
+    /// A function may be missing here.
+    Gap,
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +75,9 @@ impl Place {
 impl Stack {
     /// Takes the frames out of `sample`. `model` is as of the sample's time.
     pub fn take_from(sample: &mut RawSample, info: &SampleInfo, model: &Model) -> Self {
-        let has_user_code = !sample.user_frames().is_empty() || sample.user_stack.is_some();
-        let is_known = has_user_code && info.ids.is_thread() && !model.is_in_gap(Channel::SideBand);
+        let is_known = !sample.user_frames().is_empty()
+            && info.ids.is_thread()
+            && !model.is_in_gap(Channel::SideBand);
         let process = model.process(info.ids.pid).filter(|_| is_known);
         let ns_pid = info.nsinfo.as_ref().map(|nsinfo| nsinfo.ns_pid.0).filter(|&pid| pid != 0);
         let code = process.map(|process| ProcessCode {
@@ -80,6 +89,7 @@ impl Stack {
             addresses: std::mem::take(&mut sample.frames),
             kernel_frames: sample.kernel_frames,
             runtime_frames: sample.runtime_frames.take(),
+            is_interpreting: false,
             unwound_fully: sample.unwound_fully,
             by_frame_pointer: sample.user_stack.is_none(),
             kernel: model.kernel,
@@ -91,6 +101,10 @@ impl Stack {
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         let (mut index, mut of_runtime) = (0, self.runtime_frames.as_deref().unwrap_or_default());
         std::iter::from_fn(move || {
+            let replaces = |frame: &RuntimeFrame| {
+                frame.replaces_address && frame.position as usize == index + 1
+            };
+            index += usize::from(of_runtime.first().is_some_and(replaces));
             let is_next =
                 |frame: &RuntimeFrame| index >= self.addresses.len().min(frame.position as usize);
             if of_runtime.first().is_some_and(is_next) {
@@ -103,6 +117,13 @@ impl Stack {
             index += 1;
             Some(match index <= self.kernel_frames {
                 true => Frame::Kernel(place),
+                false
+                    if place.is_return
+                        && place.address.0 == mark::GAP
+                        && !self.by_frame_pointer =>
+                {
+                    Frame::Gap
+                }
                 false => Frame::Native(place, self.mapping_at(place.lookup_address())),
             })
         })
@@ -121,13 +142,53 @@ impl Stack {
         self.addresses.len() > self.kernel_frames
     }
 
-    /// Replaces the user frames with the unwinder's.
-    pub fn set_unwound(&mut self, Unwound { frames, is_complete }: Unwound) {
-        // With a precise event, the sample's own address is better than the saved register.
-        let has_leaf = usize::from(self.has_user_frames());
-        self.addresses.truncate(self.kernel_frames + has_leaf);
-        self.addresses.extend(frames.into_iter().skip(has_leaf));
-        self.unwound_fully = is_complete;
+    /// Adds the callers from `cursor` on. Returns false if that can go on only once a file has come.
+    pub fn unwind(
+        &mut self,
+        (cursor, memory): (&mut Cursor, &mut impl StackMemory),
+        spans: &[Span],
+        unwinder: &mut Unwinder,
+        files: &mut impl Files,
+        found_caller: impl FnMut(u64),
+    ) -> bool {
+        let Ok(code) = &self.code else { return true };
+        let passed = self.addresses.iter().filter(|address| address.0 == mark::SPAN).count();
+        let end = unwinder.unwind(
+            (&mut self.addresses, self.kernel_frames),
+            (cursor, memory, spans.get(passed..).unwrap_or_default()),
+            &code.space,
+            files,
+            found_caller,
+        );
+        self.unwound_fully = end == End::Whole;
+        end != End::Pending
+    }
+
+    /// Turns each of the unwinder's doubts into a gap, or into nothing. They are stack memory, so
+    /// this comes before the stack is passed on.
+    pub fn settle_marks(&mut self) {
+        let (space, leaf) = (self.code.as_ref().ok().map(|code| &code.space), self.kernel_frames);
+        let is_doubt = |address: &Address| address.0 & mark::DOUBT != 0;
+        let callers = self.addresses.get(leaf + 1..).unwrap_or_default();
+        if !callers.iter().any(|address| is_doubt(address) || address.0 == mark::GAP) {
+            return;
+        }
+        // Their frames have old return addresses in them all the time.
+        let always_calls_with_a_frame =
+            LazyCell::new(|| space.and_then(Runtime::of_process).is_some_and(Runtime::has_frames));
+        let mut next = 0..;
+        self.addresses.retain(|address| {
+            let index = next.next().unwrap_or_default();
+            if index <= leaf || !is_doubt(address) {
+                return true;
+            }
+            let word = Address(std::mem::replace(address, Address(mark::GAP)).0 & !mark::DOUBT);
+            space.is_none_or(|space| space.find(word).is_some())
+                && (index == leaf + 1 || !*always_calls_with_a_frame)
+        });
+        if self.addresses.last() == Some(&Address(mark::GAP)) {
+            self.addresses.pop();
+        }
     }
 
     fn key(&self) -> impl Hash + Eq {

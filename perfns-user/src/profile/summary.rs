@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Cover, Weight};
 use crate::model::{CgroupId, CgroupInfo, EventDescription, Losses, Usage};
 use crate::sys::Text;
 use crate::sys::clock::Time;
@@ -23,10 +24,11 @@ pub struct Summary {
     /// Those that were left out, because an idle CPU is not in use.
     pub idle_samples: u64,
     pub losses: Losses,
+    pub cover: Cover,
     /// Why some files could be read only in part, in a sentence each.
     pub damage: Vec<String>,
-    /// The first and the last reading, by boot and cgroup.
-    pub usage: FxHashMap<(Option<Text>, CgroupId), Readings>,
+    /// The first and the last reading, by boot, cgroup and the level of the quota.
+    pub usage: FxHashMap<(Option<Text>, CgroupId, u32), Readings>,
 }
 
 /// How a cgroup fared between its first and its last reading.
@@ -37,28 +39,70 @@ pub struct CpuLimit {
     pub usage: Usage,
 }
 
-impl Summary {
-    /// The cgroups that had a quota or waited for a CPU, the most throttled first.
-    pub fn cpu_limits(&self) -> Vec<CpuLimit> {
-        let limit = |(cgroup, [(start, first), (end, last)]): &Readings| CpuLimit {
+impl CpuLimit {
+    fn new((cgroup, [(start, first), (end, last)]): &Readings) -> Self {
+        let growth = |last: Option<u64>, first: Option<u64>| Some(last?.saturating_sub(first?));
+        Self {
             cgroup: cgroup.clone(),
             elapsed: end.saturating_sub(*start),
             usage: Usage {
-                quota: last.quota,
                 periods: last.periods.saturating_sub(first.periods),
                 throttled_periods: last.throttled_periods.saturating_sub(first.throttled_periods),
                 throttled_us: last.throttled_us.saturating_sub(first.throttled_us),
-                pressure_us: last
-                    .pressure_us
-                    .zip(first.pressure_us)
-                    .map(|(last, first)| last.saturating_sub(first)),
+                pressure_us: growth(last.pressure_us, first.pressure_us),
+                io_pressure_us: growth(last.io_pressure_us, first.io_pressure_us),
+                ..*last
             },
-        };
-        let mut limits: Vec<_> = self.usage.values().map(limit).collect();
+        }
+    }
+
+    pub fn cpus(&self) -> Option<f64> {
+        self.usage.quota.map(|(allowed, period)| allowed as f64 / period.max(1) as f64)
+    }
+}
+
+impl Summary {
+    /// The cgroups that had a quota or waited, the most throttled first. Of the quotas above a cgroup,
+    /// each has the one that ran out most often, or else the tightest.
+    pub fn cpu_limits(&self) -> Vec<CpuLimit> {
+        let mut all: Vec<_> = self
+            .usage
+            .iter()
+            .map(|((boot, id, _), readings)| ((boot, id), CpuLimit::new(readings)))
+            .collect();
+        let order = |limit: &CpuLimit| (limit.usage.throttled_periods, limit.usage.throttled_us);
+        let cpus = |limit: &CpuLimit| limit.cpus().unwrap_or(f64::MAX);
+        all.sort_by(|(_, a), (_, b)| {
+            order(b)
+                .cmp(&order(a))
+                .then(cpus(a).total_cmp(&cpus(b)))
+                .then(a.usage.level.cmp(&b.usage.level))
+        });
+        let mut seen = FxHashSet::default();
+        let mut limits: Vec<_> = all
+            .into_iter()
+            .filter(|(cgroup, _)| seen.insert(*cgroup))
+            .map(|(_, limit)| limit)
+            .collect();
         limits.sort_by(|a, b| {
             (b.usage.throttled_us, &a.cgroup.path).cmp(&(a.usage.throttled_us, &b.cgroup.path))
         });
         limits
+    }
+
+    /// `None` if the event does not tell time.
+    pub fn cores(&self, event: usize, weight: Weight) -> Option<f64> {
+        self.cover.cores(self.events[event].counter.nanoseconds(weight.samples, weight.period)?)
+    }
+
+    /// `None` if nothing was lost.
+    pub fn describe_losses(&self) -> Option<String> {
+        self.losses.describe(self.lost_samples, self.throttles)
+    }
+
+    /// The place of the waits among the events.
+    pub fn wait_event(&self) -> Option<usize> {
+        self.events.iter().position(|event| event.counter.is_off_cpu())
     }
 
     pub fn event_index(&mut self, event: &EventDescription) -> usize {

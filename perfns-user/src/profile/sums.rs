@@ -10,9 +10,11 @@ use serde::Serialize;
 
 use super::{
     FunctionId, Functions, Key, Labels, NamedFrame, NamedSample, StackCache, Summary, Visitor,
+    waiter,
 };
-use crate::model::{CallGraph, FileOffset};
+use crate::model::{CallGraph, Container, EventDescription, FileOffset, WaitReason};
 use crate::sys::Text;
+use crate::sys::clock::Time;
 
 /// These keep the order of insertion, so that an output is the same on every run.
 pub type Set<T> = IndexSet<T, FxBuildHasher>;
@@ -37,6 +39,11 @@ pub fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> f64 {
     100.0 * part.into() as f64 / whole.into().max(1) as f64
 }
 
+/// The first event that tells how long threads ran.
+pub fn running_event(events: &[EventDescription]) -> Option<usize> {
+    events.iter().position(|event| event.counter.tells_running_time())
+}
+
 /// A place in the code: a function, or a line or an offset in it if a [`Key`] asked for that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -45,6 +52,21 @@ pub struct Site {
     /// The offset is of the byte after a call.
     pub is_return: bool,
     pub line: Option<Text>,
+}
+
+impl Site {
+    /// The source file and the line, each empty or 0 if it is not known.
+    pub fn source(&self, functions: &Functions) -> (String, i64) {
+        let (text, module) = (
+            self.line.as_ref().map(Text::to_string).unwrap_or_default(),
+            &functions[self.function].module,
+        );
+        let (file, line) = text.rsplit_once(':').unwrap_or_default();
+        (
+            module.language.as_ref().map_or_else(|| file.into(), |_| module.path.to_string()),
+            line.parse().unwrap_or(0),
+        )
+    }
 }
 
 /// Where there is an offset, it decides the line, which is slow to hash.
@@ -69,9 +91,13 @@ pub struct Entry<'a> {
 pub struct Profile {
     keys: Vec<Key>,
     pub labels: Set<Labels>,
+    /// For each of those, the times of its first and its last sample.
+    pub label_times: Vec<(Time, Time)>,
     pub sites: Set<Site>,
     stacks: Set<Box<[u32]>>,
     index_of_stack: StackCache<u32>,
+    /// From the function that waited, with what it called.
+    index_of_wait: StackCache<(u32, Option<Text>)>,
     spare_stack: Vec<u32>,
     weights: Map<(u32, u32), Weight>,
     /// Spares each frame a hash where sites are whole functions.
@@ -83,6 +109,7 @@ pub struct Profile {
     pub summary: Summary,
     /// How the first recording got its stacks, if perfns made it.
     pub call_graph: Option<CallGraph>,
+    pub had_ebpf: bool,
 }
 
 impl Profile {
@@ -117,6 +144,15 @@ impl Profile {
         index as u32
     }
 
+    fn add_wait(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> (u32, Option<Text>) {
+        if let Some(known) = self.index_of_wait.get(sample.stack_id) {
+            return known.clone();
+        }
+        let (callees, stack) = sample.frames.split_at(waiter(sample.frames, functions));
+        let wait = (self.add_stack(stack), waiter::call(callees, functions));
+        self.index_of_wait.insert(sample.stack_id, wait).clone()
+    }
+
     fn whole_function(&mut self, &NamedFrame { function, .. }: &NamedFrame) -> u32 {
         let index = function.0 as usize;
         if index >= self.site_of_function.len() {
@@ -142,18 +178,60 @@ impl Profile {
         self.entries().filter(move |entry| self.labels[entry.labels].event == event)
     }
 
+    /// The heaviest first.
+    pub fn by_container(&self, event: usize) -> Map<Option<&Container>, Weight> {
+        // A container is slow to hash, and there are far fewer labels than entries.
+        let mut by_labels = Map::<usize, Weight>::default();
+        for entry in self.entries_of(event) {
+            *by_labels.entry(entry.labels).or_default() += entry.weight;
+        }
+        let mut by_container = Map::<_, Weight>::default();
+        for (labels, weight) in by_labels {
+            *by_container.entry(self.labels[labels].container()).or_default() += weight;
+        }
+        by_container.sort_by(|_, a, _, b| b.cmp(a));
+        by_container
+    }
+
+    /// The event to show if none is chosen. It is the waits if the filters have left nothing else.
+    pub fn first_event(&self) -> usize {
+        let is_all = |&waits: &usize| {
+            !self.is_empty() && self.labels.iter().all(|labels| labels.event == waits)
+        };
+        self.summary.wait_event().filter(is_all).unwrap_or(0)
+    }
+
+    /// The time that an entry stands for, if its event counts towards the wall clock.
+    pub fn nanoseconds(&self, entry: &Entry<'_>) -> Option<u128> {
+        let event = self.labels[entry.labels].event;
+        let counter = &self.summary.events[event].counter;
+        let counts = counter.is_off_cpu() || Some(event) == running_event(&self.summary.events);
+        counter.nanoseconds(entry.weight.samples, entry.weight.period).filter(|_| counts)
+    }
+
     pub fn function(&self, site: u32) -> FunctionId {
         self.sites[site as usize].function
     }
 }
 
 impl Visitor for Profile {
-    fn visit(&mut self, sample: &mut NamedSample<'_>, _: &Functions) -> Result<()> {
-        let stack = self.index_of_stack.get(sample.stack_id).copied().unwrap_or_else(|| {
-            let index = self.add_stack(sample.frames);
-            *self.index_of_stack.insert(sample.stack_id, index)
-        });
-        let labels = self.labels.insert_full(Labels::of(sample, &self.keys)).0;
+    fn visit(&mut self, sample: &mut NamedSample<'_>, functions: &Functions) -> Result<()> {
+        let mut labels = Labels::of(sample, &self.keys);
+        let stack = if sample.event.counter.is_off_cpu() && self.keys.contains(&Key::Waiter) {
+            let (stack, call) = self.add_wait(sample, functions);
+            let was_ready =
+                matches!(sample.wait, Some(WaitReason::Runqueue | WaitReason::Throttled));
+            labels.call = call.filter(|_| !was_ready && self.keys.contains(&Key::Call));
+            stack
+        } else {
+            self.index_of_stack.get(sample.stack_id).copied().unwrap_or_else(|| {
+                let index = self.add_stack(sample.frames);
+                *self.index_of_stack.insert(sample.stack_id, index)
+            })
+        };
+        let (labels, is_new) = self.labels.insert_full(labels);
+        self.label_times.extend(is_new.then_some((sample.time, sample.time)));
+        self.label_times[labels].1 = sample.time;
         *self.weights.entry((labels as u32, stack)).or_default() +=
             Weight { period: sample.period.into(), samples: 1 };
         self.user_stacks += u64::from(sample.is_complete.is_some());

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use perfns_common::FileVersion;
 
+use super::wait_listings::WaitListings;
 use super::{Batch, Source};
+use crate::capture::Lesson;
 use crate::containers::{CgroupChange, Selector};
 use crate::model::{CgroupId, Event, Losses};
 use crate::sampler::{Cgroup, Sampler};
@@ -20,6 +22,7 @@ pub struct KernelSource {
     pub tracker: Option<Tracker>,
     pub sampler: Option<Sampler>,
     pub selector: Option<Selector>,
+    pub wait_listings: WaitListings,
     _watches: Vec<Watch>,
     /// The tracker has announced code whose record perf had yet to write.
     expects_more: bool,
@@ -42,6 +45,7 @@ impl KernelSource {
             tracker,
             sampler,
             selector,
+            wait_listings: WaitListings::new(),
             _watches,
             expects_more: false,
             repaired_at: 0,
@@ -86,6 +90,9 @@ impl Source for KernelSource {
             is_due(&mut self.maintained_at, MAINTAIN_EVERY),
         );
         self.follow_selection(batch)?;
+        if let Some(tracker) = self.tracker.as_mut().filter(|_| batch.waits.is_none()) {
+            batch.waits = self.wait_listings.next(tracker)?;
+        }
         if let Some(sampler) = &mut self.sampler {
             sampler.read(&mut batch.samples, &mut batch.side_band);
             if maintain {
@@ -118,6 +125,9 @@ impl Source for KernelSource {
         if let Some(sampler) = &mut self.sampler {
             sampler.set_sampling(false);
         }
+        if let Some(tracker) = &mut self.tracker {
+            batch.waits = self.wait_listings.last(tracker)?;
+        }
         (self.repaired_at, self.maintained_at) = (0, 0);
         self.read(batch)?;
         if let Some(sampler) = &mut self.sampler {
@@ -133,6 +143,22 @@ impl Source for KernelSource {
 
     fn expects_more(&self) -> bool {
         self.expects_more
+    }
+
+    fn report_mappings_again(&mut self) {
+        self.tracker.iter_mut().for_each(Tracker::rescan_all);
+    }
+
+    fn change_code_keys(&mut self) {
+        self.tracker.iter_mut().for_each(Tracker::change_code_keys);
+    }
+
+    fn describe_vm(&mut self, lesson: &Lesson) {
+        let Some(tracker) = &mut self.tracker else { return };
+        tracker.describe_vm(lesson.key, lesson.vm);
+        if lesson.is_new_file {
+            tracker.rescan_all();
+        }
     }
 
     fn forget(&mut self, cgroups: &[CgroupId], files: &[FileVersion]) {

@@ -6,10 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stream::Stream;
 use super::{Batch, LiveMetadata};
-use crate::capture::ThreadRef;
+use crate::capture::{Capture, ThreadRef, Witness};
 use crate::containers::may_run_itself_again;
 use crate::model::{
-    Cause, Channel, Event, Fact, Ids, Mapping, Model, NsInfo, SeenMapping, ThreadChange,
+    Cause, Channel, Event, Fact, Ids, Mapping, Model, NsInfo, SeenMapping, SentCode, ThreadChange,
 };
 use crate::sys::Pid;
 use crate::sys::clock::Time;
@@ -79,6 +79,12 @@ impl Lookahead {
                 self.threads.remove(&tid);
             }
         }
+        // Another CPU's sample may refer to it with an earlier time.
+        batch.samples.retain(|(time, event)| {
+            let Event::RuntimeCode(sent) = event else { return true };
+            self.take_code(*time, sent, stream);
+            false
+        });
         stream.merge.append(&mut batch.samples);
     }
 
@@ -178,16 +184,28 @@ impl Lookahead {
         merge.push(time, event);
     }
 
-    fn take_sighting(&self, time: Time, seen: &SeenMapping, stream: &mut Stream) {
-        let Stream { merge, model, metadata, .. } = stream;
-        let Some(capture) = &mut metadata.capture else { return };
-        let (ids, state) = (seen.ids, self.of(seen.ids));
-        let witness = capture.vantage.witness(
+    fn take_code(&self, time: Time, sent: &SentCode, stream: &mut Stream) {
+        if let Some(capture) = &mut stream.metadata.capture {
+            let witness = self.witness(sent.ids, time, capture);
+            stream.samples.runtime_code.take(sent, capture, witness);
+        }
+    }
+
+    fn witness(&self, ids: Ids, time: Time, capture: &Capture) -> Witness {
+        let state = self.of(ids);
+        capture.vantage.witness(
             ids,
             state.and_then(|state| state.identity),
             state.map(|state| &*state.nsinfo),
             time,
-        );
+        )
+    }
+
+    fn take_sighting(&self, time: Time, seen: &SeenMapping, stream: &mut Stream) {
+        let Stream { merge, model, metadata, .. } = stream;
+        let Some(capture) = &mut metadata.capture else { return };
+        let (ids, witness) = (seen.ids, self.witness(seen.ids, time, capture));
+        let namespace = self.of(ids).map_or(0, |state| state.nsinfo.mount_ns_id);
         let path = |sighted: &Mapping| {
             let is_it = |known: &&Arc<Mapping>| {
                 known.contains(sighted.start) && known.load_bias() == sighted.load_bias()
@@ -203,7 +221,7 @@ impl Lookahead {
                 recent.or_else(|| model.process(ids.pid)?.space.find(sighted.start).filter(is_it));
             known.map(|known| known.path.clone())
         };
-        let mapping = Arc::new(capture.sighted(time, seen, witness, path));
+        let mapping = Arc::new(capture.sighted(time, seen, (witness, namespace), path));
         merge.push(time, Event::Sighting { ids, mapping });
     }
 }

@@ -6,13 +6,20 @@
 mod changes;
 mod kernel_source;
 mod limits;
+mod live_files;
 mod lookahead;
 mod metadata;
+mod runtime_code;
+mod runtime_frames;
 mod samples;
 mod selection;
 mod source;
 mod start;
 mod stream;
+mod teacher;
+mod vm_frames;
+mod wait_listings;
+mod waits;
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +33,8 @@ pub use self::selection::Selection;
 pub use self::source::{Batch, Source};
 pub use self::start::{Mode, SamplingPlan, Tracking};
 use self::stream::Stream;
+use self::teacher::Teacher;
+use self::waits::Waits;
 use crate::model::{Event, Losses, Model};
 use crate::profile::{Awaited, Item, Metadata, Sink};
 use crate::sys::clock::Time;
@@ -38,6 +47,8 @@ const SYMBOL_WAIT: Duration = Duration::from_millis(600);
 const SHORT_PAUSE: Duration = Duration::from_millis(50);
 /// How long the end waits for generated code and containers' names. Files time out by themselves.
 const SETTLE_LIMIT: Duration = Duration::from_secs(2);
+/// How long it waits for the stacks of the threads that are still waiting.
+const WAIT_SETTLE_LIMIT: Duration = Duration::from_secs(4);
 /// What a file or cgroup goes unused for, at least, before it is forgotten.
 const TIDY_EVERY: Duration = Duration::from_secs(30);
 
@@ -94,7 +105,7 @@ impl<S: Source> Recorder<S> {
             pace,
             batch,
             lookahead,
-            stream: Stream { merge, model, samples: Samples::new(rules), metadata },
+            stream: Stream { merge, model, samples: Samples::new(rules), waits: None, metadata },
             read_until: 0,
             has_begun: false,
             flushed_at: now,
@@ -144,6 +155,7 @@ impl<S: Source> Recorder<S> {
     /// Stops sampling. [`Self::finish`] passes on what was taken.
     pub fn stop(&mut self) -> Result<()> {
         self.source.read_last(&mut self.batch)?;
+        self.stream.waits.iter_mut().for_each(Waits::stop);
         self.take_batch(Time::MAX)?;
         self.stream.metadata.cgroups.measure_all();
         Ok(())
@@ -161,6 +173,7 @@ impl<S: Source> Recorder<S> {
             () = give_up => Ok(()),
         };
         // What has been taken is worth keeping even if the fetcher has died.
+        self.stream.give_up_on_waits(sink)?;
         self.stream.samples.retry(false, &mut self.stream.metadata, sink)?;
         self.stream.metadata.losses = self.source.losses();
         settled.and(sink.finish(&mut self.stream.metadata))
@@ -174,8 +187,24 @@ impl<S: Source> Recorder<S> {
         &mut self.stream.metadata
     }
 
+    /// For reading alone.
+    pub fn known(&self) -> &dyn Metadata {
+        &self.stream.metadata
+    }
+
     pub fn losses(&self) -> Losses {
         self.source.losses()
+    }
+
+    /// How many samples have come with a copy of their stack.
+    pub fn stack_copies(&self) -> u64 {
+        self.stream.samples.copies
+    }
+
+    /// Which runtimes' frames are missing, and why, in a phrase each.
+    pub fn missing_runtime_frames(&self) -> Vec<String> {
+        let files = self.stream.metadata.capture.iter().map(|capture| &capture.files);
+        files.flat_map(|files| self.stream.samples.missing_runtime_frames(files)).collect()
     }
 
     /// Whether a selected thread may still live.
@@ -188,8 +217,15 @@ impl<S: Source> Recorder<S> {
     async fn settle(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let began = Instant::now();
         loop {
+            // A thread that wakes before its stack has been read sends that itself.
+            if self.stream.has_uncounted_waits() {
+                self.read()?;
+            }
             self.stream.collect()?;
             self.pass_on(sink)?;
+            if began.elapsed() > WAIT_SETTLE_LIMIT {
+                self.stream.give_up_on_waits(sink)?;
+            }
             if !self.stream.has_events()
                 && let Some(capture) = &mut self.stream.metadata.capture
             {
@@ -198,6 +234,7 @@ impl<S: Source> Recorder<S> {
             let awaited = sink.awaited(&mut self.stream.metadata)?;
             let has_samples_in = awaited < Awaited::Files
                 && !self.stream.samples.has_delayed()
+                && (!self.stream.has_uncounted_waits() || began.elapsed() > WAIT_SETTLE_LIMIT)
                 && !self.stream.has_events();
             let has_the_rest =
                 awaited == Awaited::Nothing && self.stream.metadata.cgroups.is_settled();
@@ -241,6 +278,9 @@ impl<S: Source> Recorder<S> {
         {
             self.stream.metadata.losses = self.source.losses();
         }
+        if let Some(waits) = &mut self.stream.waits {
+            waits.take(self.batch.waits.take());
+        }
         self.lookahead.take(&mut self.batch, &mut self.stream);
         if until > self.read_until {
             self.read_until = until;
@@ -249,14 +289,25 @@ impl<S: Source> Recorder<S> {
                 capture.pace_generated_code();
             }
         }
-        self.stream.collect()
+        self.stream.collect()?;
+        if let Some(capture) = &mut self.stream.metadata.capture {
+            capture.vms.take_lessons().iter().for_each(|lesson| self.source.describe_vm(lesson));
+        }
+        Ok(())
     }
 
     fn pass_on(&mut self, sink: &mut dyn Sink) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
             sink.accept(Item::Begin, &mut self.stream.metadata)?;
         }
-        self.stream.advance_to(self.read_until, sink)
+        if self.stream.samples.teacher.as_mut().is_some_and(Teacher::maintain) {
+            self.source.report_mappings_again();
+        }
+        if self.stream.samples.runtime_code.take_needs_new_keys() {
+            self.source.change_code_keys();
+        }
+        self.stream.advance_to(self.read_until, sink)?;
+        self.stream.count_long_waits(sink)
     }
 
     /// The sink has just been asked what it awaits, so no file that it needs is tidied away.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::containers::{CgroupChange, Selector, perf_is_on_v1};
 use crate::model::Ids;
@@ -50,6 +50,18 @@ impl Selection {
         };
         let distinct: BTreeSet<_> = pids.iter().map(process).collect::<Result<_>>()?;
         Ok(Self::Processes { pids: distinct.into_iter().collect(), inherit })
+    }
+
+    /// By effective id, as in perf. The kernel's threads, and this process, are nobody's.
+    pub fn of_user(uid: u32, inherit: bool) -> Result<Self> {
+        let is_theirs =
+            |pid: &Pid| pid.0 != std::process::id() as i32 && procfs::user_of(*pid) == Some(uid);
+        let pids: Vec<_> = procfs::processes()?.into_iter().filter(is_theirs).collect();
+        ensure!(
+            !pids.is_empty(),
+            "the user {uid} has no processes: start one first, or record with -a"
+        );
+        Ok(Self::Processes { pids, inherit })
     }
 
     pub(super) fn resolve(self, is_for_sampling: bool) -> Result<Resolved> {

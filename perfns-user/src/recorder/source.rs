@@ -3,7 +3,8 @@
 use anyhow::Result;
 use perfns_common::FileVersion;
 
-use crate::model::{CgroupId, Event, Losses};
+use crate::capture::Lesson;
+use crate::model::{CgroupId, Event, ListedWait, Losses};
 use crate::sys::clock::Time;
 use crate::tracker::TrackerRecord;
 
@@ -15,6 +16,8 @@ pub struct Batch {
     /// perf's other records.
     pub side_band: Vec<(Time, Event)>,
     pub tracked: Vec<(Time, TrackerRecord)>,
+    /// The waits that go on, if they were listed before the rest was read.
+    pub waits: Option<Vec<ListedWait>>,
 }
 
 pub trait Source {
@@ -31,6 +34,15 @@ pub trait Source {
     fn expects_more(&self) -> bool {
         false
     }
+
+    /// Asks for each process's mappings with its next sample.
+    fn report_mappings_again(&mut self) {}
+
+    /// Gives the runtimes' functions other keys, so that each is sent again.
+    fn change_code_keys(&mut self) {}
+
+    /// Tells the sample program how to walk a virtual machine's frames.
+    fn describe_vm(&mut self, _: &Lesson) {}
 
     /// The recorder has forgotten these, so they must be introduced again.
     fn forget(&mut self, _: &[CgroupId], _: &[FileVersion]) {}

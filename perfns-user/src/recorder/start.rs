@@ -6,13 +6,15 @@ use anyhow::{Result, ensure};
 
 use super::kernel_source::KernelSource;
 use super::selection::Resolved;
+use super::teacher::Teacher;
+use super::waits::Waits;
 use super::{Batch, LiveMetadata, Pace, Recorder, SampleRules, Selection, limits};
 use crate::capture::{Capture, FetcherProcess, Files, Listings, Vantage};
 use crate::containers::{Cgroups, Selector};
 use crate::format::file::Header;
 use crate::format::store::{Store, StoreConfig};
-use crate::model::{CallGraph, RunInfo};
-use crate::sampler::{self, Sampler, Target};
+use crate::model::RunInfo;
+use crate::sampler::{self, SampleHook, Sampler, Target};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::{Pid, Waker, allocator, arch, procfs};
 use crate::tracker::{self, Purpose, Tier, Tracker};
@@ -64,6 +66,9 @@ impl Recorder {
             filters_samples,
             samples_are_timed: plan.as_ref().is_some_and(|plan| plan.sampler.uses_hardware()),
             announces_code: plan.as_ref().is_some_and(|plan| plan.capture_early),
+            unwinds: plan.as_ref().is_some_and(|plan| plan.sampler.unwinds_in_kernel()),
+            adds_leaf_function: plan.as_ref().is_some_and(|plan| plan.sampler.adds_leaf_function()),
+            wait_interval: plan.as_ref().and_then(|plan| plan.sampler.wait_interval()),
         };
         let (waker, mut batch) = (Waker::default(), Batch::default());
         let files = plan.as_ref().map(|plan| plan.open_files(&waker)).transpose()?;
@@ -71,6 +76,9 @@ impl Recorder {
             Tracker::start(&options, &mut |time, record| batch.tracked.push((time, record)))
         });
         let (mut tracker, failure) = match started {
+            Some(Err(error)) if options.wait_interval.is_some() => {
+                return Err(error.context("--off-cpu needs eBPF"));
+            }
             Some(Err(error)) if plan.is_none() || tier.is_some() => return Err(error),
             Some(Err(error)) => (None, Some(error)),
             started => (started.transpose()?, None),
@@ -88,19 +96,37 @@ impl Recorder {
             losses,
             reached: clock::now(),
         };
-        let mut sampler = None;
+        let (mut sampler, mut rules_in_kernel) = (None, None);
         if let (Some(plan), Some(files)) = (&plan, files) {
             metadata.header = Header::of_run(&plan.run_info(tracker.is_some()));
             metadata.capture =
                 Some(plan.start_capture(files, &target, tracker.as_ref(), &waker)?);
-            let hook = tracker.as_mut().map(Tracker::sample_hook).transpose()?;
+            let outputs;
+            let unwinder = tracker.as_mut().filter(|_| options.reads_runtimes());
+            (rules_in_kernel, outputs) =
+                unwinder.map(Tracker::take_unwinding_maps).transpose()?.unzip();
+            let program = tracker.as_mut().map(Tracker::sample_hook).transpose()?;
+            let for_waits = tracker
+                .as_ref()
+                .filter(|_| plan.sampler.off_cpu)
+                .map(Tracker::wait_arrays)
+                .transpose()?;
+            let hook = program.map(|program| SampleHook { program, outputs, for_waits });
             sampler = Some(Sampler::open(plan.sampler.clone(), target, hook, &waker)?);
         }
         limits::warn(tracker.is_some(), failure.as_ref(), sampler.is_some());
         let rules = SampleRules {
             keeps_idle: plan.as_ref().is_some_and(|plan| plan.sampler.samples_idle),
             may_come_twice: sampler.as_ref().is_some_and(Sampler::may_sample_twice),
+            has_runtime_frames: rules_in_kernel.is_some(),
         };
+        if let Some(capture) = &mut metadata.capture {
+            capture.vms.are_wanted = rules.has_runtime_frames;
+        }
+        let waits = plan
+            .as_ref()
+            .filter(|plan| plan.sampler.off_cpu)
+            .map(|plan| Waits::new(plan.sampler.counters.len()));
         let source = KernelSource::new(tracker, sampler, selector, &waker)?;
         let mut recorder = Self::new(
             source,
@@ -109,6 +135,9 @@ impl Recorder {
             rules,
             plan.map_or(Pace::WATCHING, |plan| plan.pace),
         );
+        recorder.stream.samples.teacher =
+            rules_in_kernel.filter(|_| options.unwinds).map(Teacher::new);
+        recorder.stream.waits = waits;
         recorder.lookahead.filters_side_band = filters_samples;
         recorder.lookahead.take(&mut batch, &mut recorder.stream);
         recorder.list_existing().await?;
@@ -116,13 +145,17 @@ impl Recorder {
         Ok(recorder)
     }
 
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self) -> Result<()> {
         if let (Some(sampler), Some(capture)) =
             (&mut self.source.sampler, &mut self.stream.metadata.capture)
         {
             capture.listings.begin();
             sampler.set_sampling(true);
+            if let (Some(tracker), Some(_)) = (&mut self.source.tracker, &self.stream.waits) {
+                self.source.wait_listings.begin(tracker, sampler.awaits_exec())?;
+            }
         }
+        Ok(())
     }
 
     /// What keeps the selection from being sampled or named now, each with its fix.
@@ -161,9 +194,8 @@ impl Recorder {
 impl SamplingPlan {
     /// Also starts reading the kernel's symbols, which takes as long as loading the tracker.
     fn open_files(&self, waker: &Waker) -> Result<Files> {
-        let for_unwinding = matches!(self.sampler.call_graph, CallGraph::Dwarf { .. });
-        let mut files = Files::new(Store::open(&self.store)?, for_unwinding, waker);
-        if self.sampler.counters.iter().any(|counter| counter.counts_kernel) {
+        let mut files = Files::new(Store::open(&self.store)?, waker);
+        if self.sampler.events().iter().any(|counter| counter.counts_kernel) {
             files.status(Files::KERNEL);
         }
         Ok(files)
@@ -195,7 +227,7 @@ impl SamplingPlan {
     fn run_info(&self, has_tracker: bool) -> RunInfo {
         let system = rustix::system::uname();
         RunInfo {
-            counters: self.sampler.counters.clone(),
+            counters: self.sampler.events(),
             call_graph: self.sampler.call_graph,
             time: clock::now(),
             wall_offset: clock::wall_offset(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::waits::Waits;
 use super::{LiveMetadata, Samples, changes};
 use crate::capture::Finding;
 use crate::containers::open_cgroup;
@@ -15,6 +16,7 @@ pub struct Stream {
     pub merge: Merge<Event>,
     pub model: Model,
     pub samples: Samples,
+    pub waits: Option<Waits>,
     pub metadata: LiveMetadata,
 }
 
@@ -27,6 +29,14 @@ impl Stream {
         while let Some(finding) = capture.next_finding()? {
             match finding {
                 Finding::Event(time, event) => self.merge.push(time, event),
+                Finding::Stack(tid, since, stack) => {
+                    let Some(waits) = &mut self.waits else { continue };
+                    for sent in waits.read((tid, since), stack) {
+                        let witness =
+                            capture.vantage.witness_in(&self.model, sent.ids, clock::now());
+                        self.samples.runtime_code.take(&sent, capture, witness);
+                    }
+                }
                 Finding::Thread(time, ids, (comm, mut nsinfo, cgroup)) => {
                     if let Some(path) = cgroup
                         && let Ok((id, _)) = open_cgroup(path.as_path())
@@ -79,6 +89,27 @@ impl Stream {
         Ok(())
     }
 
+    /// Passes on the parts of long waits, as samples at the time that the stream has reached.
+    pub fn count_long_waits(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let (Some(waits), Some(capture)) = (&mut self.waits, &mut self.metadata.capture) else {
+            return Ok(());
+        };
+        let time = self.metadata.reached;
+        self.samples.kept_stacks.drain(..).for_each(|(id, stack)| waits.unwound(id, stack));
+        waits.ask_for_stacks((&mut self.model, &self.merge), time, capture);
+        waits.count(time, &mut self.merge);
+        self.advance_to(time, sink)
+    }
+
+    pub fn has_uncounted_waits(&self) -> bool {
+        self.waits.as_ref().is_some_and(Waits::is_busy)
+    }
+
+    pub fn give_up_on_waits(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.waits.iter_mut().for_each(Waits::give_up);
+        self.count_long_waits(sink)
+    }
+
     fn advance(&mut self, time: Time, event: Event, sink: &mut dyn Sink) -> Result<()> {
         let Some(capture) = &mut self.metadata.capture else {
             return self.tell_changes(time, &event, sink);
@@ -95,6 +126,11 @@ impl Stream {
                 &mut self.metadata,
                 sink,
             )?,
+            Event::Resumed(wait) => {
+                if let Some(waits) = &mut self.waits {
+                    waits.ended(time, *wait, &mut self.merge);
+                }
+            }
             event if event.is_for_sinks() => {
                 sink.accept(Item::Event(time, &event), &mut self.metadata)?
             }

@@ -10,14 +10,14 @@ use crate::containers::describe_cgroup;
 use crate::format::file::{Header, Reader};
 use crate::model::{
     Backing, CallGraph, CgroupId, CgroupInfo, Event, FileId, FileStatus, JitCode, JitId, Losses,
-    Model, RawSample, Usage,
+    Mapping, Model, RawSample, Usage,
 };
 use crate::profile::{
     FileSearch, ForeignCode, ForeignFile, Item, MappedSample, Metadata, SampleInfo, Sink, Stack,
     StackTable, SymbolOptions,
 };
 use crate::sys::clock::Time;
-use crate::unwind::{Lookup, Unwinder};
+use crate::unwind::{Files, Lookup, Unwinder};
 
 pub struct FileStream {
     model: Model,
@@ -84,17 +84,10 @@ impl FileStream {
         let mut stack = Stack::take_from(sample, &info, &self.model);
         stack.by_frame_pointer &= run.is_none_or(|run| run.call_graph == CallGraph::FramePointers);
         // Only stock perf writes copies of stacks.
-        if let (Some(copy), Ok(code)) = (&sample.user_stack, &stack.code) {
-            let unwound = self.unwinder.unwind(copy, &code.space, &mut |mapping| {
-                let file = (mapping.backing() != Backing::Anonymous)
-                    .then(|| self.metadata.foreign_file(ForeignCode::Mapped(mapping)))
-                    .flatten();
-                file.and_then(|file| Some(file.object.as_ref().ok()?.unwind.clone()))
-                    .map_or(Lookup::Unavailable, Lookup::Ready)
-            });
-            if let Some(unwound) = unwound {
-                stack.set_unwound(unwound);
-            }
+        if let Some(copy) = &mut sample.user_stack {
+            let from = (&mut copy.cursor, &mut copy.memory);
+            stack.unwind(from, &[], &mut self.unwinder, &mut self.metadata, drop);
+            stack.settle_marks();
         }
         let (stack_id, stack) = self.stacks.intern(stack);
         let thread = self.model.thread_mut(info.ids);
@@ -102,6 +95,15 @@ impl FileStream {
             Item::Sample(MappedSample { info: &info, stack, stack_id, thread, ticket: None }),
             &mut self.metadata,
         )
+    }
+}
+
+impl Files for FileMetadata {
+    fn open(&mut self, mapping: &Arc<Mapping>) -> Lookup {
+        let is_file = mapping.backing() != Backing::Anonymous;
+        let file = is_file.then(|| self.foreign_file(ForeignCode::Mapped(mapping))).flatten();
+        file.and_then(|file| file.object.clone().ok())
+            .map_or(Lookup::Missing, |object| Lookup::Ready(object))
     }
 }
 

@@ -88,12 +88,15 @@ impl Foreign {
             ForeignCode::Kernel(_) => (Err(Reason::Unverifiable), None),
             ForeignCode::Mapped(mapping) => {
                 let files = self.elf_files(search, mapping);
-                let lines = files.as_ref().ok().filter(|_| wants_lines).and_then(ElfFiles::lines);
+                let lines = files
+                    .as_ref()
+                    .ok()
+                    .filter(|_| wants_lines)
+                    .and_then(|files| search.lines(files, mapping.path.as_path(), None));
                 let parse = |files: ElfFiles| {
                     Object::parse(
                         files.program.as_ref().ok_or(Reason::Gone)?,
                         files.debug_file.as_ref(),
-                        true,
                     )
                 };
                 (files.and_then(parse).map(|object| (object, 0)), lines)

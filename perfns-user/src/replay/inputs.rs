@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::format::file::Reader;
 use crate::format::segments::{self, Segment};
-use crate::profile::Filter;
 use crate::sys::Text;
 
-const PERFS_MAIN_FILE: &str = "data";
+/// perf record --threads and --kcore write a folder with this in it.
+pub const PERFS_MAIN_FILE: &str = "data";
 
 pub enum Inputs {
     File(Option<PathBuf>),
@@ -26,34 +26,17 @@ pub enum Inputs {
 }
 
 impl Inputs {
-    pub fn new(path: PathBuf, filter: &Filter) -> Result<Self> {
-        // perf record --threads and --kcore write a folder.
-        let path = if path.join(PERFS_MAIN_FILE).is_file()
-            && segments::list(&path).is_ok_and(|all| all.is_empty())
-        {
-            path.join(PERFS_MAIN_FILE)
-        } else {
-            path
-        };
-        if !path.is_dir() {
-            return Ok(Self::File(Some(path)));
+    pub fn of_file(path: PathBuf) -> Self {
+        Self::File(Some(if path.is_dir() { path.join(PERFS_MAIN_FILE) } else { path }))
+    }
+
+    pub fn of_segments(path: PathBuf, segments: Vec<Segment>) -> Self {
+        Self::Folder {
+            path,
+            pending: segments.into(),
+            is_at_open_segment: false,
+            skipped: Vec::new(),
         }
-        let all = segments::list(&path).with_context(|| {
-            format!("cannot read {} (an agent's folder needs sudo)", path.display())
-        })?;
-        ensure!(
-            !all.is_empty(),
-            "{} holds no recordings: give a file, or the folder of an agent's --dir",
-            path.display()
-        );
-        let pending: VecDeque<_> = all
-            .into_iter()
-            .filter(|segment| segment.overlaps(filter.since, filter.until))
-            .collect();
-        if pending.is_empty() {
-            tracing::warn!("{} has nothing from that time", path.display());
-        }
-        Ok(Self::Folder { path, pending, is_at_open_segment: false, skipped: Vec::new() })
     }
 
     /// The next recording and its name. In a folder, one that cannot be read is skipped.

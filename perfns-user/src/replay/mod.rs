@@ -5,19 +5,20 @@ mod foreign;
 mod foreign_kernel;
 mod inputs;
 mod read_ahead;
+mod reading;
 
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use self::file_stream::FileStream;
 use self::inputs::Inputs;
 use self::read_ahead::{Parsed, read_ahead};
+pub use self::reading::Reading;
 use crate::format::file::{Header, Reader};
-use crate::format::store::Store;
 use crate::profile::{
-    Filter, Functions, NamedSample, Namer, NamingSink, Sink, Summary, SymbolOptions, Visitor,
+    Cover, Filter, Functions, NamedSample, Namer, NamingSink, Sink, Summary, SymbolOptions, Visitor,
 };
 
 /// Enough chunks for the next segment of a folder to be opened meanwhile.
@@ -30,6 +31,8 @@ pub struct Replay {
     header: Header,
     filter: Filter,
     options: SymbolOptions,
+    /// Where it is known without reading.
+    cover: Option<Cover>,
 }
 
 /// What is left once every sample has been named.
@@ -39,20 +42,20 @@ pub struct Replayed {
 }
 
 impl Replay {
-    pub fn open(input: PathBuf, filter: Filter, mut options: SymbolOptions) -> Result<Self> {
-        if let Some(missing) = options.symbol_dirs.iter().find(|folder| !folder.exists()) {
-            bail!("there is no {}: give --symbol-dir a folder of debug files", missing.display());
-        }
-        options.stores.push(input.join(crate::format::segments::STORE));
-        options.stores.extend(Store::default_path());
-        let mut inputs = Inputs::new(input, &filter)?;
-        let first = inputs.next_reader()?;
-        let header = first.as_ref().map(|(_, reader)| reader.header.clone()).unwrap_or_default();
-        Ok(Self { inputs, first, header, filter, options })
+    pub fn open(input: PathBuf, filter: Filter, options: SymbolOptions) -> Result<Self> {
+        Reading { input, filter, options }.open()
+    }
+
+    pub fn hides_plumbing(&self) -> bool {
+        self.options.hides_plumbing
     }
 
     pub fn filter_mut(&mut self) -> &mut Filter {
         &mut self.filter
+    }
+
+    pub fn keep_plumbing(&mut self) {
+        self.options.hides_plumbing = false;
     }
 
     /// Of the first recording.
@@ -66,16 +69,28 @@ impl Replay {
         self,
         visit: impl FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>,
     ) -> Result<Replayed> {
-        let mut sink = self.naming_sink(visit);
-        let damage = self.feed(&mut sink)?;
-        for cause in &damage {
-            tracing::warn!("{cause}");
+        let replayed = self.run_quietly(visit)?;
+        let Replayed { namer, summary } = &replayed;
+        for sentence in summary.damage.iter().chain(&namer.lacking_lines()) {
+            tracing::warn!("{sentence}");
         }
-        let NamingSink { namer, summary, .. } = sink;
-        if let Some(losses) = summary.losses.describe(summary.lost_samples, summary.throttles) {
+        if let Some(losses) = summary.describe_losses() {
             tracing::warn!("the recording lost {losses}");
         }
-        Ok(Replayed { namer, summary: Summary { damage, ..summary } })
+        Ok(replayed)
+    }
+
+    pub fn run_quietly(
+        mut self,
+        visit: impl FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>,
+    ) -> Result<Replayed> {
+        let (mut sink, cover) = (self.naming_sink(visit), self.cover.take());
+        let damage = self.feed(&mut sink)?;
+        let NamingSink { namer, summary, .. } = sink;
+        Ok(Replayed {
+            namer,
+            summary: Summary { damage, cover: cover.unwrap_or(summary.cover), ..summary },
+        })
     }
 
     /// One with the filter and the options that this was opened with.

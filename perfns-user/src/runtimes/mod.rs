@@ -1,11 +1,24 @@
-//! What language runtimes say about the code that they generate.
+//! What language runtimes say about their functions: in their own structures, or in a perf map.
 
+mod code;
+mod image;
+mod java;
+mod javascript;
 mod jitdump;
+pub mod language;
 mod listed_function;
 mod perf_map;
+mod placement;
+mod python;
 mod runtime;
+mod vm;
 
+pub use self::code::{Call, Code, KnownCode};
+pub use self::image::Image;
+pub use self::javascript::{Lines, Script, Source};
 pub use self::jitdump::JitDump;
 pub use self::listed_function::ListedFunction;
 pub use self::perf_map::PerfMap;
+pub use self::placement::{NativeFrame, Placed, place};
 pub use self::runtime::Runtime;
+pub use self::vm::{FoundVm, NotRunning, SMALLEST_VM_FILE};

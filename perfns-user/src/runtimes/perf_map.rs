@@ -36,6 +36,8 @@ pub struct Added {
     /// When the file was last written, in nanoseconds since 1970.
     pub changed: i64,
     pub was_rewritten: bool,
+    /// HotSpot has written it, all at once.
+    pub is_snapshot: bool,
     pub has_more: bool,
 }
 
@@ -73,6 +75,7 @@ impl PerfMap {
         let whole = new.rfind_byte(b'\n').map_or(0, |last| last + 1);
         let mut lines: Vec<_> =
             new[..whole].lines().skip(self.skips_line.into()).filter_map(parse).collect();
+        let is_snapshot = new.lines().any(is_hotspots_interpreter);
         self.skips_line = whole == 0 && (has_more || self.skips_line);
         let taken = if self.skips_line { len } else { whole };
         self.position += taken as u64;
@@ -90,7 +93,7 @@ impl PerfMap {
         // Deleting the file changes its ctime, and nothing that it says.
         let changed =
             if stat.st_nlink == 0 { clock::modified(&stat).min(state.1) } else { state.1 };
-        Some(Added { lines, changed, was_rewritten, has_more })
+        Some(Added { lines, changed, was_rewritten, is_snapshot, has_more })
     }
 
     fn has_the_same_last_bytes(&self) -> bool {
@@ -98,6 +101,11 @@ impl PerfMap {
         let read = self.file.read_exact_at(&mut now, self.position - self.last_bytes.len() as u64);
         read.is_ok() && now == self.last_bytes
     }
+}
+
+/// Agents that follow a JVM as it compiles write no `0x`, and no leading zeros.
+fn is_hotspots_interpreter(line: &[u8]) -> bool {
+    line.starts_with(b"0x0000") && line.ends_with(b" Interpreter")
 }
 
 /// Reads `START SIZE NAME`, with the numbers in hexadecimal.

@@ -1,5 +1,6 @@
 //! The runtimes that can write a perf map.
 
+use crate::model::{AddressSpace, Backing};
 use crate::sys::Text;
 
 /// A runtime that can write a perf map.
@@ -30,6 +31,30 @@ impl Runtime {
             .map(|(_, runtime)| *runtime)
     }
 
+    pub fn of_process(space: &AddressSpace) -> Option<Self> {
+        let mut files =
+            space.mappings().iter().filter(|mapping| mapping.backing() == Backing::File);
+        files.find_map(|mapping| Self::of_file(&mapping.path.file_name()))
+    }
+
+    /// Whether its generated code has a frame pointer at each call, if it has one at all.
+    pub fn has_frames(self) -> bool {
+        self != Self::Python
+    }
+
+    /// What gives names to its generated code, in a recording that has not read runtimes' frames.
+    pub fn advice_on_recording(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Node => {
+                "record with `sudo perfns-user record -g`, which reads Node.js 20, 22 and 24 as they are"
+            }
+            Self::Java => {
+                "record with `sudo perfns-user record -g`, which reads JDK 11, 17, 21 and 25 as they are"
+            }
+            Self::Python | Self::DotNet => return None,
+        })
+    }
+
     /// How to make it write a perf map.
     pub fn advice(self) -> &'static str {
         match self {
@@ -37,7 +62,7 @@ impl Runtime {
                 "run node with --perf-basic-prof or --perf-prof, and --interpreted-frames-native-stack"
             }
             Self::Java => {
-                "run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer, or run `jcmd PID Compiler.perfmap` while recording"
+                "run java with -XX:+PreserveFramePointer and an agent that writes a jitdump, such as perf's libperf-jvmti.so"
             }
             Self::Python => "run Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
             Self::DotNet => "set DOTNET_PerfMapEnabled=1",

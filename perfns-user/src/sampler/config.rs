@@ -4,13 +4,29 @@ use std::io;
 
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings as sys;
+use perfns_common::unwind::{FALLBACK_STACK_BYTES, MAX_STACK_COPY};
 use rustix::param::page_size;
 
 use crate::model::{CallGraph, Counter};
+use crate::sys::clock::SECOND;
 use crate::sys::{Attr, EventScope, PerfEvent, arch, procfs};
 
 /// A mapping record with the longest path.
 pub const LARGEST_SIDE_BAND_RECORD: usize = 4096 + 128;
+
+const EVERY_SAMPLE: u32 = sys::PERF_SAMPLE_IDENTIFIER
+    | sys::PERF_SAMPLE_IP
+    | sys::PERF_SAMPLE_TID
+    | sys::PERF_SAMPLE_TIME
+    | sys::PERF_SAMPLE_CPU;
+/// Deep enough for a compiler's recursion. It costs ring space only, since no stack is written.
+pub const DEFAULT_STACK_BYTES: u32 = 32 << 10;
+/// What the rings for unwound samples may take on all CPUs together.
+const MAX_UNWOUND_RING_BYTES: usize = 256 << 20;
+/// A sample of a wait delays a thread that has just been woken, so they are rarer than others.
+const SHORTEST_WAIT_INTERVAL: u64 = 1 << 20;
+/// For the thousand or so waits that a CPU may sample in a burst.
+const SPARE_WAIT_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -20,7 +36,8 @@ pub struct Config {
     pub pages: Option<usize>,
     /// Sample only on these CPUs.
     pub cpus: Option<Vec<u32>>,
-
+    /// Sample waits too.
+    pub off_cpu: bool,
     /// Take samples of the idle task too.
     pub samples_idle: bool,
 }
@@ -36,17 +53,49 @@ impl Config {
         self.counters.iter().any(|counter| counter.kind != sys::PERF_TYPE_SOFTWARE)
     }
 
+    /// Whether the sample program should unwind, if there is one. A precise event has registers that
+    /// the kernel's own part of the stack cannot be followed from a second time.
+    pub fn unwinds_in_kernel(&self) -> bool {
+        self.call_graph == CallGraph::Auto && !self.is_precise()
+    }
+
+    /// Whether it should add a runtime's innermost frame to samples that have no stack.
+    pub fn adds_leaf_function(&self) -> bool {
+        self.call_graph == CallGraph::None && !self.is_precise()
+    }
+
+    /// The shortest interval between samples of waits: about the first event's, and a power of two.
+    pub fn wait_interval(&self) -> Option<u64> {
+        let rate = self.counters.first().filter(|_| self.off_cpu)?.samples_per_second();
+        Some(1 << (SECOND / rate.max(1)).max(SHORTEST_WAIT_INTERVAL).ilog2())
+    }
+
+    /// The recording's events, of which waits are the last.
+    pub fn events(&self) -> Vec<Counter> {
+        self.counters.iter().cloned().chain(self.wait_interval().map(Counter::off_cpu)).collect()
+    }
+
+    fn is_precise(&self) -> bool {
+        self.counters.iter().any(|counter| counter.precision != 0)
+    }
+
+    /// How much of the stack perf copies into a sample.
+    fn stack_bytes(&self, has_tracker: bool) -> Option<u32> {
+        match self.call_graph {
+            CallGraph::None | CallGraph::FramePointers => None,
+            CallGraph::Dwarf { stack_bytes } => Some(stack_bytes),
+            CallGraph::Auto if has_tracker && self.unwinds_in_kernel() => {
+                Some(FALLBACK_STACK_BYTES)
+            }
+            CallGraph::Auto => Some(DEFAULT_STACK_BYTES),
+        }
+    }
+
     pub(super) fn sample_attr(&self, counter: &Counter, has_tracker: bool) -> Attr {
         let mut attr = counter.attr();
         // Hardware counters ignore this or refuse it, so their idle samples are dropped later.
         attr.set_exclude_idle((!self.samples_idle && counter.is_clock()).into());
-        attr.sample_type = u64::from(
-            sys::PERF_SAMPLE_IDENTIFIER
-                | sys::PERF_SAMPLE_IP
-                | sys::PERF_SAMPLE_TID
-                | sys::PERF_SAMPLE_TIME
-                | sys::PERF_SAMPLE_CPU,
-        );
+        attr.sample_type = EVERY_SAMPLE.into();
         // Asked for its period, a software event with a fixed one takes a sample at every count.
         if attr.freq() == 1 {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_PERIOD);
@@ -59,29 +108,60 @@ impl Config {
             // Asking for the kernel's part takes privilege, even though it would be empty.
             attr.set_exclude_callchain_kernel((!counter.counts_kernel).into());
         }
-        if let CallGraph::Dwarf { stack_bytes } = self.call_graph {
-            let registers =
-                [Some(arch::PERF_IP), Some(arch::PERF_SP), Some(arch::PERF_FP), arch::PERF_LINK];
+        if let Some(stack_bytes) = self.stack_bytes(has_tracker) {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-            attr.sample_regs_user = registers.into_iter().flatten().map(|number| 1 << number).sum();
+            attr.sample_regs_user =
+                arch::SAMPLED_REGISTERS.iter().map(|(number, _)| 1 << number).sum();
             attr.sample_stack_user = stack_bytes;
             attr.set_exclude_callchain_user(1);
         }
         attr
     }
 
+    /// The event that the sample program writes its samples to. It has none of its own.
+    pub(super) fn unwound_attr(&self) -> Attr {
+        let mut attr = Counter::dummy().attr();
+        attr.config = sys::PERF_COUNT_SW_BPF_OUTPUT.into();
+        attr.sample_type =
+            (EVERY_SAMPLE | sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_RAW).into();
+        attr.set_exclude_callchain_user(1);
+        attr.set_exclude_callchain_kernel(
+            (self.adds_leaf_function()
+                || self.counters.iter().all(|counter| !counter.counts_kernel))
+            .into(),
+        );
+        attr
+    }
+
     /// Enough for the samples of a sixteenth of a second, in which the reader should get its turn.
-    pub(super) fn sample_pages(&self) -> usize {
-        let record = match self.call_graph {
-            CallGraph::None => 64,
-            CallGraph::FramePointers => 512,
-            CallGraph::Dwarf { stack_bytes } => 512 + stack_bytes as usize,
-        };
-        let rate =
-            self.counters.iter().map(Counter::samples_per_second).fold(0, u64::saturating_add);
-        let least = if rate < 500 { (128 << 10).max(8 * record) } else { 512 << 10 };
-        let bytes = (rate as usize / 16).saturating_mul(record).clamp(least, 8 << 20);
+    pub(super) fn sample_pages(&self, has_tracker: bool) -> usize {
+        let chain = if self.call_graph == CallGraph::None { 64 } else { 512 };
+        let record = chain + self.stack_bytes(has_tracker).unwrap_or(0) as usize;
+        let least = if self.rate() < 500 { (128 << 10).max(8 * record) } else { 512 << 10 };
+        self.pages_for((self.rate() as usize / 16).saturating_mul(record).clamp(least, 8 << 20))
+    }
+
+    /// Until its rules are in the kernel, a deep stack is copied whole with each sample.
+    pub(super) fn unwound_pages(&self, cpus: usize) -> usize {
+        if self.adds_leaf_function() {
+            return self.sample_pages(true);
+        }
+        // A pool of threads may wake all at once.
+        let copies = (self.rate() / 32).clamp(if self.off_cpu { 2 } else { 0 }, 8);
+        let wanted = copies as usize * MAX_STACK_COPY;
+        self.pages_for(wanted.min(MAX_UNWOUND_RING_BYTES / cpus.max(1)).max(MAX_STACK_COPY))
+    }
+
+    pub(super) fn spare_wait_pages(&self) -> usize {
+        SPARE_WAIT_BYTES / page_size()
+    }
+
+    fn pages_for(&self, bytes: usize) -> usize {
         self.pages.unwrap_or((bytes / page_size()).next_power_of_two())
+    }
+
+    fn rate(&self) -> u64 {
+        self.counters.iter().map(Counter::samples_per_second).fold(0, u64::saturating_add)
     }
 
     pub(super) fn side_band_pages(&self) -> usize {
@@ -163,7 +243,7 @@ mod tests {
             call_graph: CallGraph::None,
             pages: None,
             cpus: None,
-
+            off_cpu: false,
             samples_idle: true,
         };
         let needs = ["cycles", "LLC-loads", "r1a8", "cpu-clock"]

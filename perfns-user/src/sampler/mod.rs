@@ -1,22 +1,26 @@
 //! Opens perf events on the target, and reads their rings.
 //!
 //! Side-band records have a ring of their own on each CPU. Samples have one on each CPU too, or one
-//! for each thread where events are not inherited.
+//! for each thread where events are not inherited. A sample program that unwinds has a third.
 
 mod config;
+mod doorbell;
 mod failures;
 mod opening;
 mod parallel;
 mod ring;
 mod ring_reader;
 mod target;
+mod unwound;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
-pub use self::config::{Config, explain, probe};
+pub use self::config::{Config, DEFAULT_STACK_BYTES, explain, probe};
+use self::doorbell::Doorbell;
 use self::failures::Failures;
 pub use self::parallel::{SampleRing, read_rings};
 use self::ring_reader::RingReader;
@@ -29,21 +33,39 @@ use crate::sys::{Attr, PerfEvent, Pid, Waker, cpus};
 enum RingKey {
     ThreadSamples(Pid),
     CpuSamples(u32),
+    Unwound(u32),
+    /// For the waits that did not fit there, without their user stacks.
+    SpareWaits(u32),
     SideBand(u32),
+}
+
+/// The tracker's part in sampling.
+pub struct SampleHook {
+    pub program: OwnedFd,
+    /// If it unwinds: the array in which it finds the event to write to on each CPU.
+    pub outputs: Option<OwnedFd>,
+    /// If waits are sampled: the arrays for each CPU's [`Doorbell`], and for its spare ring.
+    pub for_waits: Option<[OwnedFd; 2]>,
 }
 
 pub struct Sampler {
     config: Config,
     target: Target,
     waker: Waker,
-    sample_hook: Option<OwnedFd>,
+    sample_hook: Option<SampleHook>,
     sample_attrs: Vec<Attr>,
     side_band_attr: Attr,
     readers: BTreeMap<RingKey, RingReader>,
+    doorbells: FxHashMap<u32, Doorbell>,
+    /// Each event's place among the counters, and its period if that is fixed.
+    counter_of_id: FxHashMap<u64, (usize, Option<u64>)>,
+    /// Of events that were closed, whose last samples may still be in a ring.
+    closed_ids: Vec<u64>,
     failures: Failures,
     is_sampling: bool,
     may_sample_twice: bool,
     lost_side_band: u64,
+    cpu_count: usize,
     /// How many may read rings at once.
     threads: usize,
 }
@@ -53,7 +75,7 @@ impl Sampler {
     pub fn open(
         config: Config,
         target: Target,
-        sample_hook: Option<OwnedFd>,
+        sample_hook: Option<SampleHook>,
         waker: &Waker,
     ) -> Result<Self> {
         let has_tracker = sample_hook.is_some();
@@ -88,12 +110,20 @@ impl Sampler {
             sample_attrs,
             side_band_attr,
             readers: BTreeMap::new(),
+            doorbells: FxHashMap::default(),
+            counter_of_id: FxHashMap::default(),
+            closed_ids: Vec::new(),
             failures: Failures::default(),
             is_sampling: false,
             may_sample_twice: false,
             lost_side_band: 0,
+            cpu_count: present.len(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
         };
+        for cpu in cpus::online() {
+            let opened = sampler.open_unwound_ring(cpu);
+            sampler.failures.tolerate(cpu, opened)?;
+        }
         if sampler.target.is_cpu_wide() {
             for cpu in cpus::online() {
                 let opened = sampler.open_cpu(cpu);
@@ -116,7 +146,7 @@ impl Sampler {
 
     pub fn set_sampling(&mut self, on: bool) {
         self.is_sampling = on;
-        if on && matches!(self.target, Target::Command { .. }) {
+        if on && self.awaits_exec() {
             return;
         }
         // This fails only for a thread that has gone.
@@ -138,6 +168,11 @@ impl Sampler {
         own_rings.peek().is_some() && own_rings.all(|(_, reader)| reader.watch.has_hung_up())
     }
 
+    /// Whether sampling begins with a command's exec.
+    pub fn awaits_exec(&self) -> bool {
+        matches!(self.target, Target::Command { .. })
+    }
+
     pub fn is_cpu_wide(&self) -> bool {
         self.target.is_cpu_wide()
     }
@@ -155,7 +190,18 @@ impl Sampler {
             .filter(|(key, _)| !is_side_band(key))
             .map(|(_, reader)| reader)
             .collect();
+        let earlier = samples.len();
         read_rings(&mut rings, self.threads, samples);
+        for (_, event) in &mut samples[earlier..] {
+            if let Event::Sample(sample) = event {
+                let (index, period) =
+                    self.counter_of_id.get(&sample.counter).copied().unwrap_or_default();
+                (sample.event, sample.period) = (index, period.unwrap_or(sample.period));
+            }
+        }
+        for id in self.closed_ids.drain(..) {
+            self.counter_of_id.remove(&id);
+        }
 
         for (_, reader) in self.readers.iter_mut().filter(|(key, _)| is_side_band(key)) {
             let room = reader.drain(|time, event| match event {
@@ -174,7 +220,7 @@ impl Sampler {
     pub fn read_final_losses(&mut self, emit: &mut dyn FnMut(Time, Event)) {
         for (key, reader) in &mut self.readers {
             match (key, reader.take_unreported_loss()) {
-                (_, 0) => {}
+                (_, 0) | (RingKey::Unwound(_) | RingKey::SpareWaits(_), _) => {}
                 (RingKey::SideBand(_), count) => self.lost_side_band += count,
                 (_, count) => emit(clock::now(), Event::LostSamples(count)),
             }
@@ -189,8 +235,15 @@ impl Sampler {
         side_band: &mut Vec<(Time, Event)>,
     ) {
         let online = cpus::online();
-        if self.target.is_cpu_wide() {
-            for &cpu in &online {
+        for &cpu in &online {
+            if self.readers.get(&RingKey::Unwound(cpu)).is_some_and(RingReader::has_stopped) {
+                self.read(samples, side_band);
+                self.readers.remove(&RingKey::Unwound(cpu));
+                self.readers.remove(&RingKey::SpareWaits(cpu));
+            }
+            // Until this works, the CPU's samples have short stacks.
+            let _ = self.open_unwound_ring(cpu);
+            if self.target.is_cpu_wide() {
                 self.maintain_cpu(cpu, samples, side_band);
             }
         }
@@ -249,14 +302,17 @@ impl Sampler {
     pub fn remove_cgroup(&mut self, id: CgroupId) {
         if let Target::Cgroups(cgroups) = &mut self.target {
             cgroups.retain(|cgroup| cgroup.id != id);
-            self.readers
-                .values_mut()
-                .for_each(|reader| reader.close_events(|role| role.cgroup == Some(id)));
+            for reader in self.readers.values_mut() {
+                reader.close_events(|role| role.cgroup == Some(id), &mut self.closed_ids);
+            }
         }
     }
 
     fn sample_events(&self) -> impl Iterator<Item = &PerfEvent> {
-        let samples = self.readers.iter().filter(|(key, _)| !matches!(key, RingKey::SideBand(_)));
+        let samples = self
+            .readers
+            .iter()
+            .filter(|(key, _)| matches!(key, RingKey::ThreadSamples(_) | RingKey::CpuSamples(_)));
         samples.flat_map(|(_, reader)| reader.events())
     }
 }

@@ -1,14 +1,15 @@
 //! Opens the rings and the events for each CPU, thread or cgroup of the target.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+use super::doorbell::Doorbell;
 use super::ring_reader::{Placement, RingReader, Role};
 use super::{RingKey, Sampler, Target};
 use crate::model::CgroupId;
-use crate::sys::{EventScope, Pid, procfs};
+use crate::sys::{EventScope, Pid, bpf, procfs};
 
 impl Sampler {
     /// Opens whatever a CPU-wide target lacks on this CPU.
@@ -76,7 +77,8 @@ impl Sampler {
 
     fn placement<'a>(&self, owner: EventScope<'a>, cpu: Option<u32>) -> Placement<'a> {
         let may_shrink = self.config.pages.is_none();
-        Placement { owner, cpu, pages: self.config.sample_pages(), may_shrink, wake_at_once: false }
+        let pages = self.config.sample_pages(self.sample_hook.is_some());
+        Placement { owner, cpu, pages, may_shrink, wake_at_once: false }
     }
 
     fn add_cpu_rings(&mut self, owner: EventScope<'_>, cpu: u32, with_samples: bool) -> Result<()> {
@@ -91,12 +93,47 @@ impl Sampler {
             let ring = RingReader::new(&self.side_band_attr, side_band, &self.waker)?;
             self.readers.extend(ring.map(|ring| (RingKey::SideBand(cpu), ring)));
         }
-        let is_chosen = self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu));
-        if with_samples && is_chosen && !self.readers.contains_key(&RingKey::CpuSamples(cpu)) {
+        if with_samples
+            && self.is_chosen(cpu)
+            && !self.readers.contains_key(&RingKey::CpuSamples(cpu))
+        {
             let ring = RingReader::new(&self.sample_attrs[0], samples, &self.waker)?;
             self.readers.extend(ring.map(|ring| (RingKey::CpuSamples(cpu), ring)));
         }
         Ok(())
+    }
+
+    fn is_chosen(&self, cpu: u32) -> bool {
+        self.config.cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu))
+    }
+
+    /// Its event is CPU-wide, but gets only what the sample program writes for the target's events.
+    pub(super) fn open_unwound_ring(&mut self, cpu: u32) -> Result<()> {
+        let outputs = self.sample_hook.as_ref().and_then(|hook| hook.outputs.as_ref());
+        let is_wanted = self.is_chosen(cpu) && !self.readers.contains_key(&RingKey::Unwound(cpu));
+        let Some(outputs) = outputs.filter(|_| is_wanted) else { return Ok(()) };
+        let ring = self.open_output(outputs, cpu, self.config.unwound_pages(self.cpu_count))?;
+        self.readers.extend(ring.map(|ring| (RingKey::Unwound(cpu), ring)));
+        let for_waits = self.sample_hook.as_ref().and_then(|hook| hook.for_waits.as_ref());
+        if let Some([doorbells, spares]) = for_waits {
+            self.doorbells.insert(cpu, Doorbell::open(doorbells.as_fd(), cpu)?);
+            let ring = self.open_output(spares, cpu, self.config.spare_wait_pages())?;
+            self.readers.extend(ring.map(|ring| (RingKey::SpareWaits(cpu), ring)));
+        }
+        Ok(())
+    }
+
+    /// A ring that programs write to through `array`.
+    fn open_output(&self, array: &OwnedFd, cpu: u32, pages: usize) -> Result<Option<RingReader>> {
+        let (attr, scope) = (self.config.unwound_attr(), EventScope::Everyone);
+        let place = Placement { pages, ..self.placement(scope, Some(cpu)) };
+        let Some(mut ring) = RingReader::new(&attr, place, &self.waker)? else { return Ok(None) };
+        if let Some(event) =
+            ring.add(&attr, "bpf-output", scope, Some(cpu), Role { cgroup: None, counter: 0 })?
+        {
+            bpf::set_event(array.as_fd(), cpu, event.as_fd())?;
+        }
+        Ok(Some(ring))
     }
 
     /// Gives the thread a ring, whose hang-up tells of its exit even if it gets no samples.
@@ -160,9 +197,10 @@ impl Sampler {
             let Some(event) = reader.add(attr, &counter.name, scope, cpu, role)? else {
                 continue;
             };
-
+            self.counter_of_id
+                .insert(event.id()?, (index, (attr.freq() == 0).then_some(attr.sample_period)));
             if let Some(hook) = &self.sample_hook {
-                event.run_with_each_sample(hook.as_fd())?;
+                event.run_with_each_sample(hook.program.as_fd())?;
             }
             if self.is_sampling {
                 event.set_enabled(true)?;

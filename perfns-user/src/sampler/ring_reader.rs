@@ -14,6 +14,7 @@ use rustix::param::page_size;
 
 use super::SampleRing;
 use super::ring::Ring;
+use super::unwound::Assembler;
 use crate::format::records;
 use crate::model::{CgroupId, Counter, Event};
 use crate::sys::clock::Time;
@@ -24,10 +25,8 @@ pub struct RingReader {
     ring: Ring,
     layout: RecordParseInfo,
     events: FxHashMap<Role, Vec<PerfEvent>>,
-    /// Each event's place among the counters, and its period if that is fixed.
-    counter_of_id: FxHashMap<u64, (usize, Option<u64>)>,
-    /// Of events that were closed, whose last samples may still be in the ring.
-    closed_ids: Vec<u64>,
+    /// For the ring that the sample program writes to.
+    assembler: Option<Assembler>,
     /// The time of the last record that was read.
     pub last_time: Time,
     /// Records that the kernel has said were lost.
@@ -81,17 +80,17 @@ impl RingReader {
                 }
             }
         };
+        let assembler =
+            (attr.sample_type & u64::from(sys::PERF_SAMPLE_RAW) != 0).then(Assembler::default);
         let (attr, _) = PerfEventAttr::parse::<_, byteorder::LittleEndian>(attr_bytes(attr))?;
         let layout = RecordParseInfo::new(&attr, Endianness::LittleEndian);
         let watch = waker.watch(&ring.owner)?;
-        let (events, counter_of_id, closed_ids) = Default::default();
         Ok(Some(Self {
             watch,
             ring,
             layout,
-            events,
-            counter_of_id,
-            closed_ids,
+            events: FxHashMap::default(),
+            assembler,
             last_time: 0,
             lost: 0,
             lost_by_closed: 0,
@@ -114,8 +113,6 @@ impl RingReader {
             .or_else(|_| PerfEvent::open(attr, scope, cpu));
         let Some(event) = unless_gone(opened, scope, name)? else { return Ok(None) };
         event.write_to(&self.ring.owner)?;
-        self.counter_of_id
-            .insert(event.id()?, (role.counter, (attr.freq() == 0).then_some(attr.sample_period)));
         let events = self.events.entry(role).or_default();
         events.push(event);
         Ok(events.last())
@@ -129,42 +126,38 @@ impl RingReader {
         self.events.values().flatten()
     }
 
-    pub fn close_events(&mut self, is_closed: impl Fn(Role) -> bool) {
+    /// Adds their ids to `closed_ids`.
+    pub fn close_events(&mut self, is_closed: impl Fn(Role) -> bool, closed_ids: &mut Vec<u64>) {
         for event in
             self.events.extract_if(|&role, _| is_closed(role)).flat_map(|(_, events)| events)
         {
             self.lost_by_closed += event.read_extra().unwrap_or(0);
-            self.closed_ids.extend(event.id());
+            closed_ids.extend(event.id());
         }
     }
 
     /// Reads the waiting records, and returns the least room that the ring has had.
     pub fn drain(&mut self, mut emit: impl FnMut(Time, Event)) -> usize {
-        let room = self.ring.drain(|kind, mut misc, body| {
+        self.ring.drain(|kind, mut misc, body| {
             if kind == sys::PERF_RECORD_MMAP2 {
                 // On Linux 6.1, another recorder that asks for build ids leaves this set in ours.
                 misc &= !(sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
             }
-            if let Some((time, mut event)) =
-                records::decode(&RawEventRecord::new(RecordType(kind), misc, body, self.layout))
-            {
+            let record = RawEventRecord::new(RecordType(kind), misc, body, self.layout);
+            let decoded = match &mut self.assembler {
+                None => records::decode(&record),
+                Some(assembler) if kind == sys::PERF_RECORD_SAMPLE => assembler.add(&record),
+                // A sample that did not fit here has gone to its event's own ring.
+                Some(_) => None,
+            };
+            if let Some((time, event)) = decoded {
                 self.last_time = self.last_time.max(time);
-                match &mut event {
-                    Event::Sample(sample) => {
-                        let (index, period) =
-                            self.counter_of_id.get(&sample.counter).copied().unwrap_or_default();
-                        (sample.event, sample.period) = (index, period.unwrap_or(sample.period));
-                    }
-                    Event::LostSamples(count) => self.lost += *count,
-                    _ => {}
+                if let Event::LostSamples(count) = event {
+                    self.lost += count;
                 }
                 emit(time, event);
             }
-        });
-        for id in self.closed_ids.drain(..) {
-            self.counter_of_id.remove(&id);
-        }
-        room
+        })
     }
 
     /// Records lost since the last that got through. The kernel reports those only with the next.

@@ -13,12 +13,12 @@ const MAX_WITHOUT_SIZE: usize = 1 << 16;
 pub struct Collector<'a> {
     builder: Builder,
     segments: &'a [CodeSegment],
-    frames: &'a FrameTable,
+    frames: &'a [FrameTable],
     without_size: Vec<(u64, Name)>,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(segments: &'a [CodeSegment], frames: &'a FrameTable) -> Self {
+    pub fn new(segments: &'a [CodeSegment], frames: &'a [FrameTable]) -> Self {
         Self { builder: Builder::default(), segments, frames, without_size: Vec::new() }
     }
 
@@ -121,8 +121,8 @@ impl<'a> Collector<'a> {
     pub fn finish(mut self, signal_returns: &SignalReturns) -> SymbolTable {
         for (address, name) in self.without_size {
             let Some(start) = CodeSegment::offset_of(self.segments, address) else { continue };
-            if let Some(range) =
-                self.frames.function_range(address).filter(|range| range.start == address)
+            if let Some(range) = FrameTable::function_range(self.frames, address)
+                .filter(|range| range.start == address)
             {
                 self.builder.add_named(start, range.end - address, name, Strength::Unsized);
             } else if signal_returns.starts().any(|known| known == start) {

@@ -6,7 +6,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
 
-use crate::model::{BuildId, CodeSegment, FileOffset};
+use crate::model::{BuildId, CodeSegment, FileOffset, TableData};
 use crate::sys::Text;
 
 const MAX_HEADERS: usize = 65_535;
@@ -148,6 +148,20 @@ pub(super) fn loaded_from<'a>(file: &object::File<'a>, address: u64) -> Option<&
     file.segments().find_map(|segment| {
         let rest = segment.data().ok()?.get(address.checked_sub(segment.address())? as usize..)?;
         (!rest.is_empty()).then_some(rest)
+    })
+}
+
+/// Where the file has these `len` bytes of its memory.
+pub(super) fn place_in_file(
+    file: &object::File<'_>,
+    address: u64,
+    len: usize,
+) -> Option<TableData> {
+    file.segments().find_map(|segment| {
+        let ((start, size), within) =
+            (segment.file_range(), address.checked_sub(segment.address())?);
+        let start = start.checked_add(within).filter(|_| within < size)? as usize;
+        Some(TableData::InFile(start..start.checked_add(len)?))
     })
 }
 

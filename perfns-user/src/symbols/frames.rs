@@ -1,55 +1,47 @@
 //! Finds a file's unwind tables, and indexes them.
 
-use std::sync::Arc;
-
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
     UnwindSection,
 };
 use object::{Object, ObjectSection};
 
-use super::ElfSummary;
-use super::elf::loaded_from;
+use super::elf::{loaded_from, place_in_file};
 use super::object::section_data;
-use crate::model::{DescribedFunction, FrameTable};
+use super::{ElfSummary, go};
+use crate::model::{DescribedFunction, FrameTable, TableData, TableFormat};
 use crate::sys::MappedFile;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+/// Built without unwind tables, a program still has some from its start-up code and its libraries.
 pub(super) fn read(
     file: &object::File<'_>,
     source: &MappedFile,
     summary: &ElfSummary,
     debug: Option<&object::File<'_>>,
-    keep_data: bool,
-) -> FrameTable {
-    let eh_frame = file
-        .section_by_name(".eh_frame")
-        .and_then(|section| Some((section.data().ok()?, section.address())));
-    let eh_frame = eh_frame.or_else(|| eh_frame_without_sections(file, summary));
-    let loaded = eh_frame
-        .map(|(data, address)| index(source, data, Some(address), keep_data))
-        .unwrap_or_default();
-    let debug_frame = [Some(file), debug]
-        .into_iter()
-        .flatten()
-        .find_map(|file| section_data(file, ".debug_frame"));
-    // Built without unwind tables, a program still has a few entries from its start-up code.
-    let other = debug_frame.map(|data| index(source, &data, None, keep_data));
-    other.filter(|other| other.functions.len() > loaded.functions.len()).unwrap_or(loaded)
-}
-
-fn index(source: &MappedFile, data: &[u8], address: Option<u64>, keep_data: bool) -> FrameTable {
-    let mut functions = match address {
-        Some(address) => list(
-            source,
-            &EhFrame::new(data, LittleEndian),
-            &BaseAddresses::default().set_eh_frame(address),
-        ),
-        None => list(source, &DebugFrame::new(data, LittleEndian), &BaseAddresses::default()),
+) -> Vec<FrameTable> {
+    let debug_frame = || {
+        let mut files = [Some(file), debug].into_iter().flatten();
+        let data = files.find_map(|file| section_data(file, ".debug_frame"))?;
+        let functions =
+            list(source, &DebugFrame::new(&data, LittleEndian), &BaseAddresses::default());
+        Some(FrameTable::new(TableFormat::DebugFrame, TableData::Unpacked(data.into()), functions))
     };
-    functions.sort_unstable_by_key(|function| function.start);
-    FrameTable { data: if keep_data { data.into() } else { Arc::default() }, address, functions }
+    let eh_frame = || {
+        let section = file.section_by_name(".eh_frame");
+        let (data, address) = section
+            .and_then(|section| Some((section.data().ok()?, section.address())))
+            .or_else(|| eh_frame_without_sections(file, summary))?;
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        let functions = list(source, &EhFrame::new(data, LittleEndian), &bases);
+        Some(FrameTable::new(
+            TableFormat::EhFrame(address),
+            place_in_file(file, address, data.len())?,
+            functions,
+        ))
+    };
+    [debug_frame(), eh_frame(), go::frame_table(file)].into_iter().flatten().collect()
 }
 
 /// Finds the table as the C++ runtime does, in a file whose section headers were removed.

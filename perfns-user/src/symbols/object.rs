@@ -8,13 +8,13 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use object::{Object as _, ObjectSection};
 
 use super::collector::Collector;
-use super::table::Strength;
+use super::table::{Builder, Strength};
 use super::{ElfSummary, SymbolTable, dynamic, go, kernel, plt};
 use crate::model::{
-    CodeSegment, Description, FileOffset, FrameTable, Reason, SignalReturns, Symbol, SymbolFile,
-    UnwindInfo,
+    CodeFile, CodeSegment, Description, FileOffset, FrameTable, Interpreter, Reason, SignalReturns,
+    Symbol, SymbolFile,
 };
-use crate::sys::{MappedFile, arch};
+use crate::sys::{MappedFile, Text, arch};
 
 /// Bounds what a compressed section may grow to.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -23,23 +23,26 @@ const LARGEST_LIBC_CODE: u64 = 4 << 20;
 #[derive(Default)]
 pub struct Object {
     pub description: Description,
-    pub unwind: Arc<UnwindInfo>,
     pub signal_returns: SignalReturns,
+    pub interpreter: Option<Arc<Interpreter>>,
     symbols: SymbolTable,
+    /// For functions that have no symbol, by where they begin.
+    other_names: Vec<(FileOffset, &'static str)>,
+    frames: Vec<FrameTable>,
+    /// If its code is for this processor.
+    native_file: Option<MappedFile>,
+    /// It has the symbols that this one does not.
+    rest: Option<Arc<Self>>,
 }
 
 impl Object {
-    /// SymbolLoader `program`, taking more symbols from `debug`, which must be its debug file.
-    pub fn parse(
-        program: &MappedFile,
-        debug: Option<&MappedFile>,
-        for_unwinding: bool,
-    ) -> Result<Self, Reason> {
+    /// Parses `program`, taking more symbols from `debug`, which must be its debug file.
+    pub fn parse(program: &MappedFile, debug: Option<&MappedFile>) -> Result<Self, Reason> {
         let summary = ElfSummary::parse(&program[..]).ok_or(Reason::NotElf)?;
-        Self::parse_with_layout(program, &summary, debug, for_unwinding)
+        Self::parse_with_layout(program, &summary, debug)
     }
 
-    /// SymbolLoader another form of the program that `ran` describes: its debug file, or a copy from before
+    /// Parses another form of the program that `ran` describes: its debug file, or a copy from before
     /// it was stripped or patched. Offsets differ between those, and addresses do not.
     pub fn parse_as(
         ran: &Description,
@@ -48,7 +51,7 @@ impl Object {
     ) -> Result<Self, Reason> {
         let summary = ElfSummary::parse(&other[..]).ok_or(Reason::NotElf)?;
         let summary = ElfSummary { segments: ran.segments.clone(), has_code: false, ..summary };
-        let object = Self::parse_with_layout(other, &summary, debug, false)?;
+        let object = Self::parse_with_layout(other, &summary, debug)?;
         if object.description.entry == ran.entry { Ok(object) } else { Err(Reason::Mismatch) }
     }
 
@@ -56,7 +59,6 @@ impl Object {
         program: &MappedFile,
         summary: &ElfSummary,
         debug: Option<&MappedFile>,
-        for_unwinding: bool,
     ) -> Result<Self, Reason> {
         let mut repaired = Vec::new();
         let file = object::File::parse(&program[..])
@@ -69,9 +71,9 @@ impl Object {
         let is_native =
             file.is_64() && program.get(18..20) == Some(&arch::ELF_MACHINE.to_le_bytes());
         let frames = if is_native {
-            super::frames::read(&file, program, summary, debug.as_ref(), for_unwinding)
+            super::frames::read(&file, program, summary, debug.as_ref())
         } else {
-            FrameTable::default()
+            Vec::new()
         };
 
         // It is in the C library, so a large program has its own only if it is static, or Go.
@@ -120,14 +122,15 @@ impl Object {
             entry: CodeSegment::offset_of(&summary.segments, file.entry()),
             segments: summary.segments.clone(),
             is_stripped,
+            interprets: None,
         };
-        let unwind = Arc::new(UnwindInfo {
-            table: frames,
-            segments: summary.segments.clone(),
-            entry: description.entry,
-            has_frame_pointers: go::is_go(&file),
-        });
-        Ok(Self { description, unwind, signal_returns, symbols })
+        let native_file = is_native.then(|| program.clone());
+        Ok(Self { description, signal_returns, symbols, frames, native_file, ..Self::default() })
+    }
+
+    pub fn set_interpreter(&mut self, found: Interpreter, names: Vec<(FileOffset, &'static str)>) {
+        self.description.interprets = Some(found.language.into());
+        (self.interpreter, self.other_names) = (Some(Arc::new(found)), names);
     }
 
     /// The running kernel, in which offsets are addresses. Only these `modules` count.
@@ -135,6 +138,17 @@ impl Object {
         let description =
             Description { build_id: kernel::kernel_build_id(), ..Description::default() };
         Ok(Self { description, symbols: kernel::parse(kallsyms, modules)?, ..Self::default() })
+    }
+
+    /// `kernel`, with the functions of some eBPF programs.
+    pub fn kernel_with(kernel: Arc<Self>, functions: &[Symbol]) -> Self {
+        let mut symbols = Builder::default();
+        for Symbol { start, end, name, .. } in functions {
+            let name = name.as_ref().map(Text::as_bytes).unwrap_or_default();
+            symbols.add(*start, end.0 - start.0, name, Strength::Global);
+        }
+        let description = kernel.description.clone();
+        Self { description, symbols: symbols.finish(), rest: Some(kernel), ..Self::default() }
     }
 
     /// A kernel whose /proc/kallsyms was saved.
@@ -153,15 +167,37 @@ impl SymbolFile for Object {
     }
 
     fn find(&self, offset: FileOffset) -> Option<Symbol> {
-        self.symbols.find(offset).or_else(|| {
+        self.symbols.find(offset).or_else(|| self.rest.as_ref()?.find(offset)).or_else(|| {
             let segments = &self.description.segments;
-            let range =
-                self.unwind.table.function_range(CodeSegment::address_of(segments, offset)?)?;
+            let range = FrameTable::function_range(
+                &self.frames,
+                CodeSegment::address_of(segments, offset)?,
+            )?;
             let entry = CodeSegment::offset_of(segments, range.start)?;
             let (start, end) = self.symbols.hole_around(offset);
             let end = end.min(FileOffset(entry.0.saturating_add(range.end - range.start)));
-            Some(Symbol { start: start.max(entry), end, entry, name: None })
+            let name = self.other_names.iter().find(|(at, _)| *at == entry);
+            Some(Symbol {
+                start: start.max(entry),
+                end,
+                entry,
+                name: name.map(|&(_, name)| name.into()),
+            })
         })
+    }
+}
+
+impl CodeFile for Object {
+    fn bytes(&self) -> &[u8] {
+        self.native_file.as_deref().unwrap_or_default()
+    }
+
+    fn frame_tables(&self) -> &[FrameTable] {
+        &self.frames
+    }
+
+    fn release_pages(&self) {
+        self.native_file.iter().for_each(MappedFile::release_pages);
     }
 }
 

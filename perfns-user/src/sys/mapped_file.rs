@@ -12,15 +12,16 @@ use memmap2::{Mmap, UncheckedAdvice};
 const LARGE_FILE_BYTES: usize = 4 << 20;
 const ITEMS_PER_RELEASE: usize = 1 << 14;
 
+#[derive(Clone)]
 pub struct MappedFile {
-    map: Mmap,
+    map: Arc<Mmap>,
     large_file: Option<Arc<File>>,
 }
 
 impl MappedFile {
     pub fn new(file: File) -> io::Result<Self> {
         // SAFETY: the store never changes a file in place. Of other files we take the user's word.
-        let map = unsafe { Mmap::map(&file) }?;
+        let map = Arc::new(unsafe { Mmap::map(&file) }?);
         Ok(Self { large_file: (map.len() >= LARGE_FILE_BYTES).then(|| Arc::new(file)), map })
     }
 

@@ -2,11 +2,13 @@
 
 pub mod allocator;
 pub mod arch;
+pub mod bpf;
 mod cache;
 pub mod clock;
 pub mod cpus;
 mod descriptor_passing;
 pub mod file_handle;
+mod http_client;
 mod mapped_file;
 mod output_file;
 mod perf_event;
@@ -16,14 +18,22 @@ pub mod realtime;
 #[cfg(test)]
 pub mod seeded;
 mod text;
+pub mod time_text;
 pub mod trusted_path;
 mod wake;
 
 pub use self::cache::cache_home;
 pub use self::descriptor_passing::{receive_descriptor, send_descriptor};
+pub use self::http_client::http_client;
 pub use self::mapped_file::MappedFile;
 pub use self::output_file::OutputFile;
 pub use self::perf_event::{Attr, EventScope, PerfEvent, attr_bytes};
 pub use self::pid::Pid;
 pub use self::text::Text;
 pub use self::wake::{Waker, Watch, pollable};
+
+/// The plain value that `bytes` begin with, and the rest of them.
+pub fn split<T: bytemuck::Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}

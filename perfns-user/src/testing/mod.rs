@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 mod kernel_stacks;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod machine_code;
 pub mod parsers;
 #[cfg(test)]
 mod recorder_tests;

@@ -7,17 +7,23 @@ use std::sync::Arc;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use bytemuck::Zeroable;
+use perfns_common::runtime::{CodeHead, shape};
+use perfns_common::unwind::store::CHUNK_BYTES;
+
 use crate::containers::describe_cgroup;
 use crate::model::{
-    Address, AddressSpace, FileOffset, JitCode, JitId, Mapping, SymbolFile, UserStack,
+    Address, AddressSpace, FileOffset, Ids, JitCode, JitId, Mapping, SentCode, StackCopy,
+    SymbolFile,
 };
 use crate::output::script::{Fields, TextWriter, write_json};
 use crate::replay::Replay;
-use crate::runtimes::{JitDump, PerfMap};
+use crate::runtimes::language::LANGUAGES;
+use crate::runtimes::{Code, JitDump, KnownCode, PerfMap};
 use crate::symbols::{Object, demangle};
-use crate::sys::arch::Registers;
+use crate::sys::arch;
 use crate::sys::{MappedFile, Text, procfs};
-use crate::unwind::{Lookup, Unwinder};
+use crate::unwind::{Files, Lookup, RuleMap, Unwinder};
 
 fn in_memory(bytes: &[u8]) -> File {
     let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).expect("memfd_create"));
@@ -42,10 +48,13 @@ pub fn recording(bytes: &[u8]) {
 /// A program, with its symbols, Go table, PLT and unwind tables.
 pub fn elf(bytes: &[u8]) {
     let Ok(object) =
-        Object::parse(&MappedFile::new(in_memory(bytes)).expect("mmap"), None, true).map(Arc::new)
+        Object::parse(&MappedFile::new(in_memory(bytes)).expect("mmap"), None).map(Arc::new)
     else {
         return;
     };
+    for language in LANGUAGES {
+        language.recognise(&*object);
+    }
     let mut space = AddressSpace::default();
     space.insert(Arc::new(Mapping {
         end: Address(bytes.len() as u64),
@@ -57,14 +66,51 @@ pub fn elf(bytes: &[u8]) {
         if let Some(name) = object.find(FileOffset(offset)).and_then(|symbol| symbol.name) {
             demangle(&name);
         }
-        let registers = Registers { ip: offset, sp: 1 << 20, fp: (1 << 20) + 16, link: 0 };
-        let stack = UserStack { registers, bytes: bytes[..bytes.len().min(256)].into() };
-        unwinder.unwind(&stack, &space, &mut |_| Lookup::Ready(object.unwind.clone()));
+        let mut cursor = arch::innermost_frame(|_| Some(1 << 20));
+        (cursor.place, cursor.has_called) = (offset, (offset % 2) as u32);
+        let mut memory = StackCopy::new(1 << 20, &bytes[..bytes.len().min(256)]);
+        let mut chain = [Address(offset)][..].into();
+        unwinder.unwind(
+            (&mut chain, 0),
+            (&mut cursor, &mut memory, &[]),
+            &space,
+            &mut OneFile(object.clone()),
+            drop,
+        );
+    }
+    RuleMap::of_tables(&*object, 0..(bytes.len() as u64).min(CHUNK_BYTES)).to_cells();
+}
+
+struct OneFile(Arc<Object>);
+
+impl Files for OneFile {
+    fn open(&mut self, _: &Arc<Mapping>) -> Lookup {
+        Lookup::Ready(self.0.clone())
     }
 }
 
-/// A perf map, or a jitdump.
+struct OneCode(Code);
+
+impl KnownCode for OneCode {
+    fn get(&self, _: u64) -> Option<&Code> {
+        Some(&self.0)
+    }
+}
+
+/// A perf map, a jitdump, or the text of a runtime's function.
 pub fn generated_code(bytes: &[u8]) {
+    for (shape, layout) in
+        (0..=shape::MAGLEV_CODE).flat_map(|shape| (0..9).map(move |id| (shape, id)))
+    {
+        let lengths = [if shape == shape::PYTHON_CODE { 4 } else { 8 * layout }, 4];
+        let head = CodeHead { layout, shape, lengths, widths: [layout, 1], ..Zeroable::zeroed() };
+        let sent = SentCode { ids: Ids::default(), head, text: bytes.into() };
+        if let Some(known) = Code::decode(&sent).map(OneCode) {
+            let mut calls = Vec::new();
+            known.0.add_calls((layout.into(), true), (&known, bytes), &mut calls);
+            calls.iter().for_each(|call| drop(call.function()));
+        }
+    }
     let from_map = PerfMap::new(in_memory(bytes)).read(true, false).unwrap_or_default().lines;
     let mut code = JitCode::default();
     for (line, serial) in

@@ -15,7 +15,7 @@ use crate::capture::{Captured, Reply, Request, Stamp};
 use crate::format::store::{Store, StoreConfig};
 use crate::model::{
     Address, CallGraph, Channel, Event, FileId, FileOffset, Ids, RawSample, Reason, RuntimeFrame,
-    RuntimeFunction, Stored, SymbolFile, UserStack,
+    RuntimeFunction, StackCopy, Stored, SymbolFile, UserStack,
 };
 use crate::output::recording::{RecordingWriter, Verbosity};
 use crate::profile::{
@@ -25,7 +25,7 @@ use crate::recorder::Recorder;
 use crate::replay::Replay;
 use crate::symbols::Object;
 use crate::sys::Text;
-use crate::sys::arch::Registers;
+use crate::sys::arch;
 use crate::sys::clock::Time;
 
 const BASE: u64 = 0x10_0000;
@@ -72,7 +72,7 @@ impl Bench {
         let mut recorder = script::recorder(&config, fetcher.clone(), call_graph).unwrap();
         let store = Store::at(&config);
         let content = store.add(&crate::capture::own_vdso().unwrap()).unwrap();
-        let object = Object::parse(&store.read(content).unwrap(), None, false).unwrap();
+        let object = Object::parse(&store.read(content).unwrap(), None).unwrap();
         let function = (0..BASE)
             .find_map(|offset| {
                 Some((BASE + offset, object.find(FileOffset(offset))?.name?.to_string()))
@@ -266,11 +266,12 @@ async fn a_sample_that_waits_for_a_file_holds_up_no_other_and_keeps_its_place() 
     let slow = bench.asked()[0];
     bench.start(110, 6, "quick");
     bench.answer_all();
-    let registers = Registers { ip: bench.function.0, sp: 0x7000, fp: 0, link: 0 };
+    let mut cursor = arch::innermost_frame(|_| Some(0x7000));
+    cursor.place = bench.function.0;
     for (time, pid) in [(200, 5), (300, 6), (500, 6), (700, 6)] {
-        let sample = bench.sample(time, pid);
-        sample.frames.clear();
-        sample.user_stack = Some(Box::new(UserStack { registers, bytes: vec![0; 64] }));
+        let memory = StackCopy::new(0x7000, &[0; 64]);
+        bench.sample(time, pid).user_stack =
+            Some(Box::new(UserStack { cursor, memory, lacking: None }));
     }
     // By the time that its file comes, the process is another program, and the file has been flushed.
     bench.source().exec(400, 5, "later");
@@ -311,8 +312,9 @@ async fn a_runtimes_frames_keep_their_place_among_the_native_ones() {
             language: "python".into(),
             name: name.into(),
             file: "/srv/job.py".into(),
+            ..RuntimeFunction::default()
         };
-        RuntimeFrame { position, function: Arc::new(function), line: 3 }
+        RuntimeFrame { position, function: Arc::new(function), line: 3, ..RuntimeFrame::default() }
     };
     bench.sample(200, 5).runtime_frames = Some([frame(0, "leaf"), frame(1, "caller")].into());
     bench.sample(300, 5).runtime_frames = Some([frame(0, "other")].into());

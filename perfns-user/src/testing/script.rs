@@ -87,7 +87,7 @@ pub fn recorder(
         store: store.path.clone(),
     };
     let waker = Waker::default();
-    let files = Files::new(Store::open(store)?, true, &waker);
+    let files = Files::new(Store::open(store)?, &waker);
     let capture = Capture::new(
         Box::new(fetcher),
         Vantage { has_tracker: true, own_mount_ns: 0 },

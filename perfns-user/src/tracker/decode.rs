@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use perfns_common::{
     CgroupRecord, FILE_HEAD_SIZE, Header, MappingRecord, RangeRecord, Task, ThreadRecord, kind,
 };
@@ -13,7 +12,7 @@ use crate::model::{
 };
 use crate::symbols::ElfSummary;
 use crate::sys::clock::{self, Time};
-use crate::sys::{Pid, Text};
+use crate::sys::{Pid, Text, split};
 
 pub enum TrackerRecord {
     Event(Event),
@@ -170,9 +169,4 @@ fn path(bytes: &[u8]) -> Option<Text> {
         path.extend(name);
     }
     Some(if path.is_empty() { "/".into() } else { path.as_slice().into() })
-}
-
-fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
-    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(head), rest))
 }

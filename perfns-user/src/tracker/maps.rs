@@ -42,4 +42,8 @@ impl Liveness for ThreadMap {
     fn identity(&self, tid: KernelPid) -> Option<Identity> {
         self.0.get(&tid.0, 0).ok().map(|Plain(entry)| super::decode::identity(&entry.task))
     }
+
+    fn is_still_waiting(&self, tid: KernelPid, since: u64) -> bool {
+        self.0.get(&tid.0, 0).is_ok_and(|Plain(entry)| entry.waiting.since == since)
+    }
 }

@@ -5,16 +5,20 @@ mod decode;
 mod layout;
 mod maps;
 mod programs;
+mod rule_store;
 #[cfg(test)]
 mod tests;
+mod waits;
 
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::PerfEvent;
 use aya_log::EbpfLogger;
+use perfns_common::runtime::vm::Vm;
 use perfns_common::{Control, CpuState, FileVersion, pass, sent_slot};
 
 pub use self::btf::BTF_PATH;
@@ -22,6 +26,7 @@ pub use self::decode::TrackerRecord;
 pub use self::maps::ThreadMap;
 use self::maps::{Plain, take};
 use self::programs::Loader;
+pub use self::rule_store::RuleStore;
 use crate::model::{CgroupId, Channel, Event, Losses};
 use crate::sys::Pid;
 use crate::sys::clock::{self, SECOND, Time};
@@ -73,6 +78,18 @@ pub struct Options {
     pub samples_are_timed: bool,
     /// Wake the reader when a tracked task maps code that few have mapped before.
     pub announces_code: bool,
+    /// The sample program unwinds stacks.
+    pub unwinds: bool,
+    /// Samples have no stack, and the sample program adds a runtime's innermost frame to them.
+    pub adds_leaf_function: bool,
+    /// Waits are sampled, at most once in this many nanoseconds. It is a power of two.
+    pub wait_interval: Option<u64>,
+}
+
+impl Options {
+    pub fn reads_runtimes(&self) -> bool {
+        self.unwinds || self.adds_leaf_function
+    }
 }
 
 pub struct Tracker {
@@ -83,6 +100,7 @@ pub struct Tracker {
     rings: [RingBuf<MapData>; 2],
     threads: ThreadMap,
     selected: HashMap<MapData, u64, u8>,
+    vms: HashMap<MapData, u64, Plain<Vm>>,
     sent_files: Array<MapData, u64>,
     sent_cgroups: Array<MapData, u64>,
     first_loss: Array<MapData, u64>,
@@ -107,11 +125,13 @@ impl Tracker {
         let mut loader = Loader::new(options)?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
         loader.load(options)?;
+        loader.link_walkers(options)?;
         // The first pass finds the recorder's pid namespace. The hooks need that.
-        programs::visit_tasks(&mut loader.ebpf)?;
+        programs::visit_tasks(&mut loader.ebpf, programs::ITERATOR)?;
         let mut tier = Tier::Tracepoints;
         if options.purpose != Purpose::Listing {
             loader.attach_hooks(options)?;
+            loader.attach_wait_hooks(options)?;
             tier = loader.attach_syscalls(options)?;
         }
 
@@ -122,6 +142,7 @@ impl Tracker {
             rings: [take(&mut ebpf, "SAMPLE_RECORDS")?, take(&mut ebpf, "RECORDS")?],
             threads: ThreadMap(take(&mut ebpf, "THREADS")?),
             selected: take(&mut ebpf, "SELECTED")?,
+            vms: take(&mut ebpf, "VMS")?,
             first_loss: take(&mut ebpf, "FIRST_LOSS")?,
             sent_files: take(&mut ebpf, "SENT_FILES")?,
             sent_cgroups: take(&mut ebpf, "SENT_CGROUPS")?,
@@ -137,6 +158,7 @@ impl Tracker {
             unfinished_walks: 0,
             has_announced_code: false,
         };
+        tracker.change_code_keys();
         match &options.scope {
             Scope::All => tracker.list_threads(emit)?,
             Scope::Cgroups(ids) => tracker.select_cgroups(ids, emit)?,
@@ -168,8 +190,20 @@ impl Tracker {
 
     /// The program to run with each sample.
     pub fn sample_hook(&mut self) -> Result<OwnedFd> {
-        let hook: &mut PerfEvent = programs::program(&mut self.ebpf, "on_sample")?;
+        let hook: &mut PerfEvent = programs::program(&mut self.ebpf, programs::SAMPLE_PROGRAM)?;
         Ok(hook.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Where the sample program finds its unwind rules, and its perf event on each CPU.
+    pub fn take_unwinding_maps(&mut self) -> Result<(RuleStore, OwnedFd)> {
+        Ok((RuleStore::take(&mut self.ebpf)?, self.event_array("STACKS")?))
+    }
+
+    fn event_array(&self, name: &str) -> Result<OwnedFd> {
+        let Some(Map::PerfEventArray(events)) = self.ebpf.map(name) else {
+            anyhow::bail!("the eBPF object has no array of perf events called {name}");
+        };
+        Ok(events.fd().as_fd().try_clone_to_owned()?)
     }
 
     pub fn read(&mut self, emit: &mut dyn FnMut(Time, TrackerRecord)) {
@@ -289,6 +323,25 @@ impl Tracker {
         }
     }
 
+    /// Gives the runtimes' functions other keys, which no process can foresee.
+    pub fn change_code_keys(&mut self) {
+        if let Ok(Plain(control)) = self.control.get(&0, 0) {
+            let code_seed = RandomState::new().hash_one(control.code_seed);
+            let _ = self.control.set(0, Plain(Control { code_seed, ..control }), 0);
+        }
+    }
+
+    /// With `None`, the key is forgotten.
+    pub fn describe_vm(&mut self, key: u64, vm: Option<Vm>) {
+        match vm.map(|vm| self.vms.insert(key, Plain(vm), 0)) {
+            Some(Err(error)) => {
+                tracing::debug!("cannot describe a virtual machine to the kernel: {error}")
+            }
+            Some(Ok(())) => {}
+            None => drop(self.vms.remove(&key)),
+        }
+    }
+
     /// Has the file's path sent again when it is next seen.
     pub fn forget_file(&mut self, version: FileVersion) {
         let _ = self.sent_files.set(sent_slot(version.sent_key()), 0, 0);
@@ -305,7 +358,7 @@ impl Tracker {
         if control.pass != pass {
             self.control.set(0, Plain(Control { pass, ..control }), 0)?;
         }
-        programs::visit_tasks(&mut self.ebpf)?;
+        programs::visit_tasks(&mut self.ebpf, programs::ITERATOR)?;
         self.read(emit);
         Ok(())
     }

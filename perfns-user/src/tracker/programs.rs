@@ -1,12 +1,14 @@
 //! Loads the eBPF object and attaches its programs.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya::programs::{FExit, Iter, Program, ProgramError, RawTracePoint};
+use aya::maps::ProgramArray;
+use aya::programs::{BtfTracePoint, FExit, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use perfns_common::runtime::vm::kind;
 use perfns_common::{Settings, scope};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -24,6 +26,21 @@ const HOOKS: [(&str, &str); 6] = [
     ("on_cgroup_move", "cgroup_attach_task"),
     ("on_mapping_store", "ma_write"),
 ];
+
+pub(super) const SAMPLE_PROGRAM: &str = "on_sample";
+/// They hand samples to each other, by these kinds.
+pub(super) const SAMPLE_PROGRAMS: [(&str, u32); 3] =
+    [(SAMPLE_PROGRAM, kind::NONE), ("walk_hotspot", kind::HOTSPOT), ("walk_v8", kind::V8)];
+
+/// The same for waits.
+pub(super) const WAIT_PROGRAMS: [(&str, u32); 3] =
+    [(RESUME_PROGRAM, kind::NONE), ("wait_in_hotspot", kind::HOTSPOT), ("wait_in_v8", kind::V8)];
+const RESUME_PROGRAM: &str = "on_resume";
+pub(super) const SCHEDULER_HOOKS: [(&str, &str); 2] =
+    [("on_switch", "sched_switch"), ("on_wakeup", "sched_wakeup")];
+
+pub(super) const ITERATOR: &str = "each_task";
+pub(super) const WAIT_ITERATOR: &str = "each_waiting_task";
 
 /// Room for a few of the sample program's longest records, whatever the other ring's size.
 const SMALLEST_SAMPLE_RING: u32 = 64 << 10;
@@ -76,6 +93,10 @@ impl Loader {
             mmap: arch::MMAP,
             filters_samples: options.filters_samples.into(),
             announces_code: options.announces_code.into(),
+            unwinds: options.unwinds.into(),
+            adds_leaf_function: options.adds_leaf_function.into(),
+            wait_bits: options.wait_interval.map_or(0, u64::ilog2),
+            registers: arch::REGISTER_LAYOUT,
             allowed_ns_per_sample: if options.samples_are_timed {
                 allowed_ns_per_sample()
             } else {
@@ -85,6 +106,9 @@ impl Loader {
         let sample_ring =
             if options.purpose == Purpose::Sampling { options.ring_bytes / 2 } else { 0 };
         let (layout, settings) = (Plain(layout), Plain(settings));
+        if !options.unwinds {
+            loader.map_max_entries("RULE_INDEX", 1).map_max_entries("RULE_POOL", 1);
+        }
         // The object has no relocations, so the BTF that the loader has read can go at once.
         let ebpf = loader.btf(None).verifier_log_level(VerifierLogLevel::STATS)
             .override_global("LAYOUT", &layout, true)
@@ -101,9 +125,20 @@ impl Loader {
     pub fn load(&mut self, options: &Options) -> Result<()> {
         let btf = &self.btf;
         let load = |name: &str, program: &mut Program| {
-            let is_needed = hooks(options).any(|(hook, _)| hook == name);
+            let in_scheduler = SCHEDULER_HOOKS.into_iter().find(|(hook, _)| *hook == name);
+            let is_for_waits = name == WAIT_ITERATOR
+                || in_scheduler.is_some()
+                || WAIT_PROGRAMS.iter().any(|(program, _)| *program == name);
+            let is_needed = is_for_waits || hooks(options).any(|(hook, _)| hook == name);
             match program {
+                _ if is_for_waits && options.wait_interval.is_none() => Ok(()),
+                Program::BtfTracePoint(hook) => {
+                    hook.load(in_scheduler.unwrap_or_default().1, parsed(btf)?)
+                }
                 Program::Iter(iterator) => iterator.load("task", parsed(btf)?),
+                Program::PerfEvent(_) if name != SAMPLE_PROGRAM && !options.reads_runtimes() => {
+                    Ok(())
+                }
                 Program::PerfEvent(hook) if options.purpose == Purpose::Sampling => hook.load(),
                 Program::RawTracePoint(hook) if is_needed => hook.load(),
                 _ => Ok(()),
@@ -119,6 +154,36 @@ impl Loader {
                 load?.join().map_err(|_| anyhow!("loading an eBPF program failed"))?
             })
         })
+    }
+
+    pub fn link_walkers(&mut self, options: &Options) -> Result<()> {
+        let all = [
+            ("VM_WALKERS", SAMPLE_PROGRAMS, options.reads_runtimes()),
+            ("WAIT_WALKERS", WAIT_PROGRAMS, options.wait_interval.is_some()),
+        ];
+        for (array, programs, is_needed) in all {
+            for (name, kind) in programs.into_iter().filter(|_| is_needed) {
+                let missing = || format!("the eBPF object has no {name} for {array}");
+                let walker = self.ebpf.program(name).with_context(missing)?.fd()?.try_clone()?;
+                let walkers = self.ebpf.map_mut(array).with_context(missing)?;
+                ProgramArray::try_from(walkers)?.set(kind, &walker, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn attach_wait_hooks(&mut self, options: &Options) -> Result<()> {
+        if options.wait_interval.is_none() {
+            return Ok(());
+        }
+        let refused = |tracepoint| format!("the kernel refused to hook {tracepoint}");
+        let hook: &mut RawTracePoint = program(&mut self.ebpf, RESUME_PROGRAM)?;
+        hook.attach(arch::SELF_INTERRUPT).with_context(|| refused(arch::SELF_INTERRUPT))?;
+        for (name, tracepoint) in SCHEDULER_HOOKS {
+            let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+            hook.attach().with_context(|| refused(tracepoint))?;
+        }
+        Ok(())
     }
 
     pub fn attach_hooks(&mut self, options: &Options) -> Result<()> {
@@ -197,16 +262,16 @@ where
     Ok(program.try_into()?)
 }
 
-/// Runs the task iterator over every task.
-pub fn visit_tasks(ebpf: &mut Ebpf) -> Result<()> {
-    let iterator: &mut Iter = program(ebpf, "each_task")?;
+/// Runs an iterator over every task, and returns what it has written.
+pub fn visit_tasks(ebpf: &mut Ebpf, name: &str) -> Result<Vec<u8>> {
+    let iterator: &mut Iter = program(ebpf, name)?;
     let link = iterator.attach()?;
-    let mut pass = iterator.take_link(link)?.into_file()?;
+    let (mut pass, mut written) = (iterator.take_link(link)?.into_file()?, Vec::new());
     // The kernel pauses a long pass with EAGAIN.
-    while let Err(error) = io::copy(&mut pass, &mut io::sink()) {
+    while let Err(error) = pass.read_to_end(&mut written) {
         if error.kind() != io::ErrorKind::WouldBlock {
             return Err(error).context("the eBPF task iterator failed");
         }
     }
-    Ok(())
+    Ok(written)
 }

@@ -6,6 +6,8 @@ use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::*;
 use aya_obj::generated::{BPF_CALL, BPF_JMP, BPF_PSEUDO_MAP_FD, bpf_map_type};
 
+use super::programs::{SAMPLE_PROGRAMS, SCHEDULER_HOOKS, WAIT_PROGRAMS};
+
 const LOAD_64: u8 = 0x18;
 
 /// The helpers that a program and its functions call, and the maps that they use.
@@ -42,16 +44,39 @@ fn the_sample_program_calls_no_helper_that_waits_for_a_lock() {
         BPF_FUNC_ktime_get_ns,
         BPF_FUNC_loop,
         BPF_FUNC_map_lookup_elem,
+        // perf's own way to write a sample, to a ring of the current CPU.
+        BPF_FUNC_perf_event_output,
         BPF_FUNC_probe_read_kernel,
         BPF_FUNC_probe_read_kernel_str,
         BPF_FUNC_probe_read_user,
         // In an NMI, this only tries the lock of its ring.
         BPF_FUNC_ringbuf_output,
         BPF_FUNC_ringbuf_query,
+        BPF_FUNC_tail_call,
         BPF_FUNC_task_pt_regs,
     ];
-    let (called, _) = uses_of(&object, &maps, "on_sample");
-    assert_eq!(called, lock_free.map(|helper| helper as u32).into());
+    for programs in [SAMPLE_PROGRAMS, WAIT_PROGRAMS] {
+        let called: BTreeSet<_> =
+            programs.iter().flat_map(|(name, _)| uses_of(&object, &maps, name).0).collect();
+        assert_eq!(called, lock_free.map(|helper| helper as u32).into());
+    }
+}
+
+#[test]
+fn the_schedulers_hooks_touch_nothing_that_another_cpu_could_hold() {
+    let (object, maps) = linked();
+    let per_cpu = [
+        BPF_FUNC_get_prandom_u32,
+        BPF_FUNC_get_task_stack,
+        BPF_FUNC_ktime_get_ns,
+        BPF_FUNC_map_lookup_elem,
+        BPF_FUNC_perf_event_output,
+        BPF_FUNC_probe_read_kernel,
+        BPF_FUNC_task_pt_regs,
+    ];
+    let called: BTreeSet<_> =
+        SCHEDULER_HOOKS.iter().flat_map(|(name, _)| uses_of(&object, &maps, name).0).collect();
+    assert_eq!(called, per_cpu.map(|helper| helper as u32).into());
 }
 
 #[test]
@@ -61,8 +86,13 @@ fn the_sample_program_shares_no_ring_with_the_others() {
         let (_, mut rings) = uses_of(&object, &maps, program);
         rings
             .retain(|map| object.maps[map].map_type() == bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32);
-        if program == "on_sample" {
+        // The sample program stands aside while the other is at work on its CPU.
+        if program == "on_sample" || program == "on_resume" {
             assert_eq!(Vec::from_iter(rings), ["SAMPLE_RECORDS"]);
+        } else if SAMPLE_PROGRAMS.iter().chain(&WAIT_PROGRAMS).any(|(name, _)| name == program)
+            || SCHEDULER_HOOKS.iter().any(|(name, _)| name == program)
+        {
+            assert!(rings.is_empty(), "{program}");
         } else {
             assert!(rings.contains("RECORDS") && !rings.contains("SAMPLE_RECORDS"), "{program}");
         }

@@ -1,175 +1,173 @@
-//! Turns a copy of a thread's stack into a call chain, by the files' unwind tables.
+//! Works out unwind rules from files, and follows them through a copy of a thread's stack.
 //!
-//! A step is taken only where it can be trusted: by a table, or by frame pointer in code that is
-//! known to keep one. A stack that cannot be followed ends there, and gains no guessed callers.
+//! The sample program follows the same rules with the same code. A step is taken only by a table, by
+//! what the machine code does, or by frame pointer in generated code. Otherwise the stack ends.
 
-mod coverage;
+mod dwarf;
+mod go;
+#[cfg(target_arch = "x86_64")]
+mod machine_code;
+mod rule_map;
+mod shared_copy;
 
 use std::sync::Arc;
 
-use framehop::{
-    CacheNative, FrameAddress, MayAllocateDuringUnwind, Module, Unwinder as _, UnwinderNative,
-};
-use rustc_hash::FxHashMap;
+use perfns_common::runtime::vm::Span;
+use perfns_common::unwind::{Cursor, MAX_CHAIN, Rule, StackMemory, Step, mark};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::coverage::Coverage;
-use crate::model::{
-    Address, AddressSpace, Backing, CodeSegment, FileOffset, Mapping, UnwindInfo, UserStack,
-};
-use crate::sys::arch;
+pub use self::rule_map::RuleMap;
+pub use self::shared_copy::SharedCopy;
+use crate::model::{Address, AddressSpace, Addresses, Backing, CodeFile, FileOffset, Mapping};
 
-const MAX_FRAMES: usize = 1024;
-/// Each object gets this much of one made-up address space, so that all processes share the
-/// unwinder's cache wherever they have loaded it.
-const SLOT_SIZE: u64 = 1 << 32;
-/// The dynamic loader's start-up code has no table, and is no longer than this.
+const MAX_CACHED_RULES: usize = 1 << 16;
+/// Reading one rule can page in 64 KiB of its file, or more.
+const READS_PER_RELEASE: usize = 64;
+/// The start-up code of the dynamic loader and of musl has no table, and is no longer than this.
 const START_CODE_SIZE: u64 = 128;
 
-/// Whether a mapping's file can be unwound through.
+#[derive(Clone)]
 pub enum Lookup {
-    Ready(Arc<UnwindInfo>),
+    Ready(Arc<dyn CodeFile>),
     /// It is still being captured.
     Pending,
-    Unavailable,
+    /// It is not to be had now.
+    Missing,
+    /// The mapping has no program or library.
+    NoFile,
+}
+
+/// Where the unwinder gets its files.
+pub trait Files {
+    fn open(&mut self, mapping: &Arc<Mapping>) -> Lookup;
+
+    /// Told of each rule that the unwinder follows.
+    fn used(&mut self, _: &Mapping, _: &Lookup, _: FileOffset, _: Found) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub rule: Rule,
+    /// No table has it, so it holds for this one address.
+    pub is_from_code: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The chain reaches the thread's first function.
+    Whole,
+    Cut,
+    /// The walk can go on once the last file that was asked for has come.
+    Pending,
 }
 
 #[derive(Default)]
 pub struct Unwinder {
-    inner: UnwinderNative<Arc<[u8]>, MayAllocateDuringUnwind>,
-    cache: CacheNative<MayAllocateDuringUnwind>,
-    /// By the object's address, which is unique while the object is kept here.
-    slots: FxHashMap<usize, (u64, Arc<UnwindInfo>)>,
-    coverage: FxHashMap<u64, Coverage>,
-}
-
-pub struct Unwound {
-    /// Leaf first.
-    pub frames: Vec<Address>,
-    /// They reach the thread's first function.
-    pub is_complete: bool,
-}
-
-enum Step {
-    /// Unwind from this place in the made-up address space.
-    From(u64),
-    Signal,
-    Stop {
-        complete: bool,
-    },
+    /// By the file's address in our memory, which is unique while the file is kept here.
+    rules: FxHashMap<(usize, FileOffset), Found>,
+    files: FxHashMap<usize, Arc<dyn CodeFile>>,
+    /// Those that have been read since their pages were last released.
+    paged_in: FxHashSet<usize>,
 }
 
 impl Unwinder {
-    /// `None` if a file on the way is pending.
+    /// Adds callers to `chain`, which ends with the cursor's frame and has user frames from `first` on.
+    /// `found_caller` is given the stack pointer of each. `spans` are those still to be stepped over.
     pub fn unwind(
         &mut self,
-        stack: &UserStack,
+        (chain, first): (&mut Addresses, usize),
+        (cursor, memory, mut spans): (&mut Cursor, &mut impl StackMemory, &[Span]),
         space: &AddressSpace,
-        objects: &mut dyn FnMut(&Arc<Mapping>) -> Lookup,
-    ) -> Option<Unwound> {
-        let read = |address: u64| {
-            let rest = stack
-                .bytes
-                .get(usize::try_from(address.checked_sub(stack.registers.sp)?).ok()?..)?;
-            rest.first_chunk().map(|word| u64::from_le_bytes(*word))
-        };
-        let mut registers = arch::unwind_registers(stack.registers);
-        let mut frames = vec![Address(stack.registers.ip)];
-        let (mut place, mut is_return) = (Address(stack.registers.ip), false);
-        while frames.len() < MAX_FRAMES {
-            let Some(mapping) = space.find(place) else { break };
-            let step = self.step(mapping, place, objects)?;
-            let caller = match step {
-                Step::Stop { complete } => return Some(Unwound { frames, is_complete: complete }),
-                Step::Signal => {
-                    let Some(interrupted) = arch::interrupted_registers(registers.sp(), read)
-                    else {
-                        break;
-                    };
-                    registers = arch::unwind_registers(interrupted);
-                    // Readers name a caller by the byte before its address.
-                    interrupted.ip.saturating_add(1)
-                }
-                Step::From(made_up) => {
-                    let from = if is_return {
-                        FrameAddress::from_return_address(made_up + 1)?
-                    } else {
-                        FrameAddress::InstructionPointer(made_up)
-                    };
-                    let mut read = |address| read(address).ok_or(());
-                    match self.inner.unwind_frame(from, &mut registers, &mut self.cache, &mut read)
-                    {
-                        Ok(Some(caller)) => caller,
-                        // A frame pointer of 0 in generated code may be no frame pointer at all.
-                        Ok(None) => {
-                            return Some(Unwound {
-                                frames,
-                                is_complete: mapping.backing() != Backing::Anonymous,
-                            });
-                        }
-                        Err(_) => break,
+        files: &mut impl Files,
+        mut found_caller: impl FnMut(u64),
+    ) -> End {
+        let mut last: Option<(&Arc<Mapping>, Lookup)> = None;
+        loop {
+            let place = Address(cursor.place);
+            last.take_if(|(mapping, _)| !mapping.contains(place));
+            let (mapping, lookup) = match &last {
+                Some(same) => same,
+                None => match space.find(place) {
+                    Some(mapping) => last.insert((mapping, files.open(mapping))),
+                    None => {
+                        chain.truncate((chain.len() - 1).max(first + 1));
+                        return End::Cut;
                     }
-                }
+                },
             };
-            (place, is_return) = (Address(caller.saturating_sub(1)), !matches!(step, Step::Signal));
-            if space.find(place).is_none() {
-                break;
-            }
-            frames.push(Address(caller));
-        }
-        Some(Unwound { frames, is_complete: false })
-    }
-
-    fn step(
-        &mut self,
-        mapping: &Arc<Mapping>,
-        place: Address,
-        objects: &mut dyn FnMut(&Arc<Mapping>) -> Lookup,
-    ) -> Option<Step> {
-        // No object has the first slot, and outside every object the unwinder uses frame pointers.
-        const BY_FRAME_POINTER: Step = Step::From(1);
-        let object = match objects(mapping) {
-            Lookup::Ready(object) => object,
-            Lookup::Pending => return None,
-            Lookup::Unavailable if mapping.may_hold_generated_code() => {
-                return Some(BY_FRAME_POINTER);
-            }
-            Lookup::Unavailable => return Some(Step::Stop { complete: false }),
-        };
-        let offset = mapping.offset_of(place);
-        let address = CodeSegment::address_of(&object.segments, offset);
-        let Some(address) = address.filter(|&address| address < SLOT_SIZE) else {
-            return Some(Step::Stop { complete: false });
-        };
-        let made_up = self.slot(&object) + address;
-        let is_start_code = |entry: FileOffset| offset.0.wrapping_sub(entry.0) < START_CODE_SIZE;
-        Some(
-            match *self
-                .coverage
-                .entry(made_up)
-                .or_insert_with(|| coverage::coverage(&object.table, address))
+            let is_generated = mapping.backing() == Backing::Anonymous;
+            if let Some(span) =
+                spans.first().filter(|span| span.starts_at(cursor.sp(), is_generated))
             {
-                Coverage::Described => Step::From(made_up),
-                Coverage::SignalFrame => Step::Signal,
-                Coverage::Missing if object.has_frame_pointers => BY_FRAME_POINTER,
-                Coverage::Missing => {
-                    Step::Stop { complete: object.entry.is_some_and(is_start_code) }
+                chain.push(Address(mark::SPAN));
+                if span.caller.pc == 0 {
+                    return End::Cut;
                 }
-                Coverage::Unsupported => Step::Stop { complete: false },
-            },
-        )
+                chain.push(Address(span.caller.pc));
+                cursor.jump(&span.caller);
+                spans = &spans[1..];
+                continue;
+            }
+            let offset = mapping.offset_of(place);
+            let found = match lookup {
+                Lookup::Ready(file) => self.find(file, offset, cursor.has_called != 0),
+                Lookup::Pending => return End::Pending,
+                _ => Found { rule: rule_without_file(mapping), is_from_code: false },
+            };
+            files.used(mapping, lookup, offset, found);
+            match cursor.step(&found.rule, memory) {
+                Step::Caller => {}
+                Step::First => return End::Whole,
+                Step::Stop => return End::Cut,
+            }
+            let mark = Some(cursor.mark).filter(|&mark| mark != 0);
+            if chain.len() - first + usize::from(mark.is_some()) >= MAX_CHAIN {
+                return End::Cut;
+            }
+            found_caller(cursor.sp());
+            chain.extend(mark.into_iter().chain([cursor.as_caller()]).map(Address));
+        }
     }
 
-    fn slot(&mut self, object: &Arc<UnwindInfo>) -> u64 {
-        let base = (self.slots.len() as u64 + 1) * SLOT_SIZE;
-        let slot = self.slots.entry(Arc::as_ptr(object).addr()).or_insert_with(|| {
-            self.inner.add_module(Module::new(
-                String::new(),
-                base..base + SLOT_SIZE,
-                base,
-                coverage::sections(&object.table),
-            ));
-            (base, object.clone())
-        });
-        slot.0
+    fn find(&mut self, file: &Arc<dyn CodeFile>, offset: FileOffset, has_called: bool) -> Found {
+        let id = Arc::as_ptr(file).addr();
+        if let Some(&known) = self.rules.get(&(id, offset)) {
+            return known;
+        }
+        if self.rules.len() >= MAX_CACHED_RULES {
+            *self = Self::default();
+        }
+        let found = match RuleMap::of_tables(&**file, offset.0..offset.0.saturating_add(1)).first()
+        {
+            Rule::UNKNOWN => {
+                Found { rule: rule_from_code(&**file, offset, has_called), is_from_code: true }
+            }
+            rule => Found { rule, is_from_code: false },
+        };
+        self.files.entry(id).or_insert_with(|| file.clone());
+        self.rules.insert((id, offset), found);
+        self.paged_in.insert(id);
+        if self.rules.len().is_multiple_of(READS_PER_RELEASE) {
+            self.paged_in.drain().for_each(|id| self.files[&id].release_pages());
+        }
+        found
     }
+}
+
+fn rule_without_file(mapping: &Mapping) -> Rule {
+    if mapping.may_hold_generated_code() { Rule::GENERATED } else { Rule::STOP }
+}
+
+/// For a place that no table describes.
+pub fn rule_from_code(file: &dyn CodeFile, offset: FileOffset, has_called: bool) -> Rule {
+    let is_start_code = |entry: FileOffset| offset.0.wrapping_sub(entry.0) < START_CODE_SIZE;
+    let first = file.description().entry.is_some_and(is_start_code).then_some(Rule::FIRST);
+    #[cfg(target_arch = "x86_64")]
+    let first = {
+        let mut code = machine_code::Analysis::new(file, offset, has_called);
+        code.by_return().or(first).or_else(|| code.by_entry())
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let first = first.filter(|_| has_called);
+    first.unwrap_or(Rule::STOP)
 }

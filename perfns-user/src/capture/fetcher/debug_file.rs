@@ -1,6 +1,7 @@
 //! Finds a program's separate debug file, where the program's own root keeps it.
 
 use std::io::{BufRead, BufReader, Read, Seek};
+use std::iter::once_with;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -10,10 +11,9 @@ use super::copy::Candidate;
 use super::{in_root, layer, routes};
 use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
-use crate::symbols::ElfSummary;
+use crate::symbols::{ElfSummary, debug_folder};
 use crate::sys::Text;
 
-const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 
 pub fn find(
@@ -32,19 +32,22 @@ pub fn find(
         };
         places.iter().filter_map(open).find(|candidate| belongs_to(candidate, elf))
     };
-    (thread.and_then(|thread| search(thread.root().ok()?)))
-        .or_else(|| search(image_root(wanted)?))
-        .or_else(|| search(routes::our_root().ok().filter(|_| wanted.shares_our_root)?))
+    roots(wanted, thread).find_map(search)
+}
+
+/// The ways to the program's root. Each is opened only when it is tried.
+pub fn roots(wanted: &Wanted, thread: Option<&ThreadDir<'_>>) -> impl Iterator<Item = OwnedFd> {
+    once_with(move || thread?.root().ok())
+        .chain(once_with(|| image_root(wanted)))
+        .chain(once_with(|| routes::our_root().ok().filter(|_| wanted.shares_our_root)))
+        .flatten()
 }
 
 /// Where gdb looks.
 fn places(elf: &ElfSummary, program: &Path) -> Vec<PathBuf> {
-    let mut places = Vec::new();
-    if let Some((first, rest)) = elf.build_id_hex().split_at_checked(2) {
-        places.push(format!("{DEBUG_FOLDER}/.build-id/{first}/{rest}.debug").into());
-    }
+    let mut places = Vec::from_iter(debug_folder::by_build_id(&elf.build_id_hex()));
     let folder = program.parent().unwrap_or(Path::new("/"));
-    let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+    let mirrored = debug_folder::mirror(folder);
     // A link is a file's name. One that is a path has no business here.
     let link = elf
         .debug_link

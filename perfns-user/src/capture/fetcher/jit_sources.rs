@@ -103,6 +103,7 @@ impl JitSources {
         let is_news = self.had_source.replace(has_source) != Some(has_source);
         (is_news || is_new_map || has_more || was_behind || !entries.is_empty()).then(|| JitRead {
             has_source,
+            is_snapshot: added.is_snapshot && self.dump.is_none(),
             rewritten_by: is_new_map.then_some(by - 1),
             entries,
             unread_since: has_more.then_some(self.read_until),

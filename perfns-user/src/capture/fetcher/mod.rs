@@ -2,6 +2,7 @@
 //!
 //! Each request gets a thread to itself, so one that stalls delays no other.
 
+mod companions;
 mod compare;
 mod copy;
 mod debug_file;
@@ -10,7 +11,9 @@ mod in_root;
 mod jit_sources;
 mod layer;
 mod routes;
+mod runtimes;
 mod shares;
+mod waiting;
 
 use std::io::{self, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -172,6 +175,15 @@ impl Shared {
                     wanted.mapping,
                     equal,
                 )
+            }
+            Request::Vm(file, namespace, wanted) => {
+                Reply::Vm(file, namespace, runtimes::examine(self, &wanted))
+            }
+            Request::Lines(key, thread, source) => {
+                Reply::Lines(key, runtimes::count_lines(self, thread, source))
+            }
+            Request::Stack(wanted) => {
+                Reply::Stack(wanted.thread.ids.tid, wanted.since, waiting::read(self, &wanted))
             }
             Request::Listing(task) => {
                 let mappings = self.guard.enter(task).and_then(|thread| thread.mappings()).ok();

@@ -7,7 +7,7 @@ use perfns_common::FileVersion;
 use rustix::fs::{CWD, OFlags, fstat, makedev};
 
 use super::copy::Candidate;
-use super::{Shared, debug_file, in_root, layer};
+use super::{Shared, companions, debug_file, in_root, layer};
 use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
 use crate::capture::{Captured, Reply};
@@ -33,9 +33,14 @@ pub(super) fn fetch(shared: &Shared, file: FileId, wanted: &Wanted) -> Result<Ca
     let program = find(thread.as_ref(), wanted)?;
     // Open it before anything is copied: the container may be about to go.
     let debug_file = debug_file::find(&program, wanted, thread.as_ref());
+    let with_dwarf = debug_file.as_ref().unwrap_or(&program);
+    let has_dwarf = with_dwarf.elf.as_ref().is_some_and(|elf| elf.has_debug_info);
     let (stamp, content) = (program.stamp(), copy(program)?);
-    let debug_file = debug_file.and_then(|found| copy(found).ok());
-    Ok(Captured { stored: Stored { content, debug_file }, stamp })
+    let stored = Stored { content, debug_file: debug_file.and_then(|found| copy(found).ok()) };
+    if has_dwarf {
+        companions::fetch(&shared.copier.store, stored, (wanted, thread.as_ref()), copy);
+    }
+    Ok(Captured { stored, stamp })
 }
 
 pub fn find(thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> Result<Candidate, Reason> {

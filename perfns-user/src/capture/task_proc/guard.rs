@@ -61,6 +61,12 @@ impl Guard {
         Ok(ThreadDir { guard: self, thread, dir })
     }
 
+    /// Whether the thread has been off its CPU ever since this time.
+    pub fn is_still_waiting(&self, thread: ThreadRef, since: u64) -> bool {
+        let Proof::Tracked { kernel_tid, .. } = thread.proof else { return false };
+        self.liveness.as_ref().is_some_and(|map| map.is_still_waiting(kernel_tid, since))
+    }
+
     /// Checks that `dir`, which is open already, is the thread's.
     pub(super) fn confirm(
         &self,

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use crate::format::notes::Note;
 use crate::model::{
     CgroupId, CgroupInfo, Description, FileId, FileOffset, FileStatus, JitCode, JitId, Losses,
-    Origin, Reason, RunInfo, RuntimeFrame, RuntimeFrames, RuntimeFunction, SignalReturns, Symbol,
-    SymbolFile, Usage,
+    Origin, Reason, RunInfo, RuntimeFrame, RuntimeFrames, RuntimeFunction, SignalReturns,
+    SourceFrame, Symbol, SymbolFile, Usage,
 };
 use crate::sys::clock::Time;
 
@@ -33,6 +33,7 @@ struct CatalogObject {
     origin: Origin,
     description: Description,
     symbols: BTreeMap<FileOffset, Symbol>,
+    sources: FxHashMap<FileOffset, Vec<SourceFrame>>,
     signal_returns: SignalReturns,
 }
 
@@ -48,6 +49,10 @@ impl SymbolFile for CatalogObject {
     fn find(&self, offset: FileOffset) -> Option<Symbol> {
         let (_, symbol) = self.symbols.range(..=offset).next_back()?;
         (offset < symbol.end).then(|| symbol.clone())
+    }
+
+    fn sources(&self, offset: FileOffset) -> Option<&[SourceFrame]> {
+        self.sources.get(&offset).map(Vec::as_slice)
     }
 }
 
@@ -66,15 +71,26 @@ impl Catalog {
             Note::Fact(..) => {}
             Note::File(file, outcome) => drop(self.files.insert(file, outcome)),
             Note::Object(index, origin, description) => {
-                let (symbols, signal_returns) = Default::default();
+                let (symbols, sources, signal_returns) = Default::default();
                 self.objects.insert(
                     index,
-                    Arc::new(CatalogObject { origin, description, symbols, signal_returns }),
+                    Arc::new(CatalogObject {
+                        origin,
+                        description,
+                        symbols,
+                        sources,
+                        signal_returns,
+                    }),
                 );
             }
             Note::Symbol(index, symbol) => {
                 if let Some(object) = self.object_mut(index) {
                     object.symbols.insert(symbol.start, symbol);
+                }
+            }
+            Note::Sources(index, offset, frames) => {
+                if let Some(object) = self.object_mut(index) {
+                    object.sources.insert(offset, frames);
                 }
             }
             Note::SignalReturn(index, start) => {
@@ -88,15 +104,17 @@ impl Catalog {
             Note::RuntimeFunction(number, function) => {
                 drop(self.runtime_functions.insert(number, function))
             }
-            Note::RuntimeFrames(number, frames) => {
-                let frame = |(position, function, line)| {
+            Note::RuntimeFrames(number, frames, (replacing, inlined)) => {
+                let frame = |(index, (position, function, line))| {
                     Some(RuntimeFrame {
                         position,
                         function: self.runtime_functions.get(&function)?.clone(),
                         line,
+                        replaces_address: replacing.binary_search(&index).is_ok(),
+                        is_inlined: inlined.binary_search(&index).is_ok(),
                     })
                 };
-                if let Some(frames) = frames.into_iter().map(frame).collect() {
+                if let Some(frames) = (0..).zip(frames).map(frame).collect() {
                     self.runtime_frames.insert(number, frames);
                 }
             }

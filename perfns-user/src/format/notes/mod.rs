@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use super::records::RecordBuilder;
 use crate::model::{
     CgroupId, CgroupInfo, Description, Fact, FileId, FileOffset, JitChange, JitEntry, JitId,
-    Losses, Origin, Reason, RunInfo, RuntimeFunction, Symbol, Usage,
+    Losses, Origin, Reason, RunInfo, RuntimeFunction, SourceFrame, Symbol, Usage,
 };
 use crate::sys::clock::Time;
 
@@ -32,6 +32,8 @@ pub enum Note {
     File(FileId, Result<u32, Reason>),
     Object(u32, Origin, Description),
     Symbol(u32, Symbol),
+    /// The source line and the inlined functions at an offset, innermost first.
+    Sources(u32, FileOffset, Vec<SourceFrame>),
     /// The code that a signal handler returns to.
     SignalReturn(u32, FileOffset),
     /// The process has a perf map or a jitdump.
@@ -40,7 +42,7 @@ pub enum Note {
     JitChange(JitId, JitChange),
     RuntimeFunction(u32, Arc<RuntimeFunction>),
     /// A list that samples refer to by its number. Each frame is a position, a function and a line.
-    RuntimeFrames(u32, Vec<(u32, u32, u32)>),
+    RuntimeFrames(u32, Vec<(u32, u32, u32)>, FrameFlags),
     Cgroup(CgroupId, CgroupInfo),
     Usage(CgroupId, Time, Usage),
     /// Totals so far. Lost samples are in perf's own records.
@@ -130,3 +132,6 @@ pub fn unpack(body: &[u8], each: &mut dyn FnMut(Note)) -> Result<()> {
     }
     Ok(())
 }
+
+/// The indices of the frames that replace an address, and of those that are inlined.
+pub type FrameFlags = (Vec<u32>, Vec<u32>);

@@ -3,11 +3,13 @@
 //! A reader skips a note whose tag it does not know, and whatever follows the fields that it knows.
 //! So a later perfns adds notes and appends fields, and needs no new version.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::Note;
-use super::wire::{Wire, take};
-use crate::model::{Fact, JitChange, Renewal, ThreadChange};
+use super::wire::{Wire, take, take_appended};
+use crate::model::{Description, Fact, JitChange, Renewal, RuntimeFunction, ThreadChange, Usage};
 
 const START: u32 = 0;
 const END: u32 = 1;
@@ -30,6 +32,8 @@ const RUNTIME_FUNCTION: u32 = 17;
 const RUNTIME_FRAMES: u32 = 18;
 const CGROUP: u32 = 19;
 const USAGE: u32 = 20;
+const JIT_SNAPSHOT: u32 = 21;
+const SOURCES: u32 = 22;
 
 pub fn write(note: &Note, out: &mut Vec<u8>) {
     macro_rules! put {
@@ -49,22 +53,32 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
         Note::Fact(time, Fact::Jit { pid, jit }) => put!(PROCESS_JIT, time, pid, jit),
         Note::Fact(time, Fact::PidZero { cpu, outside }) => put!(PID_ZERO, time, cpu, outside),
         Note::File(file, outcome) => put!(FILE, file, outcome),
-        Note::Object(object, origin, description) => put!(OBJECT, object, origin, description),
+        Note::Object(object, origin, description) => {
+            put!(OBJECT, object, origin, description, description.interprets)
+        }
         Note::Symbol(object, symbol) => put!(SYMBOL, object, symbol),
+        Note::Sources(object, offset, frames) => put!(SOURCES, object, offset, frames),
         Note::SignalReturn(object, start) => put!(SIGNAL_RETURN, object, start),
         Note::JitFound(jit) => put!(JIT_FOUND, jit),
         Note::Jit(jit, entry) => put!(JIT_ENTRY, jit, entry),
         Note::JitChange(jit, JitChange::Renewed(Renewal { range, time, replaced_code, .. })) => {
             put!(JIT_RENEWED, jit, range.start, range.end, time, replaced_code)
         }
+        Note::JitChange(jit, JitChange::Snapshot) => put!(JIT_SNAPSHOT, jit),
         Note::JitChange(jit, JitChange::CutOff(time)) => put!(JIT_CUT_OFF, jit, time),
         Note::JitChange(jit, JitChange::Inherited(from, until)) => {
             put!(JIT_INHERITED, jit, from, until)
         }
-        Note::RuntimeFunction(number, function) => put!(RUNTIME_FUNCTION, number, function),
-        Note::RuntimeFrames(number, frames) => put!(RUNTIME_FRAMES, number, frames),
+        Note::RuntimeFunction(number, function) => {
+            put!(RUNTIME_FUNCTION, number, function, function.first_line, function.missing)
+        }
+        Note::RuntimeFrames(number, frames, (replacing, inlined)) => {
+            put!(RUNTIME_FRAMES, number, frames, replacing, inlined)
+        }
         Note::Cgroup(id, info) => put!(CGROUP, id, info),
-        Note::Usage(id, time, usage) => put!(USAGE, id, time, usage),
+        Note::Usage(id, time, usage) => {
+            put!(USAGE, id, time, usage, usage.io_pressure_us, usage.level)
+        }
     }
 }
 
@@ -97,8 +111,16 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
             Note::Fact(take(body)?, Fact::PidZero { cpu: take(body)?, outside: take(body)? })
         }
         FILE => Note::File(take(body)?, take(body)?),
-        OBJECT => Note::Object(take(body)?, take(body)?, take(body)?),
+        OBJECT => {
+            let (object, origin, described) = (take(body)?, take(body)?, take(body)?);
+            Note::Object(
+                object,
+                origin,
+                Description { interprets: take_appended(body)?, ..described },
+            )
+        }
         SYMBOL => Note::Symbol(take(body)?, take(body)?),
+        SOURCES => Note::Sources(take(body)?, take(body)?, take(body)?),
         SIGNAL_RETURN => Note::SignalReturn(take(body)?, take(body)?),
         JIT_FOUND => Note::JitFound(take(body)?),
         JIT_ENTRY => Note::Jit(take(body)?, take(body)?),
@@ -110,23 +132,37 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
             )
         }
         JIT_CUT_OFF => Note::JitChange(take(body)?, JitChange::CutOff(take(body)?)),
+        JIT_SNAPSHOT => Note::JitChange(take(body)?, JitChange::Snapshot),
         JIT_INHERITED => {
             Note::JitChange(take(body)?, JitChange::Inherited(take(body)?, take(body)?))
         }
-        RUNTIME_FUNCTION => Note::RuntimeFunction(take(body)?, take(body)?),
-        RUNTIME_FRAMES => Note::RuntimeFrames(take(body)?, take(body)?),
+        RUNTIME_FUNCTION => {
+            let (number, function) = (take(body)?, take(body)?);
+            let (first_line, missing) = (take_appended(body)?, take_appended(body)?);
+            Note::RuntimeFunction(
+                number,
+                Arc::new(RuntimeFunction { first_line, missing, ..function }),
+            )
+        }
+        RUNTIME_FRAMES => Note::RuntimeFrames(
+            take(body)?,
+            take(body)?,
+            (take_appended(body)?, take_appended(body)?),
+        ),
         CGROUP => Note::Cgroup(take(body)?, take(body)?),
-        USAGE => Note::Usage(take(body)?, take(body)?, take(body)?),
+        USAGE => {
+            let (id, time, usage) = (take(body)?, take(body)?, take(body)?);
+            let (io_pressure_us, level) = (take_appended(body)?, take_appended(body)?);
+            Note::Usage(id, time, Usage { io_pressure_us, level, ..usage })
+        }
         _ => return Ok(None),
     }))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::model::{Address, FileId, FileOffset, JitId, Reason, RuntimeFunction};
+    use crate::model::{Address, FileId, FileOffset, JitId, Reason};
 
     fn read_all(mut bytes: &[u8]) -> Vec<Note> {
         let notes = std::iter::from_fn(|| (!bytes.is_empty()).then(|| read(&mut bytes).unwrap()));
@@ -148,14 +184,20 @@ mod tests {
     #[test]
     fn the_notes_that_version_1_lacks_keep_their_bytes() {
         let renewal = Renewal { replaced_code: true, ..Renewal::new(Address(2)..Address(3), 4) };
-        let function = RuntimeFunction { language: "l".into(), name: "n".into(), file: "f".into() };
+        let function = RuntimeFunction {
+            language: "l".into(),
+            name: "n".into(),
+            file: "f".into(),
+            first_line: 5,
+            missing: None,
+        };
         let notes = [
             Note::SignalReturn(1, FileOffset(2)),
             Note::JitChange(JitId(1), JitChange::Renewed(renewal)),
             Note::JitChange(JitId(1), JitChange::CutOff(2)),
             Note::JitChange(JitId(1), JitChange::Inherited(JitId(2), 3)),
             Note::RuntimeFunction(1, Arc::new(function)),
-            Note::RuntimeFrames(1, vec![(2, 3, 4)]),
+            Note::RuntimeFrames(1, vec![(2, 3, 4)], (vec![0], vec![])),
         ];
         let mut bytes = Vec::new();
         notes.iter().for_each(|note| write(note, &mut bytes));
@@ -164,8 +206,8 @@ mod tests {
             &[14, 5, 1, 2, 3, 4, 1],
             &[15, 2, 1, 2],
             &[16, 3, 1, 2, 3],
-            b"\x11\x07\x01\x01l\x01n\x01f",
-            &[18, 5, 1, 1, 2, 3, 4],
+            b"\x11\x09\x01\x01l\x01n\x01f\x05\0",
+            &[18, 8, 1, 1, 2, 3, 4, 1, 0, 0],
         ];
         assert_eq!(bytes, expected.concat());
         assert_eq!(read_all(&bytes), notes);

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     Address, BuildId, CallGraph, CgroupId, CgroupInfo, CodeSegment, Container, ContentHash,
     Counter, Description, FileId, FileOffset, Identity, Ids, JitEntry, JitId, Losses, Namespaces,
-    NsInfo, NsPid, Origin, Rate, Reason, RunInfo, RuntimeFunction, Stored, Symbol, Usage,
+    NsInfo, NsPid, Origin, Rate, Reason, RunInfo, RuntimeFunction, SourceFrame, Stored, Symbol,
+    Usage,
 };
 use crate::sys::{Pid, Text};
 
@@ -72,6 +73,10 @@ structures! {
         sees_every_task: bool,
         store: BString,
     }
+    SourceFrame as SourceFrameForm {
+        function: Option<BString>,
+        line: Option<BString>,
+    }
     Counter as CounterForm {
         name: String,
         kind: u32,
@@ -113,6 +118,7 @@ structures! {
         segments: Vec<CodeSegmentForm>,
         entry: Option<u64>,
         is_stripped: bool,
+        ..Description::default()
     }
     CodeSegment as CodeSegmentForm { offset: u64, address: u64, size: u64, }
     Symbol as SymbolForm { start: u64, end: u64, entry: u64, name: Option<BString>, }
@@ -124,7 +130,7 @@ structures! {
         not_before: u64,
         by: u64,
     }
-    RuntimeFunction as RuntimeFunctionForm { language: BString, name: BString, file: BString, }
+    RuntimeFunction as RuntimeFunctionForm { language: BString, name: BString, file: BString, ..RuntimeFunction::default() }
     CgroupInfo as CgroupInfoForm { path: BString, container: Option<ContainerForm>, }
     Container as ContainerForm {
         id: BString,
@@ -140,6 +146,7 @@ structures! {
         throttled_periods: u64,
         throttled_us: u64,
         pressure_us: Option<u64>,
+        ..Usage::default()
     }
 }
 
@@ -147,6 +154,7 @@ structures! {
 pub enum CallGraphForm {
     None,
     FramePointers,
+    /// With no size, `auto`. A reader from before that takes it for what it is closest to.
     Dwarf(u32),
 }
 
@@ -163,7 +171,7 @@ pub enum OriginForm {
 }
 
 /// A reason is its place in this list, which only grows.
-const REASONS: [Reason; 21] = [
+const REASONS: [Reason; 25] = [
     Reason::Stripped,
     Reason::OutsideSymbols,
     Reason::Gone,
@@ -185,6 +193,10 @@ const REASONS: [Reason; 21] = [
     Reason::Unverifiable,
     Reason::JitCutOff,
     Reason::Interrupted,
+    Reason::Frameless,
+    Reason::RuntimeUnknown,
+    Reason::RuntimeUnread,
+    Reason::JitSnapshot,
 ];
 
 conversions! {
@@ -214,10 +226,12 @@ conversions! {
             CallGraph::None => CallGraphForm::None,
             CallGraph::FramePointers => CallGraphForm::FramePointers,
             CallGraph::Dwarf { stack_bytes } => CallGraphForm::Dwarf(stack_bytes),
+            CallGraph::Auto => CallGraphForm::Dwarf(0),
         },
         |form| match form {
             CallGraphForm::None => CallGraph::None,
             CallGraphForm::FramePointers => CallGraph::FramePointers,
+            CallGraphForm::Dwarf(0) => CallGraph::Auto,
             CallGraphForm::Dwarf(stack_bytes) => CallGraph::Dwarf { stack_bytes },
         };
     Rate as RateForm =
@@ -284,4 +298,9 @@ pub fn take<T: Wire>(bytes: &mut &[u8]) -> postcard::Result<T> {
     let form;
     (form, *bytes) = postcard::take_from_bytes(bytes)?;
     Ok(T::from_wire(form))
+}
+
+/// The same for a field that was appended to a note, and that older recordings lack.
+pub fn take_appended<T: Wire + Default>(bytes: &mut &[u8]) -> postcard::Result<T> {
+    if bytes.is_empty() { Ok(T::default()) } else { take(bytes) }
 }

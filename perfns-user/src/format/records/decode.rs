@@ -8,7 +8,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use perf_event_open_sys::bindings as sys;
 
 use super::counter_values::without_counter_values;
-use super::sample::sample;
+use super::sample::sample_with_data;
 use crate::model::{
     Address, BuildId, CgroupId, Claim, Event, FileOffset, Ids, Mapping, Namespaces,
 };
@@ -31,7 +31,7 @@ pub fn decode(raw: &RawEventRecord<'_>) -> Option<(Time, Event)> {
         ));
     }
     if raw.record_type == RecordType::SAMPLE {
-        return sample(raw, &body).map(|(time, sample)| (time, Event::Sample(sample)));
+        return sample_with_data(raw, &body).map(|(time, sample, _)| (time, Event::Sample(sample)));
     }
     if would_panic(raw, &body) {
         return None;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings as sys;
 
-use super::{HEADER_SIZE, MISC_UNWOUND_FULLY};
-use crate::model::{Address, BuildId, CgroupId, Claim, Event, FileOffset, Ids, Mapping};
+use super::{HEADER_SIZE, MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT};
+use crate::model::{
+    Address, BuildId, CgroupId, Claim, Event, FileOffset, Ids, Mapping, WaitReason,
+};
 use crate::sys::clock::Time;
 
 /// The fields of every sample that is written. A call chain is optional.
@@ -81,6 +83,7 @@ pub struct SampleFields<'a> {
     pub cpu: u32,
     pub event: usize,
     pub period: u64,
+    pub wait: Option<WaitReason>,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     pub unwound_fully: bool,
@@ -163,12 +166,14 @@ impl Encoder {
                     .trailer(Ids::new(-1, -1), time);
             }
             Event::Sample(_)
+            | Event::Resumed(_)
             | Event::Fact(_)
             | Event::Sighting { .. }
             | Event::NewMemory { .. }
             | Event::Descent { .. }
             | Event::CopiedText { .. }
             | Event::Listing { .. }
+            | Event::RuntimeCode(..)
             | Event::Gap(..) => {}
         }
     }
@@ -180,7 +185,8 @@ impl Encoder {
             sys::PERF_RECORD_MISC_USER
         };
         let complete = if sample.unwound_fully { MISC_UNWOUND_FULLY.into() } else { 0 };
-        let mut record = RecordBuilder::new(out, sys::PERF_RECORD_SAMPLE, mode | complete);
+        let wait = sample.wait.map_or(0, |reason| reason as u32 + 1) << MISC_WAIT_SHIFT;
+        let mut record = RecordBuilder::new(out, sys::PERF_RECORD_SAMPLE, mode | complete | wait);
         record.word(Self::id_of(sample.event)).word(sample.frames.first().map_or(0, |ip| ip.0));
         record
             .ids(sample.ids)

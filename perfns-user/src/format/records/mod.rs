@@ -10,11 +10,14 @@ pub use self::decode::decode;
 pub use self::encode::{
     Encoder, KERNEL_NAME, RecordBuilder, SAMPLE_TYPE, SampleFields, kernel_map, runtime_frames_of,
 };
+pub use self::sample::sample_with_data;
 
 /// The size of the header that starts every record.
 pub const HEADER_SIZE: usize = 8;
-/// In a sample's misc field: its DWARF stack is complete. perf leaves this bit unused.
+/// In a sample's misc field: the unwinder reached the thread's first function. perf leaves this bit unused.
 const MISC_UNWOUND_FULLY: u16 = 1 << 8;
+/// The three bits above it have a wait's reason, counted from 1.
+const MISC_WAIT_SHIFT: u32 = 9;
 
 /// A record's type, misc field and size.
 pub fn split_header(header: [u8; HEADER_SIZE]) -> (u32, u16, usize) {

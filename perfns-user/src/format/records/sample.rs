@@ -7,12 +7,16 @@ use linux_perf_data::linux_perf_event_reader::{
 };
 use perf_event_open_sys::bindings as sys;
 
-use super::MISC_UNWOUND_FULLY;
-use crate::model::{Address, CgroupId, Ids, RawSample, UserStack};
-use crate::sys::arch::{self, Registers};
+use super::{MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT};
+use crate::model::{Address, CgroupId, Ids, RawSample, StackCopy, UserStack, WaitReason};
+use crate::sys::arch;
 use crate::sys::clock::Time;
 
-pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)> {
+/// With the raw data that it has, if any.
+pub fn sample_with_data<'a>(
+    raw: &RawEventRecord<'_>,
+    body: &'a [u8],
+) -> Option<(Time, RawSample, &'a [u8])> {
     let (format, mut words) = (raw.parse_info.sample_format, body.as_chunks::<8>().0);
     let mut field = |field, absent| match format.contains(field) {
         true => words.split_off_first().map(|word| u64::from_le_bytes(*word)),
@@ -28,7 +32,9 @@ pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)
     let cpu = field(SampleFormat::CPU, u64::MAX)? as u32;
     let period = field(SampleFormat::PERIOD, 0)?;
     let chain_len = field(SampleFormat::CALLCHAIN, 0)?;
-    let chain = words.get(..usize::try_from(chain_len).ok()?)?;
+    let (chain, rest) = words.split_at_checked(usize::try_from(chain_len).ok()?)?;
+    // Its size comes first.
+    let data = rest.as_flattened().get(4..).filter(|_| format.contains(SampleFormat::RAW));
 
     let after_cgroup =
         SampleFormat::DATA_PAGE_SIZE | SampleFormat::CODE_PAGE_SIZE | SampleFormat::AUX;
@@ -42,6 +48,9 @@ pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)
         cpu,
         counter,
         period,
+        wait: WaitReason::ALL
+            .get(usize::from(raw.misc >> MISC_WAIT_SHIFT & 7).wrapping_sub(1))
+            .copied(),
         cgroup: CgroupId(cgroup),
         in_kernel: mode != CpuMode::User,
         unwound_fully: raw.misc & MISC_UNWOUND_FULLY != 0,
@@ -57,7 +66,12 @@ pub fn sample(raw: &RawEventRecord<'_>, body: &[u8]) -> Option<(Time, RawSample)
         sample.frames.insert(0, Address(if is_ours { ip } else { 0 }));
         sample.kernel_frames = sample.in_kernel.into();
     }
-    Some((time, sample))
+    if let Some(stack) = &sample.user_stack {
+        // With a precise event, the sample's own address is better than the saved register.
+        sample.frames.push(Address(stack.cursor.place));
+        sample.frames.truncate(sample.kernel_frames + 1);
+    }
+    Some((time, sample, data.unwrap_or_default()))
 }
 
 fn read_chain(chain: &[[u8; 8]], sample: &mut RawSample) {
@@ -86,12 +100,8 @@ fn user_stack(raw: &RawEventRecord<'_>) -> Option<Box<UserStack>> {
             | SampleFormat::IDENTIFIER;
     let record = SampleRecord::parse::<LittleEndian>(raw.data, raw.misc, &layout).ok()?;
     let (saved, (memory, used)) = (record.user_regs.as_ref()?, record.user_stack?);
-    let registers = Registers {
-        ip: saved.get(arch::PERF_IP)?,
-        sp: saved.get(arch::PERF_SP)?,
-        fp: saved.get(arch::PERF_FP)?,
-        link: arch::PERF_LINK.and_then(|link| saved.get(link)).unwrap_or(0),
-    };
-    let bytes = memory.get(0..memory.len().min(used as usize))?.as_slice().into_owned();
-    Some(Box::new(UserStack { registers, bytes }))
+    let cursor = arch::innermost_frame(|number| saved.get(number));
+    let bytes = memory.get(0..memory.len().min(used as usize))?.as_slice();
+    let memory = StackCopy::new(cursor.sp(), &bytes);
+    Some(Box::new(UserStack { cursor, memory, lacking: None }))
 }

@@ -1,20 +1,16 @@
-//! `diff`: how each function's share changed from one profile to another.
+//! `diff`: how each container and function changed from one profile to another.
 
 mod matching;
+mod text;
 
-use std::io::{self, Write};
-
-use console::Style;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::folded::{FoldedFrame, Stacks};
-use super::screen::Screen;
-use super::table::Table;
-use crate::profile::{CodeKind, Function, Functions, Profile, Set, Weight, names, percent};
+use crate::profile::{CodeKind, Function, Functions, Map, Profile, Set, Weight, names, percent};
 
-/// A smaller change than this gets no colour.
-const NOTABLE_POINTS: f64 = 0.5;
+/// A's and B's.
+type Periods<K> = Map<K, [u128; 2]>;
 
 /// One event of one profile.
 pub struct Side<'a> {
@@ -28,6 +24,15 @@ impl Side<'_> {
         let mut total = Weight::default();
         self.profile.entries_of(self.event).for_each(|entry| total += entry.weight);
         total
+    }
+
+    fn total_with_cores(&self) -> Total {
+        let (weight, summary) = (self.total(), &self.profile.summary);
+        Total {
+            weight,
+            elapsed_ns: summary.cover.elapsed(),
+            cores: summary.cores(self.event, weight),
+        }
     }
 
     fn functions(&self) -> impl Iterator<Item = &Function> {
@@ -46,19 +51,75 @@ pub struct Comparison<'a> {
 #[derive(Serialize)]
 pub struct Changes {
     event: String,
-    a: Weight,
-    b: Weight,
+    a: Total,
+    b: Total,
+    containers: Vec<ContainerDifference>,
     rows: Vec<Difference>,
+    #[serde(skip)]
+    is_of_waits: bool,
+}
+
+#[derive(Serialize)]
+struct Total {
+    #[serde(flatten)]
+    weight: Weight,
+    elapsed_ns: u64,
+    /// `None` for an event that does not tell time.
+    cores: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct ContainerDifference {
+    name: String,
+    #[serde(flatten)]
+    amounts: Amounts,
 }
 
 #[derive(Serialize)]
 struct Difference {
     symbol: String,
     kind: CodeKind,
+    /// The one that has the most of it.
+    container: String,
+    #[serde(flatten)]
+    amounts: Amounts,
+}
+
+#[derive(Serialize)]
+struct Amounts {
     a_percent: f64,
     b_percent: f64,
     /// In percentage points.
     change: f64,
+    a_cores: Option<f64>,
+    b_cores: Option<f64>,
+}
+
+pub struct Options {
+    /// A function's share includes its callees'.
+    pub children: bool,
+    /// In percentage points, or with `by_cores` in percent of the busier side's cores.
+    pub least_change: f64,
+    pub by_cores: bool,
+}
+
+impl Amounts {
+    fn new(periods: [u128; 2], [a, b]: &[Total; 2]) -> Self {
+        let (a_percent, b_percent) =
+            (percent(periods[0], a.weight.period), percent(periods[1], b.weight.period));
+        let cores = |total: &Total, percent: f64| Some(total.cores? * percent / 100.0);
+        Self {
+            a_percent,
+            b_percent,
+            change: b_percent - a_percent,
+            a_cores: cores(a, a_percent),
+            b_cores: cores(b, b_percent),
+        }
+    }
+
+    fn change_in_cores(&self) -> Option<f64> {
+        Some(self.b_cores? - self.a_cores?)
+    }
 }
 
 impl<'a> Comparison<'a> {
@@ -69,56 +130,80 @@ impl<'a> Comparison<'a> {
                 .collect::<FxHashSet<_>>()
         });
         let (in_both, mut functions) = (&in_a & &in_b, Set::default());
+        let homonyms = names::Homonyms::among(sides.iter().flat_map(Side::functions));
+        let name = |function| homonyms.tell_apart(function, matching::name(function, &in_both));
         let function_of_site = sides.each_ref().map(|side| {
             side.functions()
-                .map(|function| {
-                    functions
-                        .insert_full((matching::name(function, &in_both), function.module.kind))
-                        .0
-                })
+                .map(|function| functions.insert_full((name(function), function.module.kind)).0)
                 .collect()
         });
         Self { sides, functions, function_of_site }
     }
 
-    /// The largest change first. With `children`, a function's share includes its callees'.
-    pub fn changes(&self, event: String, children: bool, least_change: f64) -> Changes {
-        let [a, b] = self.sides.each_ref().map(Side::total);
-        let periods = self.periods(0, children).into_iter().zip(self.periods(1, children));
-        let rows =
-            self.functions.iter().zip(periods).filter(|(_, periods)| *periods != (0, 0)).map(
-                |((symbol, kind), (in_a, in_b))| {
-                    let (a_percent, b_percent) = (percent(in_a, a.period), percent(in_b, b.period));
-                    Difference {
-                        symbol: symbol.clone(),
-                        kind: *kind,
-                        a_percent,
-                        b_percent,
-                        change: b_percent - a_percent,
-                    }
-                },
-            );
-        let mut rows: Vec<_> = rows.filter(|row| row.change.abs() >= least_change).collect();
-        rows.sort_by(|x, y| {
-            y.change.abs().total_cmp(&x.change.abs()).then(y.b_percent.total_cmp(&x.b_percent))
+    /// The largest change first.
+    pub fn changes(&self, event: String, options: &Options) -> Changes {
+        let totals = self.sides.each_ref().map(Side::total_with_cores);
+        let most_cores =
+            totals.iter().filter_map(|total| total.cores).fold(f64::MIN_POSITIVE, f64::max);
+        let size = |amounts: &Amounts, by_cores: bool| {
+            let in_cores = amounts.change_in_cores().filter(|_| by_cores);
+            in_cores.map_or(amounts.change, |cores| 100.0 * cores / most_cores).abs()
+        };
+        let (containers, periods) = self.periods(options.children);
+        let mut by_function = Map::<usize, ([u128; 2], (u128, usize))>::default();
+        for ((function, container), [a, b]) in periods {
+            let (sums, main) = by_function.entry(function).or_default();
+            (*sums, *main) = ([sums[0] + a, sums[1] + b], (a + b, container).max(*main));
+        }
+        by_function.sort_unstable_keys();
+        let rows = by_function.into_iter().map(|(function, (periods, (_, container)))| {
+            let (symbol, kind) = self.functions[function].clone();
+            let container = containers.keys()[container].clone();
+            Difference { symbol, kind, container, amounts: Amounts::new(periods, &totals) }
         });
-        Changes { event, a, b, rows }
+        let change = |row: &Difference| size(&row.amounts, options.by_cores);
+        let mut rows: Vec<_> = rows.filter(|row| change(row) >= options.least_change).collect();
+        rows.sort_by(|x, y| {
+            change(y)
+                .total_cmp(&change(x))
+                .then(y.amounts.b_percent.total_cmp(&x.amounts.b_percent))
+        });
+
+        let describe =
+            |(name, periods)| ContainerDifference { name, amounts: Amounts::new(periods, &totals) };
+        let mut containers: Vec<_> = containers.into_iter().map(describe).collect();
+        containers.sort_by(|x, y| size(&y.amounts, true).total_cmp(&size(&x.amounts, true)));
+        let ([a, b], Side { profile, event: index, .. }) = (totals, &self.sides[0]);
+        Changes {
+            event,
+            a,
+            b,
+            containers,
+            rows,
+            is_of_waits: profile.summary.wait_event() == Some(*index),
+        }
     }
 
-    fn periods(&self, side: usize, children: bool) -> Vec<u128> {
-        let Side { profile, event, .. } = self.sides[side];
-        let (mut periods, mut last_entry) =
-            (vec![0; self.functions.len()], vec![None; self.functions.len()]);
-        for (index, entry) in profile.entries_of(event).enumerate() {
-            for &site in entry.stack.iter().take(if children { usize::MAX } else { 1 }) {
-                let function = self.function_of_site[side][site as usize];
-                // A recursive function counts once in a stack.
-                if last_entry[function].replace(index) != Some(index) {
-                    periods[function] += entry.weight.period;
+    /// By container's name, and by function and container.
+    fn periods(&self, children: bool) -> (Periods<String>, Periods<(usize, usize)>) {
+        let (mut containers, mut periods) = (Periods::default(), Periods::default());
+        for (side, &Side { profile, event, .. }) in self.sides.iter().enumerate() {
+            let mut last_entry = vec![None; self.functions.len()];
+            for (index, entry) in profile.entries_of(event).enumerate() {
+                let container =
+                    containers.entry(names::container(profile.labels[entry.labels].container()));
+                let place = container.index();
+                container.or_default()[side] += entry.weight.period;
+                for &site in entry.stack.iter().take(if children { usize::MAX } else { 1 }) {
+                    let function = self.function_of_site[side][site as usize];
+                    // A recursive function counts once in a stack.
+                    if last_entry[function].replace(index) != Some(index) {
+                        periods.entry((function, place)).or_default()[side] += entry.weight.period;
+                    }
                 }
             }
         }
-        periods
+        (containers, periods)
     }
 
     /// Both sides' shares, scaled to B's number of samples.
@@ -145,43 +230,5 @@ impl<'a> Comparison<'a> {
             }
         }
         stacks
-    }
-}
-
-impl Changes {
-    pub fn write(&self, screen: &mut Screen) -> io::Result<()> {
-        let Self { event, a, b, rows } = self;
-        for (side, Weight { samples, period }) in [("A", a), ("B", b)] {
-            writeln!(
-                screen,
-                "# {side}: {samples} samples of event '{event}', event count {period}"
-            )?;
-        }
-        writeln!(screen, "#")?;
-        let cells = |row: &Difference| {
-            vec![
-                format!("{:.2}%", row.a_percent),
-                format!("{:.2}%", row.b_percent),
-                format!("{:+.2}%", row.change),
-                names::with_level(&row.symbol, row.kind),
-            ]
-        };
-        let lines: Vec<_> = rows.iter().map(cells).collect();
-        let table = Table::new(
-            ["A", "B", "Change", "Symbol"].map(String::from).into(),
-            3,
-            &lines,
-            screen.width(),
-        );
-        table.write_heading(screen)?;
-        for (row, line) in rows.iter().zip(&lines) {
-            let style = match row.change {
-                change if change.abs() < NOTABLE_POINTS => Style::new(),
-                0.0.. => Style::new().red(),
-                _ => Style::new().blue(),
-            };
-            table.write_row(screen, line, &style)?;
-        }
-        screen.flush()
     }
 }

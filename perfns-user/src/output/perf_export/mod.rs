@@ -31,6 +31,7 @@ const FLUSH_AT_BYTES: usize = 1 << 20;
 /// Writes `path` and the folder `path.files`.
 pub fn write(mut replay: Replay, path: &Path) -> Result<()> {
     replay.filter_mut().keeps_idle = true;
+    replay.keep_plumbing();
     let start = start_of(replay.header());
     let events = start.counters.len();
     ensure!(events > 0, "there is no recording in that time: widen --since and --until");
@@ -105,8 +106,14 @@ impl Exporter<'_> {
         };
         let ids = self.tasks.introduce(sample, &mut emit);
         let (mut frames, mut kernel_frames, mut mappings) = (Vec::new(), 0, Vec::new());
-        for frame in sample.frames.iter().filter(|frame| !frame.is_inlined) {
-            let (frame, function) = (&inside_its_function(frame), &functions[frame.function]);
+        for frame in sample.frames.iter().filter(|frame| {
+            !frame.is_inlined || functions[frame.function].module.language.is_some()
+        }) {
+            let function = &functions[frame.function];
+            let frame = &match function.module.language {
+                Some(_) => with_made_up_address(frame),
+                None => inside_its_function(frame),
+            };
             if function.module.kind == CodeKind::Kernel {
                 kernel_frames += 1;
                 frames.push(self.kernel.place(frame, function, sample.kernel_text, &mut emit));
@@ -134,6 +141,7 @@ impl Exporter<'_> {
                 cpu,
                 event,
                 period,
+                wait: sample.wait,
                 cgroup,
                 in_kernel,
                 frames: &frames,
@@ -151,6 +159,22 @@ fn inside_its_function(frame: &NamedFrame) -> NamedFrame {
     NamedFrame {
         address: Address(frame.address.0.saturating_sub(back)),
         offset: FileOffset(frame.offset.0 - back),
+        ..frame.clone()
+    }
+}
+
+/// perf knows only addresses, and a runtime's frames have none.
+fn with_made_up_address(frame: &NamedFrame) -> NamedFrame {
+    /// No process has memory here.
+    const FIRST: u64 = 1 << 60;
+    const SIZE: u64 = 16;
+    let start = FIRST + SIZE * u64::from(frame.function.0);
+    let (symbol_start, symbol_end) = (FileOffset(start), FileOffset(start + SIZE));
+    NamedFrame {
+        address: Address(start),
+        offset: symbol_start,
+        symbol_start,
+        symbol_end,
         ..frame.clone()
     }
 }

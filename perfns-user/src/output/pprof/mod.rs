@@ -16,49 +16,75 @@ use crate::sys::clock::SECOND;
 
 pub const KEYS: [Key; 4] = [Key::Pid, Key::Tid, Key::Address, Key::Srcline];
 
-/// Writes a profile that has these [`KEYS`], gzipped. `sites` stand for the profile's own.
+/// Profile stores make a series of each thread's labels.
+pub const KEYS_WITHOUT_THREADS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    Person,
+    /// Pyroscope refuses a type that has a dash in its name.
+    Store,
+}
+
+/// Writes a profile that has these keys, gzipped. `sites` stand for the profile's own.
 pub fn write<'a>(
     profile: &Profile,
     sites: impl Iterator<Item = &'a Site>,
     functions: &Functions,
+    reader: Reader,
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut tables = Tables::default();
     tables.string("");
     let events: Vec<_> = profile.summary.events.iter().map(|event| &event.counter).collect();
     let mut sample_types = vec![tables.value_type("samples", "count")];
-    sample_types.extend(events.iter().map(|counter| tables.event_type(counter, events.len() == 1)));
+    let is_alone = events.iter().filter(|counter| !counter.is_off_cpu()).count() == 1;
+    // Profile stores know a CPU profile by its name.
+    let cpu = events
+        .iter()
+        .position(|counter| counter.is_clock())
+        .filter(|_| is_alone || reader == Reader::Store);
+    sample_types.extend(
+        events
+            .iter()
+            .enumerate()
+            .map(|(index, counter)| tables.event_type(counter, Some(index) == cpu, reader)),
+    );
     let labels: Vec<_> = profile.labels.iter().map(|labels| tables.labels(labels)).collect();
-    let locations = sites.zip(1..).map(|(site, id)| tables.location(id, site, functions)).collect();
+    let sites: Vec<_> = sites.collect();
+    tables.add_mappings(sites.iter().map(|site| &*functions[site.function].module));
+    let locations =
+        sites.into_iter().zip(1..).map(|(site, id)| tables.location(id, site, functions)).collect();
 
     let mut out = GzEncoder::new(out, Compression::fast());
     // Messages that follow each other are read as one, so the samples need not all be in memory.
     for entry in profile.entries() {
         let mut values = vec![0; sample_types.len()];
-        values[0] = clamped(entry.weight.samples);
-        values[1 + profile.labels[entry.labels].event] = clamped(entry.weight.period);
+        let event = profile.labels[entry.labels].event;
+        // A sample of a wait stands for any length of time, so their number means nothing.
+        values[0] = if events[event].is_off_cpu() { 0 } else { clamped(entry.weight.samples) };
+        values[1 + event] = clamped(entry.weight.period);
         let location_ids = entry.stack.iter().map(|&site| u64::from(site) + 1).collect();
         let samples =
             vec![proto::Sample { location_ids, values, labels: labels[entry.labels].clone() }];
         out.write_all(&proto::Profile { samples, ..Default::default() }.encode_to_vec())?;
     }
-    let (first, last) = profile.wall_times.unwrap_or_default();
-    // pprof takes the first mapping for the main program.
-    tables.mappings.sort_by_key(|module, _| {
-        (module.kind, module.build_id.is_none(), names::file(module).contains(".so"))
-    });
+    let cover = &profile.summary.cover;
+    let has_wall_clock = profile.wall_times.is_some() || reader == Reader::Store;
     let rest = proto::Profile {
         period_type: sample_types.get(1).cloned(),
         period: events.first().map_or(0, |counter| period(counter)),
-        default_sample_type: sample_types.get(1).map_or(0, |first_event| first_event.name),
+        default_sample_type: sample_types
+            .get(1 + profile.first_event())
+            .map_or(0, |event| event.name),
         sample_types,
         samples: Vec::new(),
         mappings: tables.mappings.into_values().collect(),
         locations,
         functions: tables.functions.into_values().collect(),
         strings: tables.strings.into_iter().collect(),
-        time_nanos: first,
-        duration_nanos: last.saturating_sub(first).max(0),
+        time_nanos: cover.span().filter(|_| has_wall_clock).map_or(0, |span| span.start),
+        duration_nanos: clamped(cover.elapsed()),
     };
     out.write_all(&rest.encode_to_vec())?;
     Ok(out.finish()?.flush()?)
@@ -93,10 +119,34 @@ impl<'a> Tables<'a> {
         proto::ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn event_type(&mut self, counter: &Counter, is_alone: bool) -> proto::ValueType {
-        // Profile stores know a CPU profile by this name.
-        let name = if counter.is_clock() && is_alone { "cpu" } else { &counter.name };
-        self.value_type(Text::from(name), if counter.is_clock() { "nanoseconds" } else { "count" })
+    /// pprof takes the first for the main program, and Parca wants their ids in order.
+    fn add_mappings(&mut self, modules: impl Iterator<Item = &'a Module>) {
+        let mut modules = Set::from_iter(modules);
+        modules.sort_by_cached_key(|module| {
+            (module.kind, module.build_id.is_none(), names::file(module).contains(".so"))
+        });
+        for (module, id) in modules.into_iter().zip(1..) {
+            let mapping = proto::Mapping {
+                id,
+                memory_limit: 0,
+                file_name: self.string(&module.path),
+                build_id: module.build_id.map_or(0, |id| self.string(id)),
+                // Otherwise pprof would look for names in the host's file of that path.
+                has_functions: true,
+                has_line_numbers: false,
+            };
+            self.mappings.insert(module, mapping);
+        }
+    }
+
+    fn event_type(&mut self, counter: &Counter, is_cpu: bool, reader: Reader) -> proto::ValueType {
+        let name = match reader {
+            _ if is_cpu => "cpu".into(),
+            Reader::Person => counter.name.clone(),
+            Reader::Store => counter.plain_name(),
+        };
+        let is_time = counter.is_clock() || counter.is_off_cpu();
+        self.value_type(Text::from(name), if is_time { "nanoseconds" } else { "count" })
     }
 
     fn labels(&mut self, labels: &Labels) -> Vec<proto::Label> {
@@ -111,6 +161,7 @@ impl<'a> Tables<'a> {
             ("tid", labels.tid.map(|tid| tid.to_string())),
             ("process", text(labels.process_name.as_ref())),
             ("thread", text(labels.comm.as_ref())),
+            ("wait", labels.text(Key::Wait)),
         ];
         all.into_iter()
             .filter_map(|(key, value)| {
@@ -122,27 +173,19 @@ impl<'a> Tables<'a> {
     /// Processes share locations, so each file counts as mapped at 0 and an address is an offset.
     fn location(&mut self, id: u64, site: &Site, functions: &'a Functions) -> proto::Location {
         let (function, address) = (&functions[site.function], site.offset.unwrap_or_default().0);
-        let source = site.line.as_ref().map(Text::to_string).unwrap_or_default();
-        let (source_file, line) = source.rsplit_once(':').unwrap_or_default();
+        let (source_file, line) = site.source(functions);
         let (name, file_name) = (self.string(names::function(function)), self.string(source_file));
         let next = proto::Function { id: self.functions.len() as u64 + 1, name, file_name };
         let function_id = self.functions.entry((site.function, file_name)).or_insert(next).id;
 
-        let next = proto::Mapping {
-            id: self.mappings.len() as u64 + 1,
-            memory_limit: 0,
-            file_name: self.string(&function.module.path),
-            build_id: function.module.build_id.map_or(0, |id| self.string(id)),
-            // Otherwise pprof would look for names in the host's file of that path.
-            has_functions: true,
-        };
-        let mapping = self.mappings.entry(&function.module).or_insert(next);
+        let mapping = &mut self.mappings[&*function.module];
+        mapping.has_line_numbers |= line != 0;
         mapping.memory_limit = mapping.memory_limit.max(address.saturating_add(1));
         proto::Location {
             id,
             mapping_id: mapping.id,
             address,
-            lines: vec![proto::Line { function_id, line: line.parse().unwrap_or(0) }],
+            lines: vec![proto::Line { function_id, line }],
         }
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::format::file::FileWriter;
 use crate::format::notes::Note;
 use crate::model::{
-    Address, AddressSpace, CgroupId, CgroupInfo, Event, Fact, FileId, Ids, Mapping, Model, Usage,
+    Address, AddressSpace, CgroupId, CgroupInfo, Event, Fact, FileId, Ids, Mapping, Model,
 };
 use crate::profile::{Frame, Metadata, ProcessCode, SampleInfo, Stack};
 use crate::sys::clock::Time;
@@ -31,7 +31,7 @@ pub struct Announcer {
     pub writer: FileWriter,
     pub model: Model,
     /// Those that have been written, each with its last reading.
-    pub cgroups: FxHashMap<CgroupId, (Arc<CgroupInfo>, Option<Usage>)>,
+    pub cgroups: FxHashMap<CgroupId, Arc<CgroupInfo>>,
     /// The paths under which each file was sampled.
     pub paths: FxHashSet<(FileId, Text)>,
     /// How the reader's view of each process compares with the live one.
@@ -168,7 +168,7 @@ impl Announcer {
         };
         for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
             if let Some(cgroup) = metadata.cgroup(id).filter(|_| !self.cgroups.contains_key(&id)) {
-                self.cgroups.insert(id, (cgroup.clone(), None));
+                self.cgroups.insert(id, cgroup.clone());
                 self.writer.note(&Note::Cgroup(id, CgroupInfo::clone(cgroup)));
                 self.emit(time, &Event::Cgroup { id, path: cgroup.path.clone() });
             }

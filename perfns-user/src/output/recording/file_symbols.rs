@@ -1,12 +1,14 @@
 //! Writes the symbols of files that one recording's samples need, as they become available.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use crate::format::notes::Note;
-use crate::model::{BuildId, FileId, FileOffset, FileStatus, Origin, Reason, SymbolFile};
+use crate::model::{
+    BuildId, Description, FileId, FileOffset, FileStatus, Origin, Reason, Stored, SymbolFile,
+};
 use crate::profile::Metadata;
 
 #[derive(Default)]
@@ -14,6 +16,14 @@ pub struct FileSymbols {
     files: FxHashMap<FileId, FileNeeds>,
     /// The kernel is another object with each set of modules.
     objects: FxHashMap<(Origin, Option<FileId>), WrittenObject>,
+}
+
+/// The offsets that a recording's samples have in one program or library.
+pub struct SampledFile<'a> {
+    pub object: u32,
+    pub stored: Stored,
+    pub description: &'a Description,
+    pub offsets: BTreeSet<FileOffset>,
 }
 
 #[derive(Default)]
@@ -26,7 +36,7 @@ struct FileNeeds {
 
 struct WrittenObject {
     index: u32,
-    build_id: Option<BuildId>,
+    description: Description,
     /// The end of each symbol, and whether it has a name, by its start.
     symbols: BTreeMap<FileOffset, (FileOffset, bool)>,
 }
@@ -132,8 +142,25 @@ impl FileSymbols {
         }
     }
 
+    pub fn sampled_files(&self) -> impl Iterator<Item = SampledFile<'_>> {
+        let mut all = BTreeMap::new();
+        for needs in self.files.values() {
+            if let (Some(Ok((Origin::Stored(stored), _))), Some(written)) =
+                (needs.noted, self.object_of(needs))
+            {
+                let (object, description) = (written.index, &written.description);
+                let file = SampledFile { object, stored, description, offsets: BTreeSet::new() };
+                all.entry(object)
+                    .or_insert(file)
+                    .offsets
+                    .extend(needs.handled.counts.iter().map(|(offset, _)| offset));
+            }
+        }
+        all.into_values()
+    }
+
     pub fn build_id(&self, file: FileId) -> Option<BuildId> {
-        self.object_of(self.files.get(&file)?)?.build_id
+        self.object_of(self.files.get(&file)?)?.description.build_id
     }
 
     /// The samples whose leaf has a name so far.
@@ -170,7 +197,7 @@ impl WrittenObject {
         for start in symbols.signal_returns().starts() {
             write(&Note::SignalReturn(index, start));
         }
-        Self { index, build_id: symbols.description().build_id, symbols: BTreeMap::new() }
+        Self { index, description: symbols.description().clone(), symbols: BTreeMap::new() }
     }
 
     fn find(&self, offset: FileOffset) -> Option<(Range<FileOffset>, bool)> {

@@ -24,6 +24,7 @@ struct Needs {
     renewals: Written,
     wrote_source: bool,
     wrote_cut_off: bool,
+    wrote_snapshot: bool,
     written_ancestors: Vec<(JitId, Time)>,
     /// Samples that have not been counted yet.
     recent_leaves: VecDeque<(Time, Address)>,
@@ -113,6 +114,9 @@ impl Needs {
     fn write(&mut self, jit: JitId, code: &JitCode, write: &mut dyn FnMut(&Note)) {
         if code.has_source && !std::mem::replace(&mut self.wrote_source, true) {
             write(&Note::JitFound(jit));
+        }
+        if code.is_snapshot && !std::mem::replace(&mut self.wrote_snapshot, true) {
+            write(&Note::JitChange(jit, JitChange::Snapshot));
         }
         if let Some(time) = code.cut_off
             && !std::mem::replace(&mut self.wrote_cut_off, true)

@@ -4,6 +4,7 @@ mod announcer;
 mod file_symbols;
 mod jit_symbols;
 mod runtime_symbols;
+mod sources;
 
 use std::fs::File;
 use std::io;
@@ -24,7 +25,7 @@ use crate::model::{
     Usage,
 };
 use crate::profile::{
-    Awaited, Frame, Item, MappedSample, Metadata, Sink, Stack, StackCache, Ticket,
+    Awaited, FileSearch, Frame, Item, MappedSample, Metadata, Sink, Stack, StackCache, Ticket,
 };
 use crate::symbols::{kernel_build_id, kernel_text_start};
 use crate::sys::Text;
@@ -58,7 +59,13 @@ pub struct RecordingWriter {
     runtime_symbols: RuntimeSymbols,
     /// The times that are kept for delayed samples.
     reserved: FxHashMap<Ticket, Time>,
+    /// The last reading that was written, by cgroup and level.
+    usage: FxHashMap<(CgroupId, u32), Usage>,
     has_kernel_frames: bool,
+    /// Where source lines come from, if it is to carry them.
+    pub source_search: Option<FileSearch>,
+    /// Samples from before this time are left out.
+    pub skips_until: Time,
     losses: Losses,
     earlier_losses: Option<Losses>,
     tally: Tally,
@@ -99,7 +106,10 @@ impl RecordingWriter {
             jit_symbols,
             runtime_symbols,
             reserved,
+            usage: FxHashMap::default(),
             has_kernel_frames: false,
+            source_search: None,
+            skips_until: 0,
             losses,
             earlier_losses: Some(Losses::default()),
             tally,
@@ -109,6 +119,8 @@ impl RecordingWriter {
     /// Adds an item to what the next flush writes.
     pub fn add(&mut self, item: &Item<'_>, metadata: &dyn Metadata) {
         match *item {
+            Item::Sample(MappedSample { info, .. }) | Item::Delayed(_, info, _)
+                if info.time < self.skips_until => {}
             Item::Sample(ref sample) => self.sample(sample, metadata),
             Item::Delayed(ticket, info, stack) => {
                 self.announcer.task(info, stack, metadata);
@@ -148,10 +160,10 @@ impl RecordingWriter {
     }
 
     /// Adds readings of cgroups' CPU usage, where they say something new.
-    pub fn add_usage(&mut self, metadata: &mut dyn Metadata) {
-        for (id, time, usage) in metadata.take_usage() {
-            let is_news = |(_, last): &mut (_, Option<Usage>)| last.replace(usage) != Some(usage);
-            if usage != Usage::default() && self.announcer.cgroups.get_mut(&id).is_none_or(is_news)
+    pub fn add_usage(&mut self, readings: Vec<(CgroupId, Time, Usage)>) {
+        for (id, time, usage) in readings {
+            if usage != Usage::default()
+                && self.usage.insert((id, usage.level), usage) != Some(usage)
             {
                 self.announcer.writer.note(&Note::Usage(id, time, usage));
             }
@@ -162,7 +174,7 @@ impl RecordingWriter {
     pub fn write_out(&mut self, metadata: &mut dyn Metadata) -> io::Result<Awaited> {
         let awaited = self.gather_symbols(metadata);
         let Announcer { writer, cgroups, .. } = &mut self.announcer;
-        for (&id, (noted, _)) in cgroups {
+        for (&id, noted) in cgroups {
             if let Some(newer) = metadata.cgroup(id).filter(|info| !Arc::ptr_eq(info, noted)) {
                 *noted = newer.clone();
                 writer.note(&Note::Cgroup(id, CgroupInfo::clone(noted)));
@@ -182,6 +194,9 @@ impl RecordingWriter {
         let Announcer { writer, paths, .. } = &mut self.announcer;
         self.jit_symbols.finish(metadata, &mut |note| writer.note(note));
         self.file_symbols.give_up(&mut |note| writer.note(note));
+        if let Some(search) = &mut self.source_search {
+            sources::write(&self.file_symbols, search, &mut |note| writer.note(note));
+        }
         writer.note(&Note::End);
 
         // perf goes by the path, so one that two files share is better left without an id.
@@ -269,6 +284,7 @@ impl RecordingWriter {
             cpu: info.cpu,
             event: info.event,
             period: info.period,
+            wait: info.wait,
             cgroup: info.nsinfo.as_ref().map_or(CgroupId(0), |nsinfo| nsinfo.cgroup),
             in_kernel: info.in_kernel,
             unwound_fully: stack.unwound_fully,
@@ -283,7 +299,8 @@ impl RecordingWriter {
     }
 
     fn ask_for_symbols(&mut self, stack: &Stack) -> WrittenStack {
-        let mut written = WrittenStack::default();
+        let mut written =
+            WrittenStack { has_runtime_leaf: stack.is_interpreting, ..WrittenStack::default() };
         self.has_kernel_frames |= stack.kernel_frames > 0;
         if let Some(frames) = &stack.runtime_frames {
             written.runtime_frames =
@@ -304,10 +321,12 @@ impl RecordingWriter {
                             .then_some((jit, address));
                     }
                 }
-                Frame::Native(_, None) => {}
-                Frame::Runtime(_) => written.has_runtime_leaf |= index == 0,
+                Frame::Native(_, None) | Frame::Gap => {}
+                Frame::Runtime(frame) => {
+                    written.has_runtime_leaf |= index == 0 && frame.function.missing.is_none()
+                }
             }
-            if index == 0 {
+            if index == 0 && !stack.is_interpreting {
                 (written.file_leaf, written.generated_leaf) = (in_file, generated);
             } else if let Some((file, offset)) = in_file {
                 self.file_symbols.need(file, offset, 0);
@@ -331,11 +350,13 @@ impl Sink for RecordingWriter {
     }
 
     fn flush(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
-        self.add_usage(metadata);
+        self.add_usage(metadata.take_usage());
         self.write_out(metadata).map(drop).map_err(|error| CannotWrite(error).into())
     }
 
     fn finish(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
+        // The last readings say how long an idle container was there.
+        self.usage.clear();
         self.flush(metadata)?;
         Ok(self.close(metadata).map_err(CannotWrite)?)
     }

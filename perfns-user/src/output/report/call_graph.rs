@@ -15,9 +15,11 @@ pub enum Order {
     Callee,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallGraphOptions {
-    pub is_shown: bool,
+    pub is_hidden: bool,
+    /// A line for each chain, in place of the tree.
+    pub is_folded: bool,
     pub order: Option<Order>,
     /// Branches below this percentage are left out.
     pub threshold: Option<f64>,
@@ -27,20 +29,21 @@ impl FromStr for CallGraphOptions {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut options = Self { is_shown: true, order: None, threshold: None };
+        let mut options = Self::default();
         for word in text.split(',') {
             match (word, word.parse::<f64>()) {
-                ("none", _) => options.is_shown = false,
+                ("none", _) => options.is_hidden = true,
+                ("folded", _) => options.is_folded = true,
                 ("caller", _) => options.order = Some(Order::Caller),
                 ("callee", _) => options.order = Some(Order::Callee),
-                // perf's names for the only style that there is.
+                // perf's names for our defaults.
                 ("graph" | "function" | "percent", _) => {}
                 (_, Ok(threshold @ 0.0..=100.0)) if options.threshold.is_none() => {
                     options.threshold = Some(threshold)
                 }
                 _ => {
                     return Err(format!(
-                        "'{word}' is not supported: give none, or any of graph, a percentage, and caller or callee"
+                        "'{word}' is not supported: give none, or any of graph or folded, a percentage, and caller or callee"
                     ));
                 }
             }
@@ -152,14 +155,38 @@ pub fn draw(nodes: &[Node]) -> Vec<String> {
     lines
 }
 
+/// `PERCENT a;b;c` for each chain, the heaviest first. A branch that was left out counts for its stem.
+pub fn fold(nodes: &[Node]) -> Vec<String> {
+    let (mut own, mut stem) = (Vec::<(f64, Vec<usize>)>::new(), Vec::<usize>::new());
+    for (index, node) in nodes.iter().enumerate() {
+        stem.truncate(node.depth);
+        if let Some(&parent) = stem.last() {
+            own[parent].0 -= node.percent;
+        }
+        stem.push(index);
+        own.push((node.percent, stem.clone()));
+    }
+    own.retain(|(percent, _)| *percent >= 0.005);
+    own.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let line = |(percent, chain): (f64, Vec<usize>)| {
+        let frames: Vec<_> =
+            chain.iter().map(|&node| nodes[node].symbol.replace(';', ":")).collect();
+        format!("{percent:.2}% {}", frames.join(";"))
+    };
+    own.into_iter().map(line).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn perfs_comma_forms_are_read() {
-        let expected =
-            CallGraphOptions { is_shown: true, order: Some(Order::Callee), threshold: Some(2.5) };
+        let expected = CallGraphOptions {
+            order: Some(Order::Callee),
+            threshold: Some(2.5),
+            ..Default::default()
+        };
         assert_eq!("graph,2.5,callee,function,percent".parse(), Ok(expected));
         assert!(
             ["fractal", "nan", "graph,101"]
@@ -183,6 +210,7 @@ mod tests {
             node(2, "leaf", 60.0, true, true),
             node(1, "b", 30.0, false, true),
         ];
+        assert_eq!(fold(&nodes), ["60.00% main;a;leaf", "30.00% main;b"]);
         let lines: Vec<_> = draw(&nodes).iter().map(|line| line[12..].to_owned()).collect();
         assert_eq!(
             lines,

@@ -1,6 +1,7 @@
 //! `report --explain`: why samples have no name or a broken stack, and what to do about it.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -55,8 +56,7 @@ impl Explanation {
             let (key, explanation, fix) = reason.explanation();
             let flag = module
                 .runtime
-                .filter(|_| matches!(reason, Reason::NoJitMap | Reason::NotInJitMap))
-                .map(Runtime::advice);
+                .and_then(|runtime| advice_on_generated_code(runtime, reason, profile));
             files.entry(module).or_default().push(ReasonRow {
                 reason: key,
                 explanation,
@@ -119,6 +119,23 @@ impl Explanation {
     }
 }
 
+/// A process that has a perf map is not told how to write one.
+fn advice_on_generated_code(
+    runtime: Runtime,
+    reason: Reason,
+    profile: &Profile,
+) -> Option<&'static str> {
+    let lacks_name = matches!(reason, Reason::NoJitMap | Reason::NotInJitMap | Reason::JitSnapshot);
+    let on_recording =
+        runtime.advice_on_recording().filter(|_| lacks_name && !has_read_runtimes(profile));
+    on_recording
+        .or((reason == Reason::NoJitMap || reason == Reason::JitSnapshot).then(|| runtime.advice()))
+}
+
+fn has_read_runtimes(profile: &Profile) -> bool {
+    profile.had_ebpf && matches!(profile.call_graph, Some(CallGraph::Auto | CallGraph::None))
+}
+
 /// The largest count first.
 fn count_unnamed<'a>(
     profile: &Profile,
@@ -158,26 +175,35 @@ pub fn warn_of_broken_stacks(profile: &Profile) {
 fn stack_advice(profile: &Profile) -> Option<String> {
     let (complete, all) = (profile.complete_stacks, profile.user_stacks);
     let fix = match profile.call_graph {
-        Some(CallGraph::Dwarf { .. }) => {
-            "if they are deep, copy more of each with --call-graph dwarf,65528"
+        Some(CallGraph::Auto) if !profile.had_ebpf => {
+            "without eBPF only 32 KiB of each is copied: record as root, or with --call-graph dwarf,65528"
         }
-        _ => "record with --call-graph dwarf, or build with -fno-omit-frame-pointer",
+        Some(CallGraph::Auto) => {
+            "they pass through 32-bit code, generated code that keeps no frame pointer, a runtime whose \
+             frames could not be read or a file that could not be copied, or have more than 3,200 frames"
+        }
+        _ => "record with perfns-user and --call-graph auto",
     };
     let are_few = all > 0 && percent(complete, all) < FEW_COMPLETE_PERCENT;
     are_few.then(|| format!("only {complete} of {all} stacks reach their thread's first function, so callers are undercounted: {fix}"))
 }
 
-/// Python without a perf map has no unnamed samples to tell of it: they are all the interpreter's.
+/// Python's functions may be missing though no sample is unnamed: they are all the interpreter's.
 fn python_advice(profile: &Profile, functions: &Functions) -> Option<String> {
     let mut modules = profile.sites.iter().map(|site| &functions[site.function].module);
-    let has_map = modules
-        .clone()
-        .any(|module| module.kind == CodeKind::Jit && module.runtime == Some(Runtime::Python));
+    let is_python = |module: &Arc<Module>| {
+        module.language.is_some()
+            || (module.kind == CodeKind::Jit && module.runtime == Some(Runtime::Python))
+    };
+    let has_functions = modules.clone().any(is_python);
     let interpreter = modules
-        .find(|module| Runtime::of_file(&module.path.file_name()) == Some(Runtime::Python))
-        .filter(|_| !has_map)?;
+        .find(|module| match &module.interprets {
+            Some(language) => language.as_bytes() == b"python" && !has_read_runtimes(profile),
+            None => Runtime::of_file(&module.path.file_name()) == Some(Runtime::Python),
+        })
+        .filter(|_| !has_functions)?;
     Some(format!(
-        "{} shows only the interpreter's functions: to see Python's, {}",
+        "{} shows only the interpreter's functions: to see Python's, record with `sudo perfns-user record -g`, or {}",
         interpreter.path,
         Runtime::Python.advice()
     ))

@@ -4,11 +4,14 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::Options;
 use super::call_graph::{self, Chain, Node, Order};
+use super::{Options, pools};
 use crate::profile::{
     CodeKind, Functions, Key, Labels, Map, Profile, Set, Site, Weight, names, percent,
 };
+
+/// A smaller branch would be shown as 0.00%.
+const LEAST_WAIT_PERCENT: f64 = 0.005;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -71,7 +74,12 @@ impl Part {
             mount_ns: None,
             function: keys.contains(&Key::Symbol).then_some((
                 function.module.kind,
-                file,
+                // Packages have many source files of one name.
+                if function.module.language.is_some() {
+                    function.module.path.to_string()
+                } else {
+                    file
+                },
                 function.entry.0,
             )),
         }
@@ -98,17 +106,22 @@ struct Sum<'a> {
 pub fn build(
     profile: &Profile,
     functions: &Functions,
-    event: usize,
-    total: u128,
+    (event, total): (usize, u128),
+    keys: &[Key],
     options: &Options,
 ) -> Vec<Row> {
-    let (keys, graph) = (&options.keys, &options.call_graph);
+    let graph = &options.call_graph;
+    let is_of_waits = profile.summary.events[event].counter.is_off_cpu();
     let has_stacks = profile.summary.events[event].has_call_chains;
-    let has_children = has_stacks && options.children;
+    let has_children = has_stacks && options.children.unwrap_or(!is_of_waits);
     let default_order = if has_children { Order::Caller } else { Order::Callee };
-    let order = (has_stacks && graph.is_shown).then(|| graph.order.unwrap_or(default_order));
-    let (label_parts, part_of_labels) =
-        group(profile.labels.iter().map(|labels| Part::of_labels(labels, keys)));
+    let order = (has_stacks && !graph.is_hidden).then(|| graph.order.unwrap_or(default_order));
+    let part = |labels: &Labels| Part::of_labels(labels, keys);
+    let (label_parts, part_of_labels) = if is_of_waits && options.keys.is_empty() {
+        group(pools::with_shared_names(profile.labels.iter()).iter().map(part))
+    } else {
+        group(profile.labels.iter().map(part))
+    };
     let (site_parts, part_of_site) =
         group(profile.sites.iter().map(|site| Part::of_site(site, functions, keys)));
 
@@ -140,8 +153,6 @@ pub fn build(
     sums.reverse();
     sums.sort_by_key(|_, sum| (Reverse(sum.with_children.period), sum.own.period));
 
-    let threshold =
-        graph.threshold.unwrap_or(call_graph::DEFAULT_THRESHOLD.max(options.percent_limit));
     let row = |((labels, site), mut sum): ((u32, u32), Sum<'_>)| {
         let (labels, site) = (&label_parts[labels as usize], &site_parts[site as usize]);
         let values = labels
@@ -149,6 +160,12 @@ pub fn build(
             .iter()
             .zip(&site.cells)
             .map(|(label, site)| label.clone().or_else(|| site.clone()));
+        // Beside idle threads, the wait that matters can be any small part of all.
+        let usual = match is_of_waits {
+            true => (percent(sum.with_children.period, total) / 100.0).max(LEAST_WAIT_PERCENT),
+            false => call_graph::DEFAULT_THRESHOLD,
+        };
+        let threshold = graph.threshold.unwrap_or(usual.max(options.percent_limit));
         let tree =
             order.map(|order| call_graph::Builder { profile, functions, order, total, threshold });
         Row {

@@ -6,46 +6,74 @@ use console::Style;
 
 use super::limits::Limit;
 use super::rows::Row;
-use super::{ContainerShare, Report, Section, call_graph};
+use super::{ContainerShare, Report, Section, call_graph, idleness, times};
 use crate::output::screen::Screen;
 use crate::output::table::Table;
 use crate::profile::{Key, names};
 
 /// A node can have had thousands, and the functions should still be on the first screen.
-const MAX_CONTAINERS: usize = 10;
+pub const MAX_CONTAINERS: usize = 10;
+const HOW_TO_RANK: &str = "Choose a reason with --wait, and rank with --sort wait, tid or symbol. --native shows the kernel's frames.";
+const HOW_TO_SEE_WAITS: &str = "To see where threads waited, and why, record with --off-cpu.";
 
 impl Report {
     pub fn write(&self, screen: &mut Screen) -> io::Result<()> {
-        let held_back: Vec<_> = self.cpu_limits.iter().filter_map(Limit::describe).collect();
-        for (index, section) in self.events.iter().enumerate() {
+        if !self.times.is_empty() {
+            times::write(screen, &self.times)?;
+            self.write_findings(screen)?;
+            writeln!(screen, "# {HOW_TO_RANK}\n")?;
+        }
+        // Whoever has recorded waits has come for them.
+        let (waits, others): (Vec<_>, Vec<_>) =
+            self.events.iter().partition(|section| section.is_of_waits);
+        for (index, section) in waits.into_iter().chain(others).enumerate() {
             let Section { event, weight, .. } = section;
             writeln!(screen, "# Samples: {} of event '{event}'", weight.samples)?;
             writeln!(screen, "# Event count (approx.): {}", weight.period)?;
-            if index == 0 && self.idle_samples > 0 {
+            if self.idle_samples > 0
+                && self.events.first().is_some_and(|first| first.event == *event)
+            {
                 writeln!(screen, "# Left out: {} samples of idle CPUs", self.idle_samples)?;
             }
-            if weight.samples > 0 {
+            if weight.samples > 0 && self.times.is_empty() {
                 writeln!(screen, "#")?;
                 write_containers(screen, &section.containers)?;
             }
-            for sentence in held_back.iter().take(MAX_CONTAINERS).filter(|_| index == 0) {
-                writeln!(screen, "# {sentence}")?;
+            if index == 0 && self.times.is_empty() {
+                self.write_findings(screen)?;
             }
             if !section.rows.is_empty() {
                 writeln!(screen, "#")?;
-                self.write_rows(screen, &section.rows)?;
+                self.write_rows(screen, section)?;
             }
             writeln!(screen)?;
         }
         screen.flush()
     }
 
-    fn write_rows(&self, screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
+    fn write_findings(&self, screen: &mut Screen) -> io::Result<()> {
+        self.findings(usize::MAX).iter().try_for_each(|sentence| writeln!(screen, "# {sentence}"))
+    }
+
+    /// What kept containers from running, in up to so many sentences and a piece of advice.
+    pub(super) fn findings(&self, most: usize) -> Vec<String> {
+        let held_back = self.cpu_limits.iter().filter_map(Limit::describe).take(MAX_CONTAINERS);
+        let mut sentences: Vec<_> =
+            held_back.chain(idleness::describe(&self.hardly_ran)).take(most).collect();
+        if !self.has_waits && (!sentences.is_empty() || self.samples == 0) {
+            sentences.push(HOW_TO_SEE_WAITS.into());
+        }
+        sentences
+    }
+
+    fn write_rows(&self, screen: &mut Screen, section: &Section) -> io::Result<()> {
+        let Section { rows, keys, is_of_waits, .. } = section;
         let has_children = rows.iter().any(|row| row.children_percent.is_some());
         let mut titles = if has_children { vec!["Children", "Self"] } else { vec!["Overhead"] };
+        titles.extend(is_of_waits.then_some("Time"));
         titles.extend(self.options.shows_samples.then_some("Samples"));
         let numbers = titles.len();
-        titles.extend(self.options.keys.iter().map(|&key| title(key)));
+        titles.extend(keys.iter().map(|&key| title(key)));
         let cells = |row: &Row| {
             let shares = row
                 .children_percent
@@ -57,7 +85,8 @@ impl Report {
                 (Key::Symbol, Some(name), Some(kind)) => names::with_level(name, kind),
                 _ => value.as_deref().unwrap_or("-").into(),
             });
-            shares.chain(samples).chain(values).collect()
+            let time = is_of_waits.then(|| times::seconds(row.own.period));
+            shares.chain(time).chain(samples).chain(values).collect()
         };
         let lines: Vec<_> = rows.iter().map(cells).collect();
         let table = Table::new(
@@ -74,6 +103,12 @@ impl Report {
                 &heat(row.children_percent.unwrap_or(row.self_percent)),
             )?;
             if !row.call_graph.is_empty() {
+                if self.options.call_graph.is_folded {
+                    call_graph::fold(&row.call_graph)
+                        .iter()
+                        .try_for_each(|line| writeln!(screen, "{line}"))?;
+                    continue;
+                }
                 call_graph::draw(&row.call_graph)
                     .iter()
                     .try_for_each(|line| screen.line(line, &Style::new()))?;
@@ -118,7 +153,9 @@ fn title(key: Key) -> &'static str {
         Key::Pid => "Pid:Command",
         Key::Tid => "Tid:Command",
         Key::Dso => "Shared Object",
-        Key::Symbol => "Symbol",
+        Key::Symbol | Key::Waiter => "Symbol",
+        Key::Wait => "Wait",
+        Key::Call => "Waits In",
         Key::Cpu => "CPU",
         Key::Srcline => "Source:Line",
         Key::Container => "Container",

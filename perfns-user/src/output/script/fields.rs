@@ -20,9 +20,10 @@ pub enum Field {
     NsPid,
     Cgroup,
     Container,
+    Wait,
 }
 
-const NAMES: [(&str, Field); 16] = [
+const NAMES: [(&str, Field); 17] = [
     ("comm", Field::Comm),
     ("pid", Field::Pid),
     ("tid", Field::Tid),
@@ -39,6 +40,7 @@ const NAMES: [(&str, Field); 16] = [
     ("ns_pid", Field::NsPid),
     ("cgroup", Field::Cgroup),
     ("container", Field::Container),
+    ("wait", Field::Wait),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::model::WaitReason;
 use crate::output::thread_json::{ThreadJson, write_line};
 use crate::profile::{CodeKind, Functions, NamedFrame, NamedSample};
 use crate::sys::Text;
@@ -17,6 +18,8 @@ struct SampleJson<'a> {
     cpu: Option<u32>,
     event: &'a str,
     period: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait: Option<&'static str>,
     wall_time_ns: Option<i64>,
     complete: Option<bool>,
     frames: Vec<FrameJson<'a>>,
@@ -70,6 +73,7 @@ pub fn write_json<'a>(
         cpu: sample.cpu,
         event: &sample.event.counter.name,
         period: sample.period,
+        wait: sample.wait.map(WaitReason::name),
         wall_time_ns: sample.wall_time,
         complete: sample.is_complete,
         frames: sample.frames.iter().map(frame).collect(),

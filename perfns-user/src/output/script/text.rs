@@ -113,6 +113,7 @@ impl TextWriter {
         });
         optional(Field::Cgroup, &|| sample.cgroup.as_ref().map(|cgroup| cgroup.path.clone()));
         optional(Field::Container, &|| sample.container().map(|container| container.label()));
+        optional(Field::Wait, &|| sample.wait.map(|reason| reason.name().into()));
     }
 
     fn add_frame(&mut self, frame: &NamedFrame, function: &Function, ip: u64) {

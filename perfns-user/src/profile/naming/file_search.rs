@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, openat2};
 use super::SymbolOptions;
 use crate::format::store::Store;
 use crate::model::{BuildId, CodeSegment, ContentHash, Mapping, Stored};
-use crate::symbols::{Debuginfod, ElfSummary, SourceLines};
+use crate::symbols::{Companion, Debuginfod, ElfSummary, SourceLines, debug_folder};
 use crate::sys::{MappedFile, arch};
 
 const MAX_FOLDER_DEPTH: usize = 32;
@@ -22,15 +22,6 @@ const MAX_FILE_BYTES_IN_SERVICE: usize = 16 << 20;
 pub struct ElfFiles {
     pub program: Option<MappedFile>,
     pub debug_file: Option<MappedFile>,
-}
-
-impl ElfFiles {
-    pub fn lines(&self) -> Option<SourceLines> {
-        [&self.debug_file, &self.program]
-            .into_iter()
-            .flatten()
-            .find_map(|elf| SourceLines::parse(elf))
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +36,8 @@ pub struct FileSearch {
     stores: Vec<(PathBuf, Store)>,
     debuginfod: Option<Debuginfod>,
     max_file_bytes: usize,
+    /// Paths that a recording gives are not followed for a request.
+    is_for_service: bool,
 }
 
 impl FileSearch {
@@ -54,6 +47,7 @@ impl FileSearch {
             index: OnceCell::new(),
             stores: Vec::new(),
             debuginfod: Debuginfod::from_environment().filter(|_| !options.is_for_service),
+            is_for_service: options.is_for_service,
             max_file_bytes: if options.is_for_service {
                 MAX_FILE_BYTES_IN_SERVICE
             } else {
@@ -85,6 +79,46 @@ impl FileSearch {
             program: self.stored(stored.content),
             debug_file: stored.debug_file.and_then(|hash| self.stored(hash)),
         }
+    }
+
+    /// Of the program that ran at `path`, and that may be in a store.
+    pub fn lines(
+        &mut self,
+        files: &ElfFiles,
+        path: &Path,
+        stored: Option<Stored>,
+    ) -> Option<SourceLines> {
+        let mut find = |companion: &Companion| self.companion(companion, path, stored);
+        let mut both = [&files.debug_file, &files.program].into_iter().flatten();
+        both.find_map(|elf| SourceLines::from_dwarf(elf, &mut find))
+            .or_else(|| SourceLines::from_go(files.program.as_ref()?))
+    }
+
+    fn companion(
+        &mut self,
+        wanted: &Companion,
+        program: &Path,
+        stored: Option<Stored>,
+    ) -> Option<MappedFile> {
+        let in_store = stored.and_then(|stored| {
+            let key = wanted.key(stored.content);
+            self.stored(self.stores.iter().find_map(|(_, store)| store.made_from(&key))?)
+        });
+        if in_store.is_some() || self.is_for_service {
+            return in_store;
+        }
+        let beside_given =
+            self.symbol_dirs.iter().filter_map(|folder| Some(folder.join(program.file_name()?)));
+        let mut places =
+            beside_given.chain([program.into()]).flat_map(|program| wanted.places(&program));
+        let open = |path: PathBuf| {
+            MappedFile::new(open_regular(&path)?).ok().filter(|file| wanted.is(&file[..]))
+        };
+        places.find_map(open).or_else(|| {
+            let (id, mut files) = (BuildId::new(wanted.build_id()?)?, ElfFiles::default());
+            self.complete(&mut files, id, "", Need::Lines, false);
+            files.debug_file
+        })
     }
 
     /// Adds to `sources` what they lack. `hex` is the whole build id, if that is longer.
@@ -130,10 +164,8 @@ impl FileSearch {
             .iter()
             .filter(|(known, _)| known.matches(&id))
             .flat_map(|(_, paths)| paths.iter().cloned());
-        let (first, rest) = hex.split_at_checked(2).unwrap_or_default();
-        let installed = PathBuf::from(format!("/usr/lib/debug/.build-id/{first}/{rest}.debug"));
         for path in given
-            .chain([installed])
+            .chain(debug_folder::by_build_id(hex))
             .chain(["elf", "debug", "vdso"].iter().filter_map(|kind| in_perf_cache(hex, kind)))
         {
             offer(sources, open_regular(&path));

@@ -1,15 +1,17 @@
 //! Names the offsets in one mapped file.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
+use super::lacks::Lack;
 use super::{ElfFiles, FileSearch, Naming, Need, fits};
 use crate::model::{
-    Address, CodeSegment, FileOffset, Mapping, Origin, Reason, SignalReturns, Symbol, SymbolFile,
+    Address, CodeSegment, FileOffset, Mapping, Origin, Reason, SignalReturns, SourceFrame, Symbol,
+    SymbolFile,
 };
 use crate::profile::functions::SignalReturn;
 use crate::profile::{CodeKind, ForeignFile, Module, NamedFrame};
@@ -38,6 +40,7 @@ pub struct FileView {
     /// The whole file's symbols, where they can be had at report time.
     found: OnceCell<Option<Arc<Object>>>,
     lines: OnceCell<Option<Arc<Mutex<SourceLines>>>>,
+    is_out_of_store: Cell<bool>,
     /// What to add to an offset to look it up in `found`.
     shift: u64,
     /// Innermost first. Their addresses and offsets are left to be filled in.
@@ -56,6 +59,7 @@ impl FileView {
     ) -> Self {
         if let Ok((origin, symbols)) = &recorded {
             module.build_id = symbols.description().build_id;
+            module.interprets = symbols.description().interprets.clone();
             module.stored = if let Origin::Stored(stored) = origin { Some(*stored) } else { None };
         }
         let (found, lines, frames, frames_at, blocks) = Default::default();
@@ -66,6 +70,7 @@ impl FileView {
             mapping: mapping.cloned(),
             found,
             lines,
+            is_out_of_store: Cell::new(false),
             shift: 0,
             frames,
             frames_at,
@@ -170,17 +175,8 @@ impl FileView {
         let wants_source = (options.inline || options.source_lines)
             && !options.is_quick
             && self.module.kind == CodeKind::User;
-        let mut sources = wants_source
-            .then(|| {
-                Some(
-                    self.lines(search)?
-                        .lock()
-                        .ok()?
-                        .at(CodeSegment::address_of(self.segments(), offset)?),
-                )
-            })
-            .flatten()
-            .unwrap_or_default();
+        let mut sources =
+            wants_source.then(|| self.sources(offset, search)).flatten().unwrap_or_default();
         let line = if options.inline { sources.pop() } else { sources.drain(..).next() }
             .and_then(|source| source.line);
         let inlined = sources.into_iter().filter_map(|source| {
@@ -253,7 +249,7 @@ impl FileView {
         self.look_up(&mut sources, search, Need::Symbols);
         let ElfFiles { program, debug_file } = sources;
         let Ok(description) = self.recorded.as_ref().map(|object| object.description()) else {
-            let object = Object::parse(program.as_ref()?, debug_file.as_ref(), false).ok()?;
+            let object = Object::parse(program.as_ref()?, debug_file.as_ref()).ok()?;
             return fits(&object.description.segments, self.mapping.as_ref()?).then_some(object);
         };
         let ran = || search.stored(self.module.stored?.content);
@@ -267,12 +263,30 @@ impl FileView {
         Object::parse_as(description, found, debug_file.as_ref()).ok()
     }
 
+    fn sources(&self, offset: FileOffset, search: &mut FileSearch) -> Option<Vec<SourceFrame>> {
+        if let Some(carried) = self.recorded.as_ref().ok().and_then(|file| file.sources(offset)) {
+            return Some(carried.into());
+        }
+        Some(self.lines(search)?.lock().ok()?.at(CodeSegment::address_of(self.segments(), offset)?))
+    }
+
+    /// Why it has no lines or no inlined functions, if they have been looked for.
+    pub fn lack(&self) -> Option<Lack> {
+        match self.lines.get()? {
+            Some(lines) => (!lines.lock().ok()?.is_whole()).then_some(Lack::Companion),
+            None if self.is_out_of_store.get() => Some(Lack::Copy),
+            None => self.module.path.as_path().is_absolute().then_some(Lack::DebugInformation),
+        }
+    }
+
     fn lines(&self, search: &mut FileSearch) -> Option<&Arc<Mutex<SourceLines>>> {
         let find = || {
             let mut sources =
                 self.module.stored.map(|stored| search.in_store(stored)).unwrap_or_default();
             self.look_up(&mut sources, search, Need::Lines);
-            sources.lines().map(|lines| Arc::new(Mutex::new(lines)))
+            let Module { path, stored, .. } = &*self.module;
+            self.is_out_of_store.set(stored.is_some() && sources.program.is_none());
+            search.lines(&sources, path.as_path(), *stored).map(|lines| Arc::new(Mutex::new(lines)))
         };
         self.lines.get_or_init(find).as_ref()
     }

@@ -78,6 +78,10 @@ impl FileViews {
         Some(&mut self.views[view?])
     }
 
+    pub fn all(&self) -> &[FileView] {
+        &self.views
+    }
+
     pub fn of_module(&self, module: &Arc<Module>) -> Option<&FileView> {
         Some(&self.views[*self.by_module.get(module)?])
     }

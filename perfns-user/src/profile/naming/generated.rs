@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Address, Backing, FileOffset, JitCode, JitId, Reason};
+use crate::model::{Address, FileOffset, JitCode, JitId, Reason};
 use crate::profile::{CodeKind, FunctionId, Functions, Metadata, Module, NamedFrame, ProcessCode};
 use crate::runtimes::Runtime;
 use crate::sys::clock::Time;
@@ -64,10 +64,8 @@ impl GeneratedNames {
 }
 
 fn module_of(code: &ProcessCode) -> Module {
-    let mut files =
-        code.space.mappings().iter().filter(|mapping| mapping.backing() == Backing::File);
     Module {
-        runtime: files.find_map(|mapping| Runtime::of_file(&mapping.path.file_name())),
+        runtime: Runtime::of_process(&code.space),
         ..Module::named(format!("/tmp/perf-{}.map", code.ns_pid), CodeKind::Jit)
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::files::FileViews;
 use super::generated::GeneratedNames;
-use super::{FileSearch, Naming, SymbolOptions};
+use super::{FileSearch, Naming, SymbolOptions, lacks};
 use crate::format::file::Header;
 use crate::model::{
     Address, ContentHash, FileOffset, Mapping, Reason, RuntimeFrame, RuntimeFunction,
@@ -15,10 +15,11 @@ use crate::model::{
 use crate::profile::stack::{Place, StackId};
 use crate::profile::{
     CodeKind, Frame, FunctionId, Functions, MappedSample, Metadata, Module, NamedFrame, Stack,
-    StackCache,
+    StackCache, plumbing,
 };
-use crate::sys::MappedFile;
+use crate::runtimes::Runtime;
 use crate::sys::clock::Time;
+use crate::sys::{MappedFile, Text};
 
 #[derive(Default)]
 pub struct NamedStack {
@@ -36,6 +37,8 @@ pub struct Namer {
     files: FileViews,
     generated: GeneratedNames,
     unmapped: FxHashMap<Reason, FunctionId>,
+    /// With the text of each line that has been seen.
+    of_runtimes: FxHashMap<Arc<RuntimeFunction>, (FunctionId, FxHashMap<u32, Text>)>,
     stacks: StackCache<NamedStack>,
 }
 
@@ -49,15 +52,27 @@ struct Job<'a> {
 
 impl Namer {
     pub fn new(options: SymbolOptions) -> Self {
-        let (files, generated, unmapped, stacks) = Default::default();
-        let naming =
-            Naming { functions: Functions::default(), search: FileSearch::new(&options), options };
-        Self { naming, files, generated, unmapped, stacks }
+        let (files, generated, unmapped, of_runtimes, stacks) = Default::default();
+        let naming = Naming {
+            functions: Functions::new(options.keeps_mangled),
+            search: FileSearch::new(&options),
+            options,
+        };
+        Self { naming, files, generated, unmapped, of_runtimes, stacks }
     }
 
     /// Every function that a stack has referred to so far.
     pub fn functions(&self) -> &Functions {
         &self.naming.functions
+    }
+
+    /// Which files had no source lines and why, in sentences.
+    pub fn lacking_lines(&self) -> Vec<String> {
+        let views = self.files.all().iter();
+        lacks::describe(
+            views.filter_map(|view| Some((view.lack()?, &*view.module))),
+            &self.naming.options,
+        )
     }
 
     pub fn stored_file(&self, hash: ContentHash) -> Option<MappedFile> {
@@ -114,7 +129,14 @@ impl Namer {
         while let Some(frame) = frames.next() {
             match frame {
                 Frame::Kernel(place) => self.add_kernel_frames(&mut job, place),
-                Frame::Runtime(frame) => job.named.frames.push(self.runtime_frame(frame)),
+                Frame::Runtime(frame) => {
+                    job.named.frames.push(self.runtime_frame(frame));
+                    lacks_a_frame |= frame.function.missing.is_some();
+                }
+                Frame::Gap => {
+                    job.named.frames.push(self.unmapped(Reason::Frameless));
+                    lacks_a_frame = true;
+                }
                 Frame::Native(place, mapping) => {
                     let is_signal_return = self.add_native_frames(&mut job, place, mapping);
                     // The next frame pointer is the interrupted function's, and leads to its caller.
@@ -122,15 +144,31 @@ impl Namer {
                         job.named.frames.push(self.unmapped(Reason::Interrupted));
                         lacks_a_frame = true;
                     }
+                    if !stack.by_frame_pointer && self.is_in_unprepared_jvm(&job) {
+                        lacks_a_frame = true;
+                        break;
+                    }
                 }
             }
         }
         let has_first =
             || job.named.frames.iter().any(|frame| self.naming.functions[frame.function].is_first);
-        NamedStack {
-            is_complete: !lacks_a_frame && (stack.unwound_fully || has_first()),
-            ..job.named
+        let is_complete = !lacks_a_frame && (stack.unwound_fully || has_first());
+        if self.naming.options.hides_plumbing && stack.runtime_frames.is_some() {
+            plumbing::hide(&mut job.named.frames, &self.naming.functions);
         }
+        NamedStack { is_complete, ..job.named }
+    }
+
+    /// Unless it was started for profiling, its compiled methods have no frame pointer, and the one
+    /// that is left in the register would skip them.
+    fn is_in_unprepared_jvm(&self, job: &Job<'_>) -> bool {
+        job.named.frames.last().map(|frame| &self.naming.functions[frame.function]).is_some_and(
+            |function| {
+                function.name == Err(Reason::NoJitMap)
+                    && function.module.runtime == Some(Runtime::Java)
+            },
+        )
     }
 
     fn add_kernel_frames(&mut self, job: &mut Job<'_>, mut place: Place) {
@@ -201,18 +239,29 @@ impl Namer {
         false
     }
 
-    fn runtime_frame(&mut self, RuntimeFrame { function, line, .. }: &RuntimeFrame) -> NamedFrame {
-        let RuntimeFunction { language, name, file } = &**function;
-        let module = Module {
-            language: Some(language.clone()),
-            ..Module::named(file.clone(), CodeKind::Jit)
-        };
-        let function =
-            self.naming.functions.intern(&Arc::new(module), Ok(name.clone()), FileOffset(0));
-        NamedFrame {
-            line: (*line != 0).then(|| format!("{}:{line}", file.file_name()).into()),
-            ..NamedFrame::bare(function)
-        }
+    fn runtime_frame(
+        &mut self,
+        RuntimeFrame { function, line, is_inlined, .. }: &RuntimeFrame,
+    ) -> NamedFrame {
+        let functions = &mut self.naming.functions;
+        let (id, lines) = self.of_runtimes.entry(function.clone()).or_insert_with(|| {
+            let RuntimeFunction { language, name, file, first_line, missing } = &**function;
+            let module = Arc::new(match missing {
+                Some(_) => Module::named(file.clone(), CodeKind::User),
+                None => Module {
+                    language: Some(language.clone()),
+                    ..Module::named(file.clone(), CodeKind::Jit)
+                },
+            });
+            let name = missing.map_or_else(|| Ok(name.clone()), Err);
+            (
+                functions.intern(&module, name, FileOffset((*first_line).into())),
+                FxHashMap::default(),
+            )
+        });
+        let text = || format!("{}:{line}", function.file).into();
+        let line = (*line != 0).then(|| lines.entry(*line).or_insert_with(text).clone());
+        NamedFrame { line, is_inlined: *is_inlined, ..NamedFrame::bare(*id) }
     }
 
     fn unmapped(&mut self, reason: Reason) -> NamedFrame {

@@ -1,8 +1,6 @@
-use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64};
 use gimli::{AArch64, Register};
 use perfns_common::MmapCall;
-
-use super::Registers;
+use perfns_common::unwind::{RegisterLayout, Rule, Saved, register, rule_kind};
 
 pub const NAME: &str = "aarch64";
 pub const ELF_MACHINE: u16 = 183;
@@ -10,6 +8,8 @@ pub const LARGEST_PAGE: u64 = 64 << 10;
 
 /// What the kernel puts before a syscall's name to name its function.
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
+/// The tracepoint in the interrupt that a CPU sends itself for work that could not be done at once.
+pub const SELF_INTERRUPT: &str = "ipi_entry";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [97, 268, 51, 41, 337, 375, 61, 218];
 /// The arguments are in x0, x1 and x3.
@@ -17,26 +17,54 @@ pub const MMAP: MmapCall = MmapCall { number: 222, address: 0, length: 8, flags:
 /// The code that a signal handler returns to, which calls rt_sigreturn.
 pub const SIGNAL_RETURNS: &[&[u8]] = &[b"\x68\x11\x80\xd2\x01\0\0\xd4"];
 
-// perf's numbers for the registers that unwinding needs.
-pub const PERF_FP: u64 = 29;
-pub const PERF_SP: u64 = 31;
-pub const PERF_IP: u64 = 32;
-pub const PERF_LINK: Option<u64> = Some(30);
+pub const SHORTEST_INSTRUCTION: u64 = 4;
 
-/// The registers that the unwinder tracks, and so can find a frame from.
-pub const FRAME_BASES: [Register; 2] = [AArch64::SP, AArch64::X29];
+/// In DWARF's order: perf's number for each register, and its word in `pt_regs`. All three agree.
+pub const SAMPLED_REGISTERS: [(u8, u8); 33] = {
+    let (mut all, mut number) = ([(0, 0); 33], 0);
+    while number < all.len() {
+        all[number] = (number as u8, number as u8);
+        number += 1;
+    }
+    all
+};
+pub const REGISTER_LAYOUT: RegisterLayout =
+    RegisterLayout { ip: 32, sp: 31, fp: 29, extra: 30, words: 33, address_bits: 48 };
+pub const DWARF_SP: Register = AArch64::SP;
+pub const DWARF_FP: Register = AArch64::X29;
+pub const DWARF_EXTRA: Register = AArch64::X30;
 
-pub fn unwind_registers(registers: Registers) -> UnwindRegsAarch64 {
-    let addresses_of_48_bits = PtrAuthMask(u64::MAX >> 16);
-    let Registers { link, sp, fp, .. } = registers;
-    UnwindRegsAarch64::new_with_ptr_auth_mask(addresses_of_48_bits, link, sp, fp)
-}
+/// A siginfo_t, the head of a ucontext_t, and the fault address come before the registers.
+const SIGNAL_REGISTERS: i64 = 128 + 176 + 8;
+pub const SIGNAL_RULE: Rule = Rule {
+    base: register::SP,
+    offset: SIGNAL_REGISTERS as i32 + 8 * 31,
+    return_address: Saved::at_sp(SIGNAL_REGISTERS + 8 * 32),
+    fp: Saved::at_sp(SIGNAL_REGISTERS + 8 * 29),
+    extra: Saved::at_sp(SIGNAL_REGISTERS + 8 * 30),
+    ..Rule::bare(rule_kind::SIGNAL)
+};
 
-/// The registers that a signal interrupted, from the signal frame at the trampoline's `sp`.
-pub fn interrupted_registers(sp: u64, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
-    // A siginfo_t, the head of a ucontext_t, and the fault address come first.
-    let saved = |index: u64| read(sp.checked_add(128 + 176 + 8 + 8 * index)?);
-    Some(Registers { ip: saved(32)?, sp: saved(31)?, fp: saved(29)?, link: saved(30)? })
+/// Here, a function that calls has always had a frame.
+pub const OLD_CGO_RULE: Rule = Rule::STOP;
+
+/// For a Go function whose stack pointer is `size` bytes below where it was on entry.
+pub const fn go_rule(size: i32, has_saved_fp: bool) -> Rule {
+    Rule {
+        base: register::SP,
+        offset: size,
+        return_address: if size > 0 {
+            Saved::at_sp(0)
+        } else {
+            Saved::in_register(register::EXTRA)
+        },
+        fp: if size > 0 && has_saved_fp {
+            Saved::at_sp(-8)
+        } else {
+            Saved::in_register(register::FP)
+        },
+        ..Rule::bare(rule_kind::DIRECT)
+    }
 }
 
 /// The stubs in a PLT section at `address`, as (stub address, size, the GOT slot it jumps through).

@@ -4,7 +4,10 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
 
+use bytemuck::Zeroable;
+use gimli::Register;
 pub use native::*;
+use perfns_common::unwind::{Cursor, register};
 
 /// How the names of the kernel's entries for interrupts and exceptions begin. Those of x86-64 and
 /// of aarch64 stand together, because a recording may be read on the other one.
@@ -17,10 +20,22 @@ pub const INTERRUPT_ENTRIES: [&str; 6] = [
     "el1h_64_",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
-    pub link: u64,
+/// The number by which unwind rules know the register that DWARF gives this one.
+pub fn register_number(dwarf: Register) -> Option<u8> {
+    match dwarf {
+        DWARF_SP => Some(register::SP),
+        DWARF_FP => Some(register::FP),
+        DWARF_EXTRA => Some(register::EXTRA),
+        _ => SAMPLED_REGISTERS.get(usize::from(dwarf.0)).map(|(_, word)| register::SAMPLED + word),
+    }
+}
+
+/// The innermost frame, from the registers that perf has sampled, by its numbers for them.
+pub fn innermost_frame(sampled: impl Fn(u64) -> Option<u64>) -> Cursor {
+    let mut cursor = Cursor::zeroed();
+    for (number, word) in SAMPLED_REGISTERS {
+        cursor.sampled_mut()[usize::from(word)] = sampled(number.into()).unwrap_or(0);
+    }
+    cursor.begin(REGISTER_LAYOUT);
+    cursor
 }

@@ -1,8 +1,6 @@
-use framehop::x86_64::UnwindRegsX86_64;
 use gimli::{Register, X86_64};
 use perfns_common::MmapCall;
-
-use super::Registers;
+use perfns_common::unwind::{RegisterLayout, Rule, Saved, register, rule_kind};
 
 pub const NAME: &str = "x86_64";
 pub const ELF_MACHINE: u16 = 62;
@@ -10,6 +8,8 @@ pub const LARGEST_PAGE: u64 = 4 << 10;
 
 /// What the kernel puts before a syscall's name to name its function.
 pub const SYSCALL_PREFIX: &str = "__x64_sys_";
+/// The tracepoint in the interrupt that a CPU sends itself for work that could not be done at once.
+pub const SELF_INTERRUPT: &str = "irq_work_entry";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [272, 308, 161, 155, 310, 346, 61, 217];
 /// The arguments are in rdi, rsi and r10.
@@ -18,23 +18,47 @@ pub const MMAP: MmapCall = MmapCall { number: 9, address: 112, length: 104, flag
 pub const SIGNAL_RETURNS: &[&[u8]] =
     &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 
-// perf's numbers for the registers that unwinding needs.
-pub const PERF_FP: u64 = 6;
-pub const PERF_SP: u64 = 7;
-pub const PERF_IP: u64 = 8;
-pub const PERF_LINK: Option<u64> = None;
+pub const SHORTEST_INSTRUCTION: u64 = 1;
 
-/// The registers that the unwinder tracks, and so can find a frame from.
-pub const FRAME_BASES: [Register; 2] = [X86_64::RSP, X86_64::RBP];
+/// In DWARF's order: perf's number for each register, and its word in `pt_regs`.
+#[rustfmt::skip]
+pub const SAMPLED_REGISTERS: [(u8, u8); 17] = [
+    (0, 10), (3, 12), (2, 11), (1, 5), (4, 13), (5, 14), (6, 4), (7, 19),
+    (16, 9), (17, 8), (18, 7), (19, 6), (20, 3), (21, 2), (22, 1), (23, 0), (8, 16),
+];
+pub const REGISTER_LAYOUT: RegisterLayout =
+    RegisterLayout { ip: 16, sp: 19, fp: 4, extra: 5, words: 20, address_bits: 63 };
+pub const DWARF_SP: Register = X86_64::RSP;
+pub const DWARF_FP: Register = X86_64::RBP;
+pub const DWARF_EXTRA: Register = X86_64::RBX;
 
-pub fn unwind_registers(registers: Registers) -> UnwindRegsX86_64 {
-    UnwindRegsX86_64::new(registers.ip, registers.sp, registers.fp)
-}
+/// The trampoline's stack pointer is at a `ucontext_t`, whose registers follow 40 bytes.
+pub const SIGNAL_RULE: Rule = Rule {
+    base: register::SP,
+    offset: 40 + 8 * 15,
+    return_address: Saved::at_sp(40 + 8 * 16),
+    fp: Saved::at_sp(40 + 8 * 10),
+    extra: Saved::at_sp(40 + 8 * 11),
+    ..Rule::bare(rule_kind::SIGNAL)
+};
 
-/// The registers that a signal interrupted, from the `ucontext_t` at the trampoline's `sp`.
-pub fn interrupted_registers(sp: u64, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
-    let saved = |index: u64| read(sp.checked_add(40 + 8 * index)?);
-    Some(Registers { ip: saved(16)?, sp: saved(15)?, fp: saved(10)?, link: 0 })
+/// The depth in the goroutine's stack is at this offset, and the goroutine after it.
+pub const OLD_CGO_RULE: Rule =
+    Rule { offset: 40, kind: rule_kind::OLD_CGO_CALL, ..go_rule(0, false) };
+
+/// For a Go function whose stack pointer is `size` bytes below where it was on entry.
+pub const fn go_rule(size: i32, has_saved_fp: bool) -> Rule {
+    Rule {
+        base: register::SP,
+        offset: size.saturating_add(8),
+        return_address: Saved::at_frame(-8),
+        fp: if size > 0 && has_saved_fp {
+            Saved::at_frame(-16)
+        } else {
+            Saved::in_register(register::FP)
+        },
+        ..Rule::bare(rule_kind::DIRECT)
+    }
 }
 
 /// The stubs in a PLT section at `address`, as (stub address, size, the GOT slot it jumps through).

@@ -120,6 +120,13 @@ fn numbered_entries(dir: OwnedFd) -> io::Result<Vec<Pid>> {
     Ok(rustix::fs::Dir::new(dir)?.flatten().filter_map(number).collect())
 }
 
+/// A process's effective user id. `None` for one of the kernel's own, which has no memory.
+pub fn user_of(pid: Pid) -> Option<u32> {
+    let status =
+        read_text(&format!("{pid}/status")).ok().filter(|status| status.contains("\nVmSize:"))?;
+    numbers(&status, "Uid:").get(1).copied()
+}
+
 /// A path by which to run this program again, even if it has been replaced on disk.
 pub fn own_program() -> std::path::PathBuf {
     const LINK: &str = "/proc/self/exe";

@@ -1,5 +1,6 @@
 //! Accepts HTTP connections, within limits on their number and on slow requests that axum lacks.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -12,9 +13,13 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 
-use super::profile;
+use crate::agent::containers::MAX_CONTAINERS;
+use crate::agent::profile;
 
-const MAX_CONNECTIONS: usize = 64;
+/// Of those that have yet to ask for anything.
+const MAX_IDLE_CONNECTIONS: usize = 64;
+/// A scraper has one for each container.
+const MAX_CONNECTIONS: usize = MAX_IDLE_CONNECTIONS + MAX_CONTAINERS;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// The longest profile, and time to make it and to send it.
@@ -29,14 +34,14 @@ struct Connection {
 pub async fn accept(listener: TcpListener, routes: Router) {
     let mut open: Vec<Connection> = Vec::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, client)) = listener.accept().await else {
             tokio::time::sleep(10 * PAUSE).await;
             continue;
         };
         while !make_room(&mut open) {
             tokio::time::sleep(PAUSE).await;
         }
-        open.push(serve(stream, routes.clone()));
+        open.push(serve(stream, client.ip(), routes.clone()));
         // Let it read its request before a flood of others can push it out.
         tokio::task::yield_now().await;
     }
@@ -46,7 +51,8 @@ pub async fn accept(listener: TcpListener, routes: Router) {
 fn make_room(open: &mut Vec<Connection>) -> bool {
     open.retain(|connection| !connection.task.is_finished());
     let is_idle = |connection: &Connection| !connection.has_asked.load(Ordering::Relaxed);
-    if open.len() >= MAX_CONNECTIONS
+    let idle = open.iter().filter(|connection| is_idle(connection)).count();
+    if (idle >= MAX_IDLE_CONNECTIONS || open.len() >= MAX_CONNECTIONS)
         && let Some(oldest) = open.iter().position(is_idle)
     {
         open.remove(oldest).task.abort();
@@ -54,10 +60,11 @@ fn make_room(open: &mut Vec<Connection>) -> bool {
     open.len() < MAX_CONNECTIONS
 }
 
-fn serve(stream: TcpStream, routes: Router) -> Connection {
+fn serve(stream: TcpStream, client: IpAddr, routes: Router) -> Connection {
     let (has_asked, routes) = (Arc::new(AtomicBool::new(false)), TowerToHyperService::new(routes));
     let flag = has_asked.clone();
-    let service = service_fn(move |request| {
+    let service = service_fn(move |mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(client);
         flag.store(true, Ordering::Relaxed);
         routes.call(request)
     });

@@ -1,30 +1,37 @@
-//! Serves health, metrics and profiles.
+//! Listens, checks the token, and serves health and metrics.
+
+mod connections;
+mod discovery;
+mod history;
+mod profiles;
+mod refusal;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
 use anyhow::{Context, Result};
 use axum::Router;
-use axum::extract::{FromRequestParts, Query, Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use self::profiles::Places;
 use super::metrics::{self, Metrics};
-use super::profile::{self, ProfileRequest};
-use super::{Settings, Token, connections};
-
-const MAX_PROFILES: usize = 4;
+use super::profile::ProfileRequest;
+use super::{Settings, Token};
 
 struct Shared {
     requests: mpsc::UnboundedSender<ProfileRequest>,
     metrics: Metrics,
     token: RwLock<Option<Token>>,
-    profiles: Arc<Semaphore>,
+    dir: PathBuf,
+    places: Places,
 }
 
 /// Listens until it is dropped.
@@ -45,7 +52,8 @@ impl Server {
             requests,
             metrics: metrics.clone(),
             token: RwLock::new(settings.token.clone()),
-            profiles: Arc::new(Semaphore::new(MAX_PROFILES)),
+            dir: settings.dir.clone(),
+            places: Places::default(),
         };
         Self::listen(address, Arc::new(shared))
     }
@@ -76,11 +84,20 @@ impl Server {
         })?;
         listener.set_nonblocking(true)?;
         let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
+        let behind_token = Router::new()
+            .route("/", get(history::page))
+            .route("/timeline", get(history::timeline))
+            .route("/debug/pprof/profile", get(profiles::profile))
+            .route(
+                "/discovery",
+                get(discovery::targets).layer(middleware::from_fn(refuse_parameters)),
+            )
+            .route_layer(middleware::from_fn_with_state(shared.clone(), require_token));
         let routes = Router::new()
             .route("/healthz", get(health))
             .route("/metrics", get(figures))
             .route_layer(middleware::from_fn(refuse_parameters))
-            .route("/debug/pprof/profile", get(profile));
+            .merge(behind_token);
         let task = tokio::spawn(connections::accept(listener, routes.with_state(shared.clone())));
         Ok(Self { address, shared, task })
     }
@@ -141,61 +158,27 @@ async fn figures(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Respo
     }
 }
 
-async fn profile(State(shared): State<Arc<Shared>>, request: Request) -> Response {
-    let (mut request, _) = request.into_parts();
+async fn require_token(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let Some(token) = shared.token.read().ok().and_then(|token| token.clone()) else {
-        return (
-            StatusCode::FORBIDDEN,
-            "profiles are served only with a token: start the agent with --token-file\n",
-        )
-            .into_response();
+        let fix = "this is served only with a token: start the agent with --token-file\n";
+        return (StatusCode::FORBIDDEN, fix).into_response();
     };
-    if !request
-        .headers
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok())
-        .is_some_and(|value| token.is_in(value))
-    {
+    let offered =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    if !offered.is_some_and(|value| token.is_in(value)) {
         let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"perfns\"")];
-        return (
-            StatusCode::UNAUTHORIZED,
-            challenge,
-            "send the agent's token as a bearer token, or as the password\n",
-        )
-            .into_response();
+        let fix = "send the agent's token as a bearer token, or as the password\n";
+        return (StatusCode::UNAUTHORIZED, challenge, fix).into_response();
     }
-    let query = Query::<profile::Query>::from_request_parts(&mut request, &()).await;
-    let Some(query) =
-        query.ok().filter(|query| (1..=profile::MAX_SECONDS).contains(&query.seconds))
-    else {
-        return (
-            StatusCode::BAD_REQUEST,
-            format!(
-                "give seconds from 1 to {}, and container, pod or cgroup once each, and no other parameter\n",
-                profile::MAX_SECONDS
-            ),
-        )
-            .into_response();
-    };
-    let Ok(permit) = shared.profiles.clone().try_acquire_owned() else {
-        return (
-            StatusCode::TOO_MANY_REQUESTS,
-            format!("{MAX_PROFILES} profiles are being made already: try again later\n"),
-        )
-            .into_response();
-    };
-    let made = async {
-        let (reply, collected) = oneshot::channel();
-        let _ = shared.requests.send(ProfileRequest { query: query.0, reply });
-        let collected = collected.await.context("the agent is stopping")?;
-        // The work goes on if the client leaves, so the permit goes with it.
-        tokio::task::spawn_blocking(move || (collected.into_pprof(), permit)).await?.0
-    };
-    match made.await {
-        Ok(bytes) => ([(header::CONTENT_TYPE, "application/octet-stream")], bytes).into_response(),
-        Err(error) => {
-            tracing::warn!(error = format!("{error:#}"), "cannot make a profile");
-            (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
-        }
+    let mut response = next.run(request).await;
+    for (name, value) in
+        [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")]
+    {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
+    response
 }

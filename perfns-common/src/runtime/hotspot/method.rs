@@ -1,0 +1,150 @@
+//! Reads a method as text.
+//!
+//! Each sample reads it anew: once a class is unloaded, another can have all of its addresses.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{ABSENT, Layout};
+use crate::runtime::object::{Object, value_at, word_at};
+use crate::runtime::vm::Walk;
+use crate::runtime::{CodeRecord, Sampled, TEXT_LIMITS, shape};
+
+const RECENT: usize = 128;
+const HAS_LINES: u16 = 1;
+pub const NAME_LIMIT: usize = TEXT_LIMITS[0] / 2;
+/// Other tables follow that of lines, which takes no more than this for each byte of code.
+const LINE_BYTES_PER_BYTE: u64 = 4;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Method {
+    address: u64,
+    walk: u64,
+    /// 0 if the recorder does not have its text.
+    pub key: u64,
+    pub bytecodes: u64,
+    /// 0 if it is native.
+    pub len: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct MethodReader {
+    pub found: Method,
+    walk: u64,
+    next_to_hash: u32,
+    padding: u32,
+    constant_part: Object<4>,
+    pool: Object<4>,
+    /// Those of this walk.
+    recent: [Method; RECENT],
+}
+
+impl MethodReader {
+    #[inline(always)]
+    pub fn begin(&mut self) {
+        self.walk = self.walk.wrapping_add(1);
+    }
+
+    /// Returns whether a method is there, which is then in `found`.
+    #[inline(never)]
+    pub fn read<S: Sampled>(
+        &mut self,
+        sampled: &S,
+        address: u64,
+        walk: &mut Walk,
+        record: &mut CodeRecord,
+    ) -> bool {
+        let slot = (crate::mix(0, &address) >> 32) as usize % RECENT;
+        self.found = self.recent[slot];
+        if (self.found.address, self.found.walk) == (address, self.walk) {
+            return true;
+        }
+        let layout = &walk.start.vm.hotspot;
+        let constant_part = word_at(sampled, address, layout.method_constant_part);
+        if !self.constant_part.load(
+            sampled,
+            constant_part,
+            layout.constant_part_size.wrapping_sub(1),
+        ) {
+            return false;
+        }
+        self.found = Method {
+            address,
+            walk: self.walk,
+            key: 0,
+            bytecodes: constant_part.wrapping_add(layout.constant_part_size.into()),
+            len: self.constant_part.short(layout.method_code_size).into(),
+        };
+        if walk.may_read_more() {
+            if !self.add_names(sampled, layout, record) {
+                return false;
+            }
+            self.add_lines(sampled, layout, record);
+            record.seal::<S>(walk.start.seed, &mut self.next_to_hash);
+            self.found.key = if sampled.publish(record) { record.head.key } else { 0 };
+            walk.charge(record);
+        }
+        self.recent[slot] = self.found;
+        true
+    }
+
+    /// Its own, its class's, and its source file's, each after its length.
+    #[inline(never)]
+    fn add_names<S: Sampled>(
+        &mut self,
+        sampled: &S,
+        layout: &Layout,
+        record: &mut CodeRecord,
+    ) -> bool {
+        let pool = self.constant_part.word(layout.method_pool);
+        if !self.pool.load(sampled, pool, layout.pool_size.wrapping_sub(1)) {
+            return false;
+        }
+        let entry = |index: u16| {
+            word_at(sampled, pool.wrapping_add(8 * u64::from(index)), layout.pool_size)
+        };
+        record.begin(shape::JAVA_METHOD, 0);
+        record.head.layout = layout.excluded_bytes;
+        let class = self.pool.word(layout.pool_class);
+        if !add_symbol(sampled, layout, entry(self.constant_part.short(layout.method_name)), record)
+            || !add_symbol(sampled, layout, word_at(sampled, class, layout.class_name), record)
+        {
+            return false;
+        }
+        let source = match layout.pool_source {
+            ABSENT => word_at(sampled, class, layout.class_source) as u16,
+            field => self.pool.short(field),
+        };
+        add_symbol(sampled, layout, if source == 0 { 0 } else { entry(source) }, record);
+        true
+    }
+
+    #[inline(always)]
+    fn add_lines<S: Sampled>(&mut self, sampled: &S, layout: &Layout, record: &mut CodeRecord) {
+        if self.constant_part.short(layout.method_flags) & HAS_LINES != 0 {
+            let all = 8 * u64::from(self.constant_part.number(layout.constant_part_words));
+            let rest =
+                all.wrapping_sub(layout.constant_part_size.into()).wrapping_sub(self.found.len);
+            let len = rest.min(self.found.len.wrapping_add(2).wrapping_mul(LINE_BYTES_PER_BYTE));
+            let table = self.found.bytecodes.wrapping_add(self.found.len);
+            record.copy::<S, { TEXT_LIMITS[2] }>(sampled, table, len);
+        }
+    }
+}
+
+#[inline(never)]
+fn add_symbol<S: Sampled>(
+    sampled: &S,
+    layout: &Layout,
+    symbol: u64,
+    record: &mut CodeRecord,
+) -> bool {
+    let len: u16 = match symbol {
+        0 => 0,
+        _ => value_at(sampled, symbol.wrapping_add(layout.symbol_len.into())),
+    };
+    record.push::<S, _>(&len);
+    let text = symbol.wrapping_add(layout.symbol_text.into());
+    len != 0 && record.copy::<S, NAME_LIMIT>(sampled, text, len.into()) != 0
+}

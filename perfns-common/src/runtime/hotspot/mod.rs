@@ -1,0 +1,14 @@
+//! HotSpot, the virtual machine of OpenJDK.
+
+mod chunks;
+mod code_cache;
+mod compiled;
+mod interpreted;
+mod layout;
+mod method;
+mod site;
+mod walker;
+
+pub use layout::*;
+pub use method::NAME_LIMIT;
+pub use walker::*;

@@ -1,0 +1,79 @@
+//! Searches the values of a thread's pthread keys.
+//!
+//! A runtime keeps its own state of the thread there. We do not know the key, but we know the state
+//! when we see it.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Sampled;
+use super::object::{may_be_address, word_at};
+
+// Counted from the thread pointer of x86-64.
+/// Pairs of a sequence number and a value. After them come pointers to this block and later ones.
+const GLIBC_FIRST_BLOCK: u64 = 0x310;
+/// Points to an array of values.
+const MUSL_VALUES: u16 = 0x80;
+
+const BLOCK_WORDS: usize = 64;
+/// Enough for 128 keys, which is all that musl has.
+const BLOCKS: usize = 4;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Search {
+    words: [u64; BLOCK_WORDS],
+    /// Their addresses, or 0.
+    blocks: [u64; BLOCKS],
+    next: u32,
+    is_found: u32,
+}
+
+impl Search {
+    /// Returns whether a value passes `is_it`, which is then the last that it was given.
+    #[inline(always)]
+    pub fn find<S: Sampled>(
+        &mut self,
+        sampled: &S,
+        thread: u64,
+        mut is_it: impl FnMut(u64) -> bool,
+    ) -> bool {
+        (self.next, self.is_found) = (0, 0);
+        let first = thread.wrapping_add(GLIBC_FIRST_BLOCK);
+        let both = &mut bytemuck::bytes_of_mut(self)[..8 * (BLOCK_WORDS + BLOCKS)];
+        if !may_be_address(thread) {
+            return false;
+        }
+        if !sampled.read(first, both) || self.blocks[0] != first {
+            // Go, for one, has something else there.
+            let is_pthread = word_at(sampled, thread, 0) == thread;
+            let values = if is_pthread { word_at(sampled, thread, MUSL_VALUES) } else { 0 };
+            self.blocks = [values, values.wrapping_add(8 * BLOCK_WORDS as u64), 0, 0];
+            if !self.load(sampled, 0) {
+                return false;
+            }
+        }
+        S::repeat((BLOCKS * BLOCK_WORDS) as u32, || self.step(sampled, &mut is_it));
+        S::opaque(&self.is_found) != 0
+    }
+
+    #[inline(always)]
+    fn step<S: Sampled>(&mut self, sampled: &S, is_it: &mut impl FnMut(u64) -> bool) -> bool {
+        let index = S::opaque(&self.next) as usize;
+        self.next += 1;
+        if index.is_multiple_of(BLOCK_WORDS)
+            && index > 0
+            && !self.load(sampled, index / BLOCK_WORDS)
+        {
+            self.next += BLOCK_WORDS as u32 - 1;
+        } else {
+            self.is_found = is_it(self.words[index % BLOCK_WORDS]).into();
+        }
+        self.is_found == 0 && (self.next as usize) < BLOCKS * BLOCK_WORDS
+    }
+
+    #[inline(always)]
+    fn load<S: Sampled>(&mut self, sampled: &S, block: usize) -> bool {
+        let address = self.blocks[block % BLOCKS];
+        may_be_address(address) && sampled.read(address, bytemuck::bytes_of_mut(&mut self.words))
+    }
+}

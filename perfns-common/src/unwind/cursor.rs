@@ -1,0 +1,215 @@
+//! A position in a thread's stack, and the step to the next one. It does no I/O.
+//!
+//! A value that is lost, or cannot be read, is 0. No code or stack is there, so a walk that needs
+//! it ends.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Rule, Saved, register, rule_kind};
+
+/// The most entries in a chain. A frame takes one, or two with a mark. Python 3.9 takes three
+/// for a call, and allows 1,000 calls.
+pub const MAX_CHAIN: usize = 3200;
+
+/// What a chain may have between two frames.
+pub mod mark {
+    /// A function may be missing here.
+    pub const GAP: u64 = 1;
+    /// The frame before it is the first of a virtual machine's span, which has the others.
+    pub const SPAN: u64 = 2;
+    /// With a word from the top of a generated function's frame. If that is an address in code, the
+    /// function may have no frame pointer of its own.
+    pub const DOUBT: u64 = 1 << 63;
+}
+
+/// No generated function's frame is larger, so a frame pointer that is further away is none.
+const LARGEST_GENERATED_FRAME: u64 = 256 << 10;
+
+pub trait StackMemory {
+    fn word(&mut self, address: u64) -> u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The cursor is in the caller. Its `mark`, unless 0, goes before that in the chain.
+    Caller,
+    First,
+    Stop,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cursor {
+    /// The instruction that was interrupted, or the last byte of a call.
+    pub place: u64,
+    pub mark: u64,
+    /// Nonzero if `place` is in a call.
+    pub has_called: u32,
+    /// How many of the registers still hold.
+    known: u32,
+    /// Takes the signature off a return address.
+    address_mask: u64,
+    pub registers: [u64; register::COUNT],
+}
+
+/// A frame, by the registers that lead to its caller.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Position {
+    /// The instruction that was interrupted, or a return address.
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+/// Where in `pt_regs` the registers are, in words.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RegisterLayout {
+    pub ip: u8,
+    pub sp: u8,
+    pub fp: u8,
+    pub extra: u8,
+    pub words: u16,
+    pub address_bits: u16,
+}
+
+impl Cursor {
+    /// For the words of `pt_regs`.
+    #[inline(always)]
+    pub fn sampled_mut(&mut self) -> &mut [u64] {
+        &mut self.registers[register::SAMPLED as usize..]
+    }
+
+    /// Goes to the innermost frame, once the words of `pt_regs` are in place.
+    #[inline(always)]
+    pub fn begin(&mut self, layout: RegisterLayout) {
+        self.known = register::COUNT as u32;
+        let [ip, sp, fp, extra] = [layout.ip, layout.sp, layout.fp, layout.extra]
+            .map(|word| self.register(word.wrapping_add(register::SAMPLED)));
+        (self.place, self.mark, self.has_called) = (ip, 0, 0);
+        self.address_mask = !(u64::MAX << (layout.address_bits & 63));
+        self.set_followed(sp, fp, extra);
+    }
+
+    #[inline(always)]
+    pub fn sp(&self) -> u64 {
+        self.registers[register::SP as usize]
+    }
+
+    #[inline(always)]
+    pub fn fp(&self) -> u64 {
+        self.registers[register::FP as usize]
+    }
+
+    #[inline(always)]
+    pub fn position(&self) -> Position {
+        Position {
+            pc: self.place.wrapping_add(self.has_called.into()),
+            sp: self.sp(),
+            fp: self.fp(),
+        }
+    }
+
+    /// The words of `pt_regs`, in the innermost frame.
+    #[inline(always)]
+    pub fn sampled(&self) -> Option<&[u64]> {
+        (self.known > register::SAMPLED.into())
+            .then(|| &self.registers[register::SAMPLED as usize..])
+    }
+
+    /// Goes to a caller that something else has found.
+    #[inline(always)]
+    pub fn jump(&mut self, to: &Position) {
+        (self.place, self.has_called, self.mark) = (to.pc.wrapping_sub(1), 1, 0);
+        self.known = register::SAMPLED.into();
+        self.set_followed(to.sp, to.fp, 0);
+    }
+
+    /// What stands for a caller in a chain. Readers name it by the byte before.
+    #[inline(always)]
+    pub fn as_caller(&self) -> u64 {
+        self.place.wrapping_add(1)
+    }
+
+    #[inline(always)]
+    pub fn step(&mut self, rule: &Rule, memory: &mut impl StackMemory) -> Step {
+        if rule.kind < rule_kind::DIRECT {
+            return if rule.kind == rule_kind::FIRST { Step::First } else { Step::Stop };
+        }
+        let Some(frame) = self.frame(rule, memory) else { return Step::Stop };
+        let next = self.restore(&rule.return_address, frame, memory) & self.address_mask;
+        let fp = self.restore(&rule.fp, frame, memory);
+        let extra = self.restore(&rule.extra, frame, memory);
+        self.has_called = (rule.kind != rule_kind::SIGNAL).into();
+        self.place = next.wrapping_sub(self.has_called.into());
+        self.known = register::SAMPLED.into();
+        self.set_followed(frame, fp, extra);
+        if next == 0 { Step::Stop } else { Step::Caller }
+    }
+
+    /// Finds the frame's address, and sets the mark.
+    #[inline(always)]
+    fn frame(&mut self, rule: &Rule, memory: &mut impl StackMemory) -> Option<u64> {
+        let (sp, fp) = (self.sp(), self.fp());
+        let address = self.register(rule.base).wrapping_add_signed(rule.offset.into());
+        self.mark = 0;
+        match rule.kind {
+            rule_kind::DIRECT => Some(address),
+            rule_kind::INDIRECT | rule_kind::SIGNAL => {
+                Some(memory.word(address).wrapping_add_signed(rule.addend.into()))
+            }
+            rule_kind::GENERATED => {
+                // Without a frame pointer, a function that calls nothing has its return address on
+                // top. One that calls, or is in its prologue, has it one further down.
+                let is_second = self.has_called != 0 || memory.word(sp) == fp;
+                let top = sp.wrapping_add(8 * u64::from(is_second));
+                if top < fp {
+                    self.mark = mark::DOUBT | memory.word(top);
+                }
+                (fp.wrapping_sub(sp) <= LARGEST_GENERATED_FRAME).then_some(address)
+            }
+            rule_kind::OLD_CGO_CALL => {
+                if self.has_called == 0 {
+                    return None;
+                }
+                // The goroutine's stack can move meanwhile, so it notes the depth below its top.
+                let goroutine = memory.word(address.wrapping_add(8));
+                let top = memory.word(goroutine.wrapping_add(8));
+                Some(top.wrapping_sub(memory.word(address)).wrapping_add(8))
+            }
+            _ => {
+                if rule.kind == rule_kind::BARE_SWITCH || self.has_called == 0 {
+                    self.mark = mark::GAP;
+                }
+                Some(address)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn restore(&self, saved: &Saved, frame: u64, memory: &mut impl StackMemory) -> u64 {
+        let (origin, offset) = saved.parts();
+        let origin = match origin {
+            Saved::AT_FRAME => frame,
+            Saved::IN_REGISTER => return self.register((offset >> 3) as u8),
+            Saved::AT_FP => self.fp(),
+            Saved::AT_SP => self.sp(),
+            _ => return 0,
+        };
+        memory.word(origin.wrapping_add_signed(offset))
+    }
+
+    #[inline(always)]
+    fn register(&self, number: u8) -> u64 {
+        let value = self.registers.get(usize::from(number)).copied().unwrap_or(0);
+        if u32::from(number) < self.known { value } else { 0 }
+    }
+
+    #[inline(always)]
+    fn set_followed(&mut self, sp: u64, fp: u64, extra: u64) {
+        self.registers[register::SP as usize] = sp;
+        self.registers[register::FP as usize] = fp;
+        self.registers[register::EXTRA as usize] = extra;
+    }
+}

@@ -1,0 +1,76 @@
+//! Unwinds a thread whose wait has just ended, in the interrupt that `scheduler` has asked for.
+//!
+//! The thread is still in the kernel, so its own stack is as it was throughout the wait.
+
+#![expect(unsafe_code, reason = "it has the sample program's kind of argument")]
+
+use perfns_common::mix;
+use perfns_common::unwind::stack_kind;
+use perfns_common::wait::WaitHead;
+
+use crate::kernel::{self, Address, Trigger, at, opaque};
+use crate::maps::scratch::{Resumption, VmSample, resumption_stage, vm_stage};
+use crate::maps::{self, SPARE_WAITS, STACKS, WAIT_WALKERS};
+use crate::tracking::sampled;
+use crate::tracking::task::KernelTask;
+use crate::{runtimes, unwinding};
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/irq_work_entry")]
+extern "C" fn on_resume(trigger: Trigger) -> u32 {
+    let (Some(cpu), Some(vm)) = (maps::resumption(), maps::vm_sample()) else { return 0 };
+    match opaque(&cpu.stage) {
+        resumption_stage::NONE => return 0,
+        resumption_stage::UNWINDING => vm.stage = vm_stage::AFTER_WALK,
+        _ => {
+            cpu.stage = resumption_stage::UNWINDING;
+            let task = KernelTask(kernel::current_task());
+            if !sampled::track(task, |now| now) {
+                cpu.stage = resumption_stage::NONE;
+                return 0;
+            }
+            // After a doorbell that did not ring, this is some later interrupt.
+            if cpu.place != place(kernel::user_registers()) || !begin(task, trigger, vm) {
+                send(cpu, trigger, false);
+                return 0;
+            }
+        }
+    }
+    if unwinding::unwind(vm) {
+        trigger.hand_over(&WAIT_WALKERS, vm.walk.start.vm.kind);
+    }
+    send(cpu, trigger, unwinding::write_sample(trigger, vm));
+    0
+}
+
+#[inline(never)]
+pub fn place(registers: Address) -> u64 {
+    mix(registers.read(at!(regs_ip)), &registers.read(at!(regs_sp)))
+}
+
+/// Returns false if there is no stack to follow.
+#[inline(always)]
+fn begin(task: KernelTask, trigger: Trigger, vm: &mut VmSample) -> bool {
+    vm.stage = vm_stage::NO_VM;
+    let has_frames = runtimes::read_frames(trigger);
+    if !has_frames {
+        vm.begin();
+    }
+    unwinding::begin(task, has_frames)
+}
+
+/// Sends the wait as a sample of the current thread, or counts it as lost.
+#[inline(never)]
+pub fn send(cpu: &mut Resumption, trigger: Trigger, has_chain: bool) {
+    let wait = &mut cpu.wait;
+    (wait.head.kind, wait.head.has_chain) = (stack_kind::WAIT, has_chain.into());
+    let len = size_of::<WaitHead>() + 8 * opaque(&wait.head.kernel_len) as usize;
+    let record = bytemuck::bytes_of(wait).get(..opaque(&len));
+    if !record
+        .is_some_and(|record| trigger.write(&STACKS, record) || trigger.write(&SPARE_WAITS, record))
+        && let Some(state) = maps::cpu_state()
+    {
+        state.dropped_samples += 1;
+    }
+    cpu.stage = resumption_stage::NONE;
+}

@@ -1,0 +1,216 @@
+//! The containers that are there, with their figures. Their number is bounded, whatever a host does.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::model::{CgroupId, Container, Usage};
+use crate::profile::{Map, Metadata, SampleInfo, names, running_event};
+use crate::sys::Text;
+use crate::sys::clock::{self, SECOND, Time};
+
+pub const MAX_CONTAINERS: usize = 256;
+const MAX_QUOTAS: usize = 16;
+const MAX_LABEL_CHARS: usize = 128;
+const OTHERS: &str = "[other]";
+/// Long enough for a scraper to see a container's last figures.
+const KEEP_AFTER_END: Time = 300 * SECOND;
+const CORES_WINDOW: Time = 10 * SECOND;
+
+type Labels = Vec<(&'static str, String)>;
+type Float = std::sync::atomic::AtomicU64;
+
+#[derive(Clone, Default)]
+pub struct Containers(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// By id, with the host's under `None`.
+    known: Map<Option<Text>, Figures>,
+    /// Of those past the limit.
+    others: Figures,
+    window_start: Time,
+}
+
+#[derive(Default)]
+struct Figures {
+    container: Option<Container>,
+    seen_at: Time,
+    running: Time,
+    running_before_window: Time,
+    cores: f64,
+    /// The last reading of each quota above it.
+    quotas: Map<(CgroupId, u32), Usage>,
+}
+
+impl Containers {
+    pub fn count(&self, sample: &SampleInfo, metadata: &dyn Metadata) {
+        let events = &metadata.header().events;
+        if running_event(events) == Some(sample.event) {
+            let time = events[sample.event].counter.time_of_sample(sample.period);
+            let cgroup = sample.nsinfo.as_ref().and_then(|nsinfo| metadata.cgroup_of(nsinfo));
+            self.state()
+                .see(cgroup.and_then(|cgroup| cgroup.container.as_ref()), sample.time)
+                .running += time;
+        }
+    }
+
+    pub fn measure(&self, readings: &[(CgroupId, Time, Usage)], metadata: &dyn Metadata) {
+        for &(id, _, usage) in readings.iter().filter(|(.., usage)| usage.quota.is_some()) {
+            let container = metadata.cgroup(id).and_then(|cgroup| cgroup.container.as_ref());
+            let mut state = self.state();
+            if let Some(figures) =
+                container.and_then(|container| state.known.get_mut(&Some(container.id.clone())))
+            {
+                // A container can have any number of cgroups in turn.
+                if figures.quotas.insert((id, usage.level), usage).is_none()
+                    && figures.quotas.len() > MAX_QUOTAS
+                {
+                    figures.quotas.shift_remove_index(0);
+                }
+            }
+        }
+    }
+
+    /// Every few seconds, it takes in the `living` ones, which may be idle.
+    pub fn tick<'a>(&self, reached: Time, living: impl Iterator<Item = &'a Container>) {
+        let mut state = self.state();
+        let window = reached.saturating_sub(state.window_start);
+        if window < CORES_WINDOW {
+            return;
+        }
+        living.for_each(|container| _ = state.see(Some(container), reached));
+        let State { known, others, window_start } = &mut *state;
+        known.retain(|_, figures| figures.seen_at + KEEP_AFTER_END > clock::now());
+        for figures in known.values_mut().chain([others]) {
+            let before = std::mem::replace(&mut figures.running_before_window, figures.running);
+            figures.cores = (figures.running - before) as f64 / window as f64;
+        }
+        *window_start = reached;
+    }
+
+    /// `None` stands for all that runs in no container.
+    pub fn list(&self) -> Vec<Option<Container>> {
+        self.state().known.values().map(|figures| figures.container.clone()).collect()
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        let [running, throttled] =
+            [(); 2].map(|()| Family::<Labels, Counter<f64, Float>>::default());
+        let [periods, throttled_periods] = [(); 2].map(|()| Family::<Labels, Counter>::default());
+        let [cores, quota] = [(); 2].map(|()| Family::<Labels, Gauge<f64, Float>>::default());
+        let state = self.state();
+        let known =
+            state.known.values().map(|figures| (labels(figures.container.as_ref()), figures));
+        let others =
+            (state.others.running > 0).then(|| (vec![("container", OTHERS.into())], &state.others));
+        for (labels, figures) in known.chain(others) {
+            let labels = Vec::from_iter(
+                labels.into_iter().map(|(name, value): (_, String)| (name, escaped(&value))),
+            );
+            running.get_or_create(&labels).inc_by(figures.running as f64 / SECOND as f64);
+            cores.get_or_create(&labels).set(figures.cores);
+            let cpus = |usage: &Usage| {
+                usage
+                    .quota
+                    .map_or(f64::MAX, |(allowed, period)| allowed as f64 / period.max(1) as f64)
+            };
+            let by_effect = |a: &&Usage, b: &&Usage| {
+                a.throttled_us.cmp(&b.throttled_us).then(cpus(b).total_cmp(&cpus(a)))
+            };
+            if let Some(usage) = figures.quotas.values().max_by(by_effect) {
+                throttled.get_or_create(&labels).inc_by(usage.throttled_us as f64 / 1e6);
+                periods.get_or_create(&labels).inc_by(usage.periods);
+                throttled_periods.get_or_create(&labels).inc_by(usage.throttled_periods);
+                quota.get_or_create(&labels).set(cpus(usage));
+            }
+        }
+        let registry = registry.sub_registry_with_prefix("perfns_container");
+        registry.register("cpu_seconds", "Time on the CPU, by its samples", running);
+        registry.register("cores", "Cores in use in the last ten seconds", cores);
+        registry.register("quota_cores", "The CPU quota that holds it back most", quota);
+        registry.register("periods", "Periods of that quota in which it ran", periods);
+        registry.register(
+            "throttled_periods",
+            "Periods in which that quota ran out",
+            throttled_periods,
+        );
+        registry.register("throttled_seconds", "Time throttled, added up over CPUs", throttled);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+}
+
+impl State {
+    fn see(&mut self, container: Option<&Container>, time: Time) -> &mut Figures {
+        let id = container.map(|container| container.id.clone());
+        if self.known.len() >= MAX_CONTAINERS && !self.known.contains_key(&id) {
+            // A storm of short ones must not keep out those that stay.
+            let has_ended = |figures: &Figures| figures.seen_at + 2 * CORES_WINDOW < time;
+            let Some(ended) = self.known.values().position(has_ended) else {
+                return &mut self.others;
+            };
+            self.known.shift_remove_index(ended);
+        }
+        let figures = self.known.entry(id).or_default();
+        if figures.container.as_ref() != container {
+            figures.container = container.cloned();
+        }
+        figures.seen_at = time;
+        figures
+    }
+}
+
+/// Inert, and of bounded length.
+pub fn labels(container: Option<&Container>) -> Labels {
+    let Some(container) = container else { return vec![("container", names::HOST.into())] };
+    let all = [
+        ("container", Some(container.label())),
+        ("container_id", Some(container.short_id())),
+        ("pod", container.pod.clone()),
+        ("namespace", container.pod_namespace.clone()),
+    ];
+    all.into_iter()
+        .filter_map(|(name, text)| {
+            Some((name, text?.inert().chars().take(MAX_LABEL_CHARS).collect()))
+        })
+        .collect()
+}
+
+/// The library writes a value as it is.
+fn escaped(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', "\\\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storm_of_hostile_containers_gives_few_series_and_no_syntax() {
+        let containers = Containers::default();
+        for id in 0..1000 {
+            let name = Some(format!("a\"}} 1\n\\{}", "x".repeat(500)).into());
+            let container = Container { id: id.to_string().into(), name, ..Container::default() };
+            containers.state().see(Some(&container), 0).running += SECOND;
+        }
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        containers.register(&mut registry);
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        let series: Vec<_> = text
+            .lines()
+            .filter(|line| line.starts_with("perfns_container_cpu_seconds_total"))
+            .collect();
+        assert_eq!(series.len(), MAX_CONTAINERS + 1);
+        assert!(series.iter().any(|line| line.ends_with(r#"{container="[other]"} 744.0"#)));
+        assert!(
+            series.iter().all(|line| line.len() < 250)
+                && text.contains(r#"{container="a\"} 1\\n\\xxx"#)
+        );
+    }
+}

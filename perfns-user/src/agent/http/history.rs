@@ -1,0 +1,126 @@
+//! Serves what the folder holds: the page, the timeline, and profiles of the past.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use axum::extract::State;
+use axum::response::Response;
+
+use super::Shared;
+use super::profiles::Places;
+use super::refusal::{Parameters, Refusal};
+use crate::agent::background;
+use crate::agent::query::Query;
+use crate::format::segments::Segment;
+use crate::output::timeline::{Load, Timeline};
+use crate::output::{page, pprof, progress};
+use crate::profile::Filter;
+use crate::replay::{Reading, Replay};
+use crate::sys::clock::{self, SECOND};
+use crate::sys::time_text::{parse_duration, parse_time};
+
+const DEFAULT_LENGTH: i64 = 3600 * SECOND as i64;
+/// Of the segments whose samples one request reads. Memory and time follow it.
+const MAX_SEGMENT_BYTES: u64 = 256 << 20;
+const MAX_STEPS: u64 = 20_000;
+
+pub async fn page(
+    State(shared): State<Arc<Shared>>,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let is_valid =
+        |query: &Query| query.seconds.is_none() && query.threads.is_none() && query.step.is_none();
+    let reading = reading(&shared, &Refusal::check(parameters, is_valid, "since and until")?)?;
+    serve(&shared, "text/html; charset=utf-8", |out| page::write(open(reading)?, true, out)).await
+}
+
+pub async fn timeline(
+    State(shared): State<Arc<Shared>>,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let is_valid = |query: &Query| query.seconds.is_none() && query.threads.is_none();
+    let query = Refusal::check(parameters, is_valid, "since, until and step")?;
+    let reading = reading(&shared, &query)?;
+    let step =
+        query.step.as_deref().map(parse_duration).transpose().map_err(Refusal::bad_request)?;
+    let length = reading
+        .filter
+        .until
+        .zip(reading.filter.since)
+        .map_or(0, |(until, since)| until.abs_diff(since));
+    if step.is_some_and(|step| step < Duration::from_nanos(length / MAX_STEPS)) {
+        return Err(Refusal::bad_request(format!(
+            "that is over {MAX_STEPS} steps: give a longer step, or a shorter time"
+        )));
+    }
+    serve(&shared, "application/x-ndjson", move |out| {
+        let load = Load::read(reading.clone(), step, |segments| check_size(&reading, segments))?;
+        Ok(Timeline::new(load, step.is_some()).write_json(out)?)
+    })
+    .await
+}
+
+pub async fn profile(shared: &Shared, query: Query) -> Result<Response, Refusal> {
+    let mut reading = reading(shared, &query)?;
+    reading.options = reading.options.with_lines_where_known();
+    serve(shared, "application/octet-stream", move |out| {
+        let (profile, namer) = progress::collect(open(reading)?, query.pprof_keys())?;
+        pprof::write(&profile, profile.sites.iter(), namer.functions(), pprof::Reader::Store, out)
+    })
+    .await
+}
+
+async fn serve(
+    shared: &Shared,
+    content_type: &'static str,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<()> + Send + 'static,
+) -> Result<Response, Refusal> {
+    let work = || {
+        let mut bytes = Vec::new();
+        write(&mut bytes).map(|()| bytes)
+    };
+    shared.places.write(Places::take(&shared.places.general)?, content_type, work).await
+}
+
+fn reading(shared: &Shared, query: &Query) -> Result<Reading, Refusal> {
+    // A plus that was not escaped in the URL arrives as a blank.
+    let parse = |text: &str| parse_time(text).or_else(|_| parse_time(&text.replace(' ', "+")));
+    let time = |text: &Option<String>| {
+        text.as_deref().map(parse).transpose().map_err(Refusal::bad_request)
+    };
+    let until = time(&query.until)?.unwrap_or_else(|| clock::to_wall_clock(clock::now()));
+    let since = time(&query.since)?.unwrap_or(until.saturating_sub(DEFAULT_LENGTH));
+    if since >= until {
+        return Err(Refusal::bad_request(
+            "since is not before until: the last ten minutes are since=10m",
+        ));
+    }
+    let filter = Filter { since: Some(since), until: Some(until), ..query.filter() };
+    Ok(Reading {
+        input: shared.dir.clone(),
+        filter,
+        options: background::symbol_options(query.native),
+    })
+}
+
+fn open(reading: Reading) -> Result<Replay> {
+    let segments = reading.segments()?.unwrap_or_default();
+    check_size(&reading, &segments)?;
+    reading.open_segments(segments)
+}
+
+fn check_size(reading: &Reading, segments: &[Segment]) -> Result<()> {
+    let files =
+        segments.iter().filter_map(|segment| segment.path_in(&reading.input).metadata().ok());
+    let bytes: u64 = files.map(|file| file.len()).sum();
+    let fix = || {
+        format!(
+            "that time has {} MiB of segments, and a request reads up to {}: ask for a shorter one",
+            bytes >> 20,
+            MAX_SEGMENT_BYTES >> 20
+        )
+    };
+    ensure!(bytes <= MAX_SEGMENT_BYTES, Refusal::bad_request(fix()));
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Reads what only a runtime's process knows: a JVM's layout, and a long script's lines.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use object::ReadCache;
+
+use super::{Shared, routes};
+use crate::capture::ThreadRef;
+use crate::capture::protocol::Wanted;
+use crate::runtimes::{FoundVm, Image, Lines, NotRunning, Source};
+
+/// A JVM runs some milliseconds after its file is mapped. The pauses grow, and add up to 2 s.
+const LOOKS: u64 = 64;
+
+pub fn examine(shared: &Shared, wanted: &Wanted) -> Result<Option<FoundVm>, NotRunning> {
+    let thread = wanted.thread.and_then(|thread| shared.guard.enter(thread).ok());
+    let file = routes::find(thread.as_ref(), wanted).map_err(|_| NotRunning)?.file;
+    let cache = ReadCache::new(&file);
+    let Some(image) = Image::parse(&cache, |offset, into| read(&file, offset, into)) else {
+        return Ok(None);
+    };
+    let memory = thread.and_then(|thread| thread.memory().ok());
+    let read = |address, into: &mut [u8]| {
+        memory.as_ref().is_some_and(|memory| read(memory, address, into))
+    };
+    for look in 1..LOOKS {
+        match FoundVm::examine(&image, &wanted.mapping, &read) {
+            Err(NotRunning) if read(wanted.mapping.start.0, &mut [0]) => {
+                std::thread::sleep(Duration::from_millis(look))
+            }
+            outcome => return outcome,
+        }
+    }
+    Err(NotRunning)
+}
+
+pub fn count_lines(shared: &Shared, thread: ThreadRef, source: Source) -> Option<Lines> {
+    let memory = shared.guard.enter(thread).ok()?.memory().ok()?;
+    source.read_lines(&|address, into| read(&memory, address, into))
+}
+
+fn read(file: &File, offset: u64, into: &mut [u8]) -> bool {
+    file.read_exact_at(into, offset).is_ok()
+}

@@ -1,0 +1,54 @@
+//! `timeline`: prints when the time went.
+
+use std::io::{self, BufWriter};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::input_flags::InputFlags;
+use crate::output::screen::Screen;
+use crate::output::timeline::{self, Load};
+use crate::sys::time_text::parse_duration;
+
+/// Print how many cores each container took over time, and find spikes
+#[derive(Args)]
+pub struct Timeline {
+    /// The length of a step, such as 10s [default: one that gives about 30]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    step: Option<Duration>,
+    /// Print one JSON object a line, for each step and container
+    #[arg(long)]
+    json: bool,
+    /// Use no pager
+    #[arg(long, visible_alias = "no-pager")]
+    stdio: bool,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+impl Timeline {
+    pub fn run(self) -> Result<()> {
+        let reading = self.input.reading()?;
+        let reasons: Vec<_> = reading.filter.waits.iter().map(|reason| reason.name()).collect();
+        let flags = if reasons.is_empty() {
+            String::new()
+        } else {
+            format!(" --wait {}", reasons.join(","))
+        };
+        let timeline = timeline::Timeline::new(
+            Load::read(reading, self.step, |_| Ok(()))?,
+            self.step.is_some(),
+        );
+        if timeline.is_empty() {
+            tracing::warn!(
+                "there are no samples: the recording has none, or none that match the filters"
+            );
+        } else if self.json {
+            timeline.write_json(&mut BufWriter::new(io::stdout().lock()))?;
+        } else {
+            timeline.write(&mut Screen::open(!self.stdio), &self.input.input, &flags)?;
+        }
+        Ok(())
+    }
+}

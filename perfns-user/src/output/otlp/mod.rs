@@ -1,0 +1,133 @@
+//! A profile as the body of an OTLP request, with a resource for each container.
+
+mod dictionary;
+mod proto;
+
+use prost::Message;
+
+use self::dictionary::Dictionary;
+use crate::model::Container;
+use crate::profile::{Entry, Functions, Key, Map, Profile, running_event};
+use crate::sys::Text;
+
+/// Back ends make a series of each attribute's values, so there are none of threads.
+pub const KEYS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
+/// Where receivers listen for it.
+pub const PATH: &str = "/v1development/profiles";
+
+/// The same profile gives the same bytes, so a back end can tell a repeat by its ids.
+pub fn request(profile: &Profile, functions: &Functions, host: Option<&Text>) -> Vec<u8> {
+    let mut dictionary = Dictionary::default();
+    let locations: Vec<_> =
+        profile.sites.iter().map(|site| dictionary.location(site, functions)).collect();
+    let mut containers = Map::<Option<&Container>, Map<usize, Vec<Entry<'_>>>>::default();
+    for entry in profile.entries() {
+        let labels = &profile.labels[entry.labels];
+        containers
+            .entry(labels.container())
+            .or_default()
+            .entry(labels.event)
+            .or_default()
+            .push(entry);
+    }
+    let resources = containers.into_iter().map(|(container, events)| {
+        let resource = resource(container, host);
+        let profiles = events.into_iter().map(|(event, entries)| {
+            let mut one = of_event(profile, event, &entries, &locations, &mut dictionary);
+            let content = [resource.encode_to_vec(), one.encode_to_vec()].concat();
+            one.id = blake3::hash(&content).as_bytes()[..16].into();
+            one
+        });
+        let scope =
+            proto::Scope { name: "perfns".into(), version: env!("CARGO_PKG_VERSION").into() };
+        let scopes =
+            vec![proto::ScopeProfiles { scope: Some(scope), profiles: profiles.collect() }];
+        proto::ResourceProfiles { resource: Some(resource), scopes }
+    });
+    proto::Request { resources: resources.collect(), dictionary: Some(dictionary.finish()) }
+        .encode_to_vec()
+}
+
+/// Why a receiver that answered with success has dropped some of the profiles.
+pub fn rejection(response: &[u8]) -> Option<String> {
+    let proto::PartialSuccess { rejected_profiles, message } =
+        proto::Response::decode(response).ok()?.partial_success?;
+    (rejected_profiles > 0)
+        .then(|| format!("{rejected_profiles} of its profiles: {}", Text::from(message)))
+}
+
+fn of_event(
+    profile: &Profile,
+    event: usize,
+    entries: &[Entry<'_>],
+    locations: &[i32],
+    dictionary: &mut Dictionary,
+) -> proto::Profile {
+    let summary = &profile.summary;
+    let (counter, is_cpu) =
+        (&summary.events[event].counter, running_event(&summary.events) == Some(event));
+    // Pyroscope knows time on the CPU and off it by exactly these.
+    let (sample_type, period_type, period) = if is_cpu {
+        (
+            dictionary.value_type("samples", "count"),
+            dictionary.value_type("cpu", "nanoseconds"),
+            counter.interval() as i64,
+        )
+    } else if counter.is_off_cpu() {
+        let own = dictionary.value_type("off_cpu", "nanoseconds");
+        (own.clone(), own, 0)
+    } else {
+        let own = dictionary.value_type(&counter.plain_name(), "count");
+        (own.clone(), own, 1)
+    };
+    let sample = |entry: &Entry<'_>| {
+        let labels = &profile.labels[entry.labels];
+        let attributes =
+            [("process.executable.name", Key::ProcessName), ("perfns.wait.reason", Key::Wait)];
+        let value = if is_cpu { entry.weight.samples.into() } else { entry.weight.period };
+        proto::Sample {
+            stack: dictionary
+                .stack(entry.stack.iter().map(|&site| locations[site as usize]).collect()),
+            attributes: attributes
+                .into_iter()
+                .filter_map(|(name, key)| Some(dictionary.attribute(name, labels.text(key)?)))
+                .collect(),
+            values: vec![value.try_into().unwrap_or(i64::MAX)],
+        }
+    };
+    proto::Profile {
+        sample_type: Some(sample_type),
+        samples: entries.iter().map(sample).collect(),
+        time: summary.cover.span().map_or(0, |span| span.start as u64),
+        duration: summary.cover.elapsed(),
+        period_type: Some(period_type),
+        period,
+        id: Vec::new(),
+    }
+}
+
+fn resource(container: Option<&Container>, host: Option<&Text>) -> proto::Resource {
+    let mut all = vec![
+        ("service.name", Some(container.map_or("host".into(), Container::label))),
+        ("host.name", host.cloned()),
+    ];
+    if let Some(container) = container.filter(|container| !container.is_systemd_service()).cloned()
+    {
+        all.extend([
+            ("container.id", Some(container.id)),
+            ("container.runtime.name", Some(container.runtime.into())),
+            ("container.image.name", container.image),
+            ("k8s.container.name", container.name.clone().filter(|_| container.pod.is_some())),
+            ("container.name", container.name),
+            ("k8s.pod.name", container.pod),
+            ("k8s.namespace.name", container.pod_namespace),
+        ]);
+    }
+    let attribute = |(key, text): (&str, Option<Text>)| {
+        Some(proto::KeyValue {
+            key: key.into(),
+            value: Some(proto::AnyValue { text: Some(text?.to_string()) }),
+        })
+    };
+    proto::Resource { attributes: all.into_iter().filter_map(attribute).collect() }
+}

@@ -1,0 +1,161 @@
+//! One HTML file that works offline: a timeline, and the stacks and functions of any part of it.
+
+mod tree;
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::tree::{Frame, Tree};
+use super::{events, progress};
+use crate::profile::{Steps, Summary, running_event};
+use crate::replay::Replay;
+use crate::sys::clock::MILLISECOND;
+
+const PAGE: &str = include_str!("../../../page/page.html");
+const STYLE: &str = include_str!("../../../page/page.css");
+const SCRIPTS: [&str; 5] = [
+    "'use strict';\n",
+    include_str!("../../../page/sums.js"),
+    include_str!("../../../page/charts.js"),
+    include_str!("../../../page/view.js"),
+    include_str!("../../../page/controls.js"),
+];
+
+/// These keep a browser quick. A day has steps of a minute.
+const MAX_STEPS: u64 = 1500;
+const MAX_NODES: usize = 100_000;
+const MAX_CELLS: usize = 2_000_000;
+/// So few are not joined any further.
+const ENOUGH_STEPS: usize = 50;
+/// With fewer samples of one core in a step, the timeline would show only chance.
+const LEAST_SAMPLES_PER_STEP: u64 = 10;
+
+/// The event and the node.
+type Cell = (u32, u32);
+
+/// page/sums.js describes it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Data {
+    frames: Vec<Frame>,
+    parents: Vec<u32>,
+    node_frames: Vec<u32>,
+    series: Vec<Series>,
+    start_ms: f64,
+    step_ms: f64,
+    recorded_ms: Vec<f64>,
+    has_wall_clock: bool,
+    is_served: bool,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Series {
+    name: String,
+    kind: &'static str,
+    unit: f64,
+    ends: Vec<usize>,
+    nodes: Vec<u32>,
+    amounts: Vec<u64>,
+}
+
+/// With `is_served`, it links to other stretches of an agent's history.
+pub fn write(replay: Replay, is_served: bool, out: &mut dyn Write) -> Result<()> {
+    let data = serde_json::to_string(&collect(replay, is_served)?)?;
+    let page = PAGE.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &SCRIPTS.concat());
+    let (head, tail) = page.split_once("/*DATA*/").unwrap_or_default();
+    // Only a < could end the element that holds the data.
+    Ok(write!(out, "{head}{}{tail}", data.replace('<', "\\u003c"))?)
+}
+
+fn collect(replay: Replay, is_served: bool) -> Result<Data> {
+    let (mut tree, mut steps) =
+        (Tree::new(replay.hides_plumbing()), Steps::<Cell>::at_most(MAX_STEPS));
+    let has_wall_clock = replay.header().wall_offset.is_some();
+    let summary = progress::run(replay, |sample, functions| {
+        let amount = sample.running_time.unwrap_or(sample.period);
+        steps.add(sample.moment(), (sample.event_index as u32, tree.add(sample, functions)), amount)
+    })?
+    .summary;
+    summary.cover.span().map_or(Ok(()), |span| steps.extend_to(span))?;
+
+    let places =
+        tree.prune(shares_by_node(&steps, tree.nodes.len(), summary.events.len()), MAX_NODES);
+    let mut steps = steps.regrouped(1, |(event, node)| (event, places[node as usize]));
+    let sample_time =
+        running_event(&summary.events).map_or(0, |event| summary.events[event].counter.interval());
+    let is_too_fine = |steps: &Steps<Cell>| {
+        steps.sums.len() > MAX_CELLS
+            || (steps.length() as u64) < sample_time * LEAST_SAMPLES_PER_STEP
+    };
+    while is_too_fine(&steps) && steps.numbers().count() > ENOUGH_STEPS {
+        steps.lengthen();
+    }
+
+    let milliseconds = |nanoseconds: i64| nanoseconds as f64 / MILLISECOND as f64;
+    let recorded = |step| summary.cover.elapsed_in(&steps.time_of(step));
+    let lost = summary.describe_losses().map(|losses| format!("The recording lost {losses}."));
+    let empty = (summary.samples == 0).then(|| "There are no samples.".into());
+    Ok(Data {
+        parents: tree
+            .nodes
+            .iter()
+            .map(|&(parent, _)| if parent == u32::MAX { 0 } else { parent })
+            .collect(),
+        node_frames: tree.nodes.iter().map(|&(_, frame)| frame).collect(),
+        frames: tree.frames.into_iter().collect(),
+        series: (0..summary.events.len())
+            .filter_map(|event| series(&steps, &summary, event))
+            .collect(),
+        start_ms: milliseconds(steps.start_of(steps.numbers().start)),
+        step_ms: milliseconds(steps.length()),
+        recorded_ms: steps.numbers().map(|step| milliseconds(recorded(step) as i64)).collect(),
+        has_wall_clock,
+        is_served,
+        warnings: summary
+            .damage
+            .iter()
+            .map(|cause| format!("{cause}."))
+            .chain(lost)
+            .chain(empty)
+            .collect(),
+    })
+}
+
+/// Events have units of their own, so each counts by its shares.
+fn shares_by_node(steps: &Steps<Cell>, nodes: usize, events: usize) -> Vec<f64> {
+    let (mut totals, mut shares) = (vec![0.0; events], vec![0.0; nodes]);
+    let cells = || {
+        steps.sums.iter().map(|(&(_, (event, node)), &amount)| {
+            (event as usize, node as usize, amount.max(1) as f64)
+        })
+    };
+    cells().for_each(|(event, _, amount)| totals[event] += amount);
+    cells().for_each(|(event, node, amount)| shares[node] += amount / totals[event]);
+    shares
+}
+
+/// `None` for an event with no samples.
+fn series(steps: &Steps<Cell>, summary: &Summary, event: usize) -> Option<Series> {
+    let own = steps.sums.iter().filter(|((_, (of, _)), _)| *of as usize == event);
+    let mut cells: Vec<_> = own.map(|(&(step, (_, node)), &amount)| (step, node, amount)).collect();
+    cells.sort_unstable();
+    let counter = &summary.events[event].counter;
+    // Samples of a clock all weigh the same, which makes their sums small numbers.
+    let smallest = cells.iter().map(|&(.., amount)| amount).min()?.max(1);
+    let unit = if cells.iter().all(|(.., amount)| amount % smallest == 0) { smallest } else { 1 };
+    Some(Series {
+        name: events::name(&summary.events, event),
+        kind: match counter.is_off_cpu() {
+            true => "waiting",
+            false if running_event(&summary.events) == Some(event) => "running",
+            false => "count",
+        },
+        unit: unit as f64,
+        ends: steps.numbers().map(|step| cells.partition_point(|cell| cell.0 <= step)).collect(),
+        nodes: cells.iter().map(|&(_, node, _)| node).collect(),
+        amounts: cells.iter().map(|&(.., amount)| amount / unit).collect(),
+    })
+}

@@ -1,0 +1,177 @@
+//! All stacks as one tree, rooted at containers and processes.
+
+use serde::Serialize;
+
+use crate::profile::{
+    CodeKind, FunctionId, Functions, Map, NamedSample, Set, StackCache, names, waiter,
+};
+use crate::sys::Text;
+
+const ROOT: u32 = 0;
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Frame {
+    name: String,
+    /// Empty for what is no function.
+    file: String,
+    kind: &'static str,
+}
+
+impl Frame {
+    fn label(name: String, kind: &'static str) -> Self {
+        Self { name, file: String::new(), kind }
+    }
+}
+
+pub struct Tree {
+    pub frames: Set<Frame>,
+    /// The parent and the frame of each. A node comes after its parent.
+    pub nodes: Set<(u32, u32)>,
+    frame_of_function: Map<FunctionId, u32>,
+    /// By the container's id and the process's name.
+    processes: Map<(Option<Text>, Text), u32>,
+    /// With the process and whether it was a wait.
+    leaves: StackCache<((u32, bool), u32)>,
+    /// A wait's stack ends at the program's own function that waited.
+    cuts_waits: bool,
+}
+
+impl Tree {
+    pub fn new(cuts_waits: bool) -> Self {
+        let (frame_of_function, processes, leaves) = Default::default();
+        let frames = Set::from_iter([Frame::label("all".into(), "group")]);
+        Self {
+            frames,
+            nodes: Set::from_iter([(u32::MAX, 0)]),
+            frame_of_function,
+            processes,
+            leaves,
+            cuts_waits,
+        }
+    }
+
+    /// Returns the sample's node.
+    pub fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> u32 {
+        let start = (self.process(sample), sample.event.counter.is_off_cpu());
+        let known = self
+            .leaves
+            .get(sample.stack_id)
+            .filter(|(known, _)| *known == start)
+            .map(|&(_, leaf)| leaf);
+        let leaf = known.unwrap_or_else(|| {
+            let first =
+                if start.1 && self.cuts_waits { waiter(sample.frames, functions) } else { 0 };
+            let leaf = sample.frames[first..].iter().rev().fold(start.0, |parent, frame| {
+                let frame = self.function(frame.function, functions);
+                self.child(parent, frame)
+            });
+            self.leaves.insert(sample.stack_id, (start, leaf)).1
+        });
+        sample.wait.map_or(leaf, |reason| self.labelled(leaf, names::wait(reason), "wait"))
+    }
+
+    /// Leaves about `most` nodes, and returns each old one's new place. A light stack keeps its leaf,
+    /// so that functions' own times stay right, and loses the callers that few others have.
+    pub fn prune(&mut self, mut weights: Vec<f64>, most: usize) -> Vec<u32> {
+        let is_leaf: Vec<_> = weights.iter().map(|&weight| weight > 0.0).collect();
+        for node in (1..weights.len()).rev() {
+            weights[self.nodes[node].0 as usize] += weights[node];
+        }
+        let too_light = match weights.len() > most {
+            true => *weights.clone().select_nth_unstable_by(most, |a, b| b.total_cmp(a)).1,
+            false => 0.0,
+        };
+        let old = std::mem::replace(&mut self.nodes, Set::from_iter([(u32::MAX, 0)]));
+        // Of a node that goes, the place of the nearest caller that stays.
+        let (mut stems, mut places) = (vec![(ROOT, true)], vec![ROOT]);
+        for (node, &(parent, frame)) in old.iter().enumerate().skip(1) {
+            let ((stem, parent_stays), kind) =
+                (stems[parent as usize], self.frames[frame as usize].kind);
+            let stays = parent_stays && (weights[node] > too_light || kind == "group");
+            stems.push(if stays { (self.child(stem, frame), true) } else { (stem, false) });
+            places.push(match (stays || !is_leaf[node], parent_stays) {
+                (true, _) => stems[node].0,
+                (false, true) => self.child(stem, frame),
+                (false, false) => {
+                    let rare = self.labelled(stem, "[rare callers]".into(), "other");
+                    let caller = if kind == "wait" {
+                        self.child(rare, old[parent as usize].1)
+                    } else {
+                        rare
+                    };
+                    self.child(caller, frame)
+                }
+            });
+        }
+        places
+    }
+
+    fn process(&mut self, sample: &NamedSample<'_>) -> u32 {
+        let key =
+            (sample.container().map(|container| container.id.clone()), sample.process_name.clone());
+        self.processes.get(&key).copied().unwrap_or_else(|| {
+            let container = self.labelled(ROOT, names::container(sample.container()), "group");
+            let process = self.labelled(container, sample.process_name.to_string(), "group");
+            *self.processes.entry(key).or_insert(process)
+        })
+    }
+
+    fn function(&mut self, id: FunctionId, functions: &Functions) -> u32 {
+        *self.frame_of_function.entry(id).or_insert_with(|| {
+            let module = &functions[id].module;
+            let kind = match module.kind {
+                CodeKind::User => "user",
+                CodeKind::Kernel => "kernel",
+                CodeKind::Jit => "jit",
+            };
+            let frame = Frame {
+                name: names::function(&functions[id]),
+                file: module.path.to_string(),
+                kind,
+            };
+            self.frames.insert_full(frame).0 as u32
+        })
+    }
+
+    fn labelled(&mut self, parent: u32, name: String, kind: &'static str) -> u32 {
+        let frame = self.frames.insert_full(Frame::label(name, kind)).0 as u32;
+        self.child(parent, frame)
+    }
+
+    fn child(&mut self, parent: u32, frame: u32) -> u32 {
+        self.nodes.insert_full((parent, frame)).0 as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pruned_stack_keeps_its_container_and_its_leaf() {
+        let mut tree = Tree::new(true);
+        let mut add = |container: &str, stack: &[&str]| {
+            let top = tree.labelled(ROOT, container.into(), "group");
+            stack.iter().fold(top, |parent, &name| tree.labelled(parent, name.into(), "user"))
+        };
+        let leaves =
+            [add("a", &["main", "hot"]), add("a", &["main", "x", "y", "leaf"]), add("b", &["z"])];
+        let mut weights = vec![0.0; tree.nodes.len()];
+        leaves
+            .iter()
+            .zip([9.0, 1.0, 1.0])
+            .for_each(|(&leaf, weight)| weights[leaf as usize] = weight);
+        let places = tree.prune(weights, 4);
+        let stack = |leaf: u32| {
+            let nodes = std::iter::successors(
+                tree.nodes.get_index(places[leaf as usize] as usize),
+                |node| tree.nodes.get_index(node.0 as usize),
+            );
+            Vec::from_iter(nodes.map(|node| &*tree.frames[node.1 as usize].name)).join("<")
+        };
+        assert_eq!(
+            leaves.map(stack),
+            ["hot<main<a<all", "leaf<[rare callers]<main<a<all", "z<b<all"]
+        );
+    }
+}

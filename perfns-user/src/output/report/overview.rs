@@ -1,0 +1,288 @@
+//! A report on one screen: who took how much, in which functions, and what to do next.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use console::Style;
+
+use super::hottest::{self, Hot};
+use super::{Report, times};
+use crate::model::Container;
+use crate::output::command_line::{self, PROGRAM};
+use crate::output::events;
+use crate::output::screen::Screen;
+use crate::output::table::Table;
+use crate::profile::{Functions, Map, Profile, Weight, names, percent, running_event};
+use crate::sys::clock::SECOND;
+use crate::sys::time_text::{exact_time, local, rounded_duration};
+
+const MAX_CONTAINERS: usize = 5;
+const MAX_FINDINGS: usize = 3;
+const MAX_WAITS: usize = 6;
+const FUNCTIONS: std::ops::RangeInclusive<usize> = 2..=20;
+/// The functions' heading, what follows them, and the shell's prompt.
+const CLOSING_LINES: usize = 8;
+
+pub struct Overview<'a> {
+    pub profile: &'a Profile,
+    pub functions: &'a Functions,
+    /// Of the same profile. It needs no rows.
+    pub report: &'a Report,
+    /// These go into the commands that are suggested.
+    pub input: &'a Path,
+    pub times: [Option<i64>; 2],
+}
+
+impl Overview<'_> {
+    pub fn write(&self, screen: &mut Screen) -> io::Result<()> {
+        let summary = &self.profile.summary;
+        if self.profile.is_empty() {
+            return self
+                .report
+                .findings(MAX_FINDINGS)
+                .iter()
+                .try_for_each(|it| writeln!(screen, "{it}"));
+        }
+        let event = match self.report.options.has_only_waits {
+            true => summary.wait_event(),
+            false => running_event(&summary.events),
+        };
+        let event = event.unwrap_or(0);
+        let containers = self.profile.by_container(event);
+
+        self.write_title(screen, event, containers.values().map(|weight| weight.samples).sum())?;
+        if self.report.times.is_empty() {
+            self.write_containers(screen, event, &containers)?;
+        } else {
+            self.write_times(screen)?;
+        }
+        let findings = self.report.findings(MAX_FINDINGS);
+        findings.iter().try_for_each(|finding| writeln!(screen, "  {finding}"))?;
+        if let Some(waits) = summary.wait_event().filter(|&waits| waits != event) {
+            let count = (screen.lines_left().saturating_sub(CLOSING_LINES) / 6).clamp(2, MAX_WAITS);
+            let all = hottest::find(self.profile, waits);
+            self.write_functions(screen, waits, &hottest::of_each_reason(&all, count))?;
+        }
+        let room = screen.lines_left().saturating_sub(CLOSING_LINES)
+            / (1 + usize::from(
+                summary.events.get(event).is_some_and(|event| event.has_call_chains),
+            ));
+        let all = hottest::find(self.profile, event);
+        self.write_functions(
+            screen,
+            event,
+            &Vec::from_iter(all.iter().take(room.clamp(*FUNCTIONS.start(), *FUNCTIONS.end()))),
+        )?;
+        self.write_next(screen, &containers)?;
+        screen.flush()
+    }
+
+    fn write_title(&self, screen: &mut Screen, event: usize, samples: u64) -> io::Result<()> {
+        let summary = &self.profile.summary;
+        let span = summary.cover.span().filter(|_| self.profile.wall_times.is_some());
+        let from = span.map(|span| local(span.start).strftime(", from %F %T %Z").to_string());
+        let title = format!(
+            "{samples} samples of {} in {}{}",
+            events::name(&summary.events, event),
+            rounded_duration(summary.cover.elapsed()),
+            from.unwrap_or_default()
+        );
+        screen.line(&title, &Style::new().bold())
+    }
+
+    fn write_containers(
+        &self,
+        screen: &mut Screen,
+        event: usize,
+        all: &Map<Option<&Container>, Weight>,
+    ) -> io::Result<()> {
+        let cells = |(container, weight): (&Option<&Container>, &Weight)| {
+            let image = container.and_then(|container| container.image.as_ref());
+            let name = names::container(*container)
+                + &image.map(|image| format!(" ({image})")).unwrap_or_default();
+            vec![
+                self.share(event, *weight),
+                self.cores(event, *weight),
+                self.seconds(event, *weight),
+                name,
+            ]
+        };
+        let titles = if self.is_of_waits(event) {
+            ["Share", "Threads", "Seconds", "Container"]
+        } else {
+            ["Share", "Cores", "CPU s", "Container"]
+        };
+        let lines: Vec<_> = all.iter().take(MAX_CONTAINERS).map(cells).collect();
+        write_table(screen, &titles, 3, &lines, &[])?;
+        write_more(screen, all.len())
+    }
+
+    fn write_times(&self, screen: &mut Screen) -> io::Result<()> {
+        let cover = &self.profile.summary.cover;
+        let cells = |times: &times::Times| {
+            let cores = times
+                .running_ns
+                .and_then(|time| cover.cores(time))
+                .map_or("-".into(), |cores| format!("{cores:.2}"));
+            let seconds = times.columns().map(|time| {
+                time.map_or("-".into(), |time| format!("{:.2}", time as f64 / SECOND as f64))
+            });
+            [cores].into_iter().chain(seconds).chain([times.name.clone()]).collect()
+        };
+        let lines: Vec<_> = self.report.times.iter().take(MAX_CONTAINERS).map(cells).collect();
+        write_table(
+            screen,
+            &["Cores", "CPU s", "sleep s", "io s", "runqueue s", "throttled s", "Container"],
+            6,
+            &lines,
+            &[],
+        )?;
+        write_more(screen, self.report.times.len())
+    }
+
+    fn write_functions(
+        &self,
+        screen: &mut Screen,
+        event: usize,
+        all: &[&Hot<'_>],
+    ) -> io::Result<()> {
+        let has_containers = self.profile.labels.iter().any(|labels| labels.container().is_some());
+        let cells = |hot: &&Hot<'_>| {
+            let function = &self.functions[hot.function];
+            let amounts = match self.is_of_waits(event) {
+                true => [
+                    self.seconds(event, hot.weight),
+                    hot.wait.map_or("-", |reason| reason.name()).into(),
+                ],
+                false => [self.share(event, hot.weight), self.cores(event, hot.weight)],
+            };
+            let mut name = names::function(function);
+            if function.name.is_ok() {
+                name += &format!("  ({})", names::file(&function.module));
+            }
+            amounts
+                .into_iter()
+                .chain(has_containers.then(|| names::container(hot.container)))
+                .chain([name])
+                .collect()
+        };
+        let amounts =
+            if self.is_of_waits(event) { ["Waited s", "Reason"] } else { ["Self", "Cores"] };
+        let titles: Vec<_> = amounts
+            .into_iter()
+            .chain(has_containers.then_some("Container"))
+            .chain(["Function"])
+            .collect();
+        let path = |hot: &&Hot<'_>| {
+            let callers = hot.main_callers(self.profile).into_iter();
+            callers
+                .map(|caller| format!(" ← {}", names::function(&self.functions[caller])))
+                .collect()
+        };
+        write_table(
+            screen,
+            &titles,
+            2,
+            &Vec::from_iter(all.iter().map(cells)),
+            &Vec::from_iter(all.iter().map(path)),
+        )
+    }
+
+    fn write_next(
+        &self,
+        screen: &mut Screen,
+        containers: &Map<Option<&Container>, Weight>,
+    ) -> io::Result<()> {
+        let summary = &self.profile.summary;
+        let mut input = if self.input == "perf.data" {
+            String::new()
+        } else {
+            format!(" -i {}", command_line::path(self.input))
+        };
+        for (flag, time) in ["since", "until"].into_iter().zip(self.times) {
+            input.extend(time.map(|time| format!(" --{flag} {}", exact_time(time))));
+        }
+        let busiest = containers.keys().next().filter(|_| containers.len() > 1);
+        let is_unnamed = |site: u32| self.functions[self.profile.function(site)].name.is_err();
+        let unnamed: u64 = self
+            .profile
+            .entries()
+            .filter(|entry| is_unnamed(entry.stack[0]))
+            .map(|entry| entry.weight.samples)
+            .sum();
+        let mut steps = vec![
+            (percent(unnamed, summary.samples) >= 10.0)
+                .then(|| ("Missing names", format!("report{input} --explain"))),
+            summary
+                .events
+                .iter()
+                .all(|event| !event.has_call_chains)
+                .then(|| ("Callers", "record -g ...".into())),
+            (summary.cover.elapsed() >= 5 * SECOND).then(|| ("When", format!("timeline{input}"))),
+            busiest.map(|container| {
+                (
+                    "One container",
+                    format!("report{input}{}", command_line::container_flag(*container, false)),
+                )
+            }),
+            Some(("Flame graph", format!("export{input} -o profile.html"))),
+            Some(("Every row", format!("report{input} --stdio"))),
+        ];
+        steps.retain(Option::is_some);
+        // The last two always apply.
+        steps.drain(2.min(steps.len() - 2)..steps.len() - 2);
+        writeln!(screen)?;
+        steps.into_iter().flatten().try_for_each(|(what, words)| {
+            writeln!(screen, "{:14} {PROGRAM} {words}", format!("{what}:"))
+        })
+    }
+
+    fn is_of_waits(&self, event: usize) -> bool {
+        self.profile.summary.wait_event() == Some(event)
+    }
+
+    fn share(&self, event: usize, weight: Weight) -> String {
+        format!("{:.1}%", percent(weight.period, self.profile.summary.periods[event]))
+    }
+
+    fn cores(&self, event: usize, weight: Weight) -> String {
+        self.profile.summary.cores(event, weight).map_or("-".into(), |cores| format!("{cores:.2}"))
+    }
+
+    fn seconds(&self, event: usize, weight: Weight) -> String {
+        let time =
+            self.profile.summary.events[event].counter.nanoseconds(weight.samples, weight.period);
+        time.map_or("-".into(), |time| format!("{:.2}", time as f64 / SECOND as f64))
+    }
+}
+
+/// Each of `notes` goes below its row.
+fn write_table(
+    screen: &mut Screen,
+    titles: &[&str],
+    numbers: usize,
+    rows: &[Vec<String>],
+    notes: &[String],
+) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let titles: Vec<_> = titles.iter().map(|&title| title.into()).collect();
+    let table = Table::new(titles.clone(), numbers, rows, screen.width());
+    writeln!(screen)?;
+    table.write_row(screen, &titles, &Style::new().bold())?;
+    for (index, row) in rows.iter().enumerate() {
+        table.write_row(screen, row, &Style::new())?;
+        if let Some(note) = notes.get(index).filter(|note| !note.is_empty()) {
+            screen.line(&format!("{:16}{note}", ""), &Style::new().dim())?;
+        }
+    }
+    Ok(())
+}
+
+fn write_more(screen: &mut Screen, containers: usize) -> io::Result<()> {
+    match containers.saturating_sub(MAX_CONTAINERS) {
+        0 => Ok(()),
+        more => writeln!(screen, "  and {more} more: see --sort container"),
+    }
+}

@@ -1,0 +1,237 @@
+//! Time on the CPU by step, container and function, from samples and from segments' indices.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::format::index::{self, Index, IndexedSum};
+use crate::format::segments::Segment;
+use crate::model::Container;
+use crate::output::progress;
+use crate::profile::{
+    Cover, Filter, FunctionId, Functions, Map, NamedSample, Set, Steps, Summary, SymbolOptions,
+    names, running_event, waiter,
+};
+use crate::replay::{Reading, Replay};
+use crate::sys::Text;
+
+/// Far more than are shown, so that a short spike in a long time is still found.
+const MAX_STEPS: u64 = 2500;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub container: u32,
+    /// `None` for those that an index has not kept.
+    pub function: Option<u32>,
+}
+
+pub struct Load {
+    /// By id.
+    pub containers: Map<Option<Text>, Option<Container>>,
+    pub functions: Set<String>,
+    /// In nanoseconds.
+    pub steps: Steps<Place>,
+    pub samples: u64,
+    pub cover: Cover,
+    pub has_wall_clock: bool,
+    /// It is of waits, in place of time on the CPU.
+    pub is_of_waits: bool,
+    of_function: Map<FunctionId, u32>,
+}
+
+impl Load {
+    /// `may_read` is told of the segments whose samples have to be read.
+    pub fn read(
+        reading: Reading,
+        step: Option<Duration>,
+        may_read: impl FnOnce(&[Segment]) -> Result<()>,
+    ) -> Result<Self> {
+        let length = step.map(|step| i64::try_from(step.as_nanos()).unwrap_or(i64::MAX));
+        let mut load = Self::new(length.map_or(Steps::at_most(MAX_STEPS), Steps::of_length));
+        load.is_of_waits = !reading.filter.waits.is_empty();
+        let Some(mut segments) = reading.segments()? else {
+            load.cover = load.add_replay(reading.open()?)?;
+            load.cover.span().map_or(Ok(()), |span| load.steps.extend_to(span))?;
+            return Ok(load);
+        };
+        load.cover = reading.cover_of(&segments);
+        load.cover.span().map_or(Ok(()), |span| load.steps.extend_to(span))?;
+        if load.steps.length() % index::STEP == 0 && is_as_indexed(&reading) {
+            segments = load.add_indices(&reading, segments)?;
+        }
+        may_read(&segments)?;
+        if !segments.is_empty() {
+            load.add_replay(reading.open_segments(segments)?)?;
+        }
+        Ok(load)
+    }
+
+    fn new(steps: Steps<Place>) -> Self {
+        let (containers, functions, cover, of_function) = Default::default();
+        Self {
+            containers,
+            functions,
+            steps,
+            samples: 0,
+            cover,
+            has_wall_clock: true,
+            is_of_waits: false,
+            of_function,
+        }
+    }
+
+    fn add_replay(&mut self, replay: Replay) -> Result<Cover> {
+        self.has_wall_clock = replay.header().wall_offset.is_some();
+        let summary =
+            progress::run(replay, |sample, functions| self.add_sample(sample, functions))?.summary;
+        self.check_events(&summary)?;
+        Ok(summary.cover)
+    }
+
+    fn check_events(&self, summary: &Summary) -> Result<()> {
+        match self.is_of_waits {
+            true => summary
+                .wait_event()
+                .context("the recording has no waits: record with --off-cpu, or leave out --wait"),
+            false => running_event(&summary.events).context(
+                "no event of the recording tells time: record with -e cpu-clock, or cycles with -F",
+            ),
+        }
+        .map(drop)
+    }
+
+    fn add_sample(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> Result<()> {
+        let Some(time) = (if self.is_of_waits { Some(sample.period) } else { sample.running_time })
+        else {
+            return Ok(());
+        };
+        let leaf = sample.frames
+            [if self.is_of_waits { waiter(sample.frames, functions) } else { 0 }]
+        .function;
+        let name = || self.functions.insert_full(names::function(&functions[leaf])).0 as u32;
+        let function = Some(*self.of_function.entry(leaf).or_insert_with(name));
+        let place = Place { container: self.container(sample.container()), function };
+        self.samples += 1;
+        self.steps.add(sample.moment(), place, time)
+    }
+
+    /// A container may have got its name only after its first samples.
+    fn container(&mut self, container: Option<&Container>) -> u32 {
+        let entry = self.containers.entry(container.map(|container| container.id.clone()));
+        let index = entry.index() as u32;
+        let known = entry.or_default();
+        if known.as_ref().is_none_or(|known| known.name.is_none()) {
+            *known = container.cloned();
+        }
+        index
+    }
+
+    /// Returns the segments that have none, or that the filter cuts.
+    fn add_indices(&mut self, reading: &Reading, segments: Vec<Segment>) -> Result<Vec<Segment>> {
+        let (filter, mut rest, mut with_losses) = (&reading.filter, Vec::new(), 0);
+        for segment in segments {
+            let is_whole = filter.covers(segment.start)
+                && segment.end.is_some_and(|end| filter.covers(end - 1));
+            match is_whole.then(|| Index::read(&reading.input, segment)).flatten() {
+                Some(index) => {
+                    with_losses += usize::from(index.has_losses);
+                    self.add_index(index, filter)?;
+                }
+                None => rest.push(segment),
+            }
+        }
+        if with_losses > 0 {
+            tracing::warn!(
+                "{with_losses} segments have lost samples or records: report says how many"
+            );
+        }
+        Ok(rest)
+    }
+
+    fn add_index(&mut self, index: Index, filter: &Filter) -> Result<()> {
+        let wanted = |container: &Option<Container>| {
+            filter.accepts_container(container.as_ref()).then(|| self.container(container.as_ref()))
+        };
+        let containers: Vec<_> = index.containers.iter().map(wanted).collect();
+        let functions: Vec<_> = index
+            .functions
+            .into_iter()
+            .map(|name| self.functions.insert_full(name).0 as u32)
+            .collect();
+        let (mut all, mut added) = (0.0, 0.0);
+        for IndexedSum { step, container, function, nanoseconds } in index.sums {
+            all += nanoseconds as f64;
+            let Some(&Some(container)) = containers.get(container as usize) else { continue };
+            let function = function.and_then(|function| functions.get(function as usize).copied());
+            let time = index.start.saturating_add(index::STEP.saturating_mul(step.into()));
+            self.steps.add(time, Place { container, function }, nanoseconds)?;
+            added += nanoseconds as f64;
+        }
+        self.samples = self.samples.saturating_add((index.samples as f64 * added / all) as u64);
+        Ok(())
+    }
+}
+
+fn is_as_indexed(Reading { filter, options, .. }: &Reading) -> bool {
+    filter.goes_by_container_alone()
+        && options.hides_plumbing
+        && !options.inline
+        && !options.keeps_mangled
+        && options.symbol_dirs.is_empty()
+}
+
+/// Of a finished segment in the agent's `folder`. It opens no other file.
+pub fn index_of(folder: &Path, segment: Segment) -> Result<Index> {
+    let segment_bytes = segment.path_in(folder).metadata()?.len();
+    let options = SymbolOptions {
+        hides_plumbing: true,
+        is_quick: true,
+        is_for_service: true,
+        ..SymbolOptions::default()
+    };
+    let replay = Reading { input: folder.into(), filter: Filter::default(), options }
+        .open_segments(vec![segment])?;
+    let mut load = Load::new(Steps::of_length(index::STEP));
+    let summary =
+        replay.run_quietly(|sample, functions| load.add_sample(sample, functions))?.summary;
+    load.check_events(&summary)?;
+    ensure!(summary.damage.is_empty(), "it is damaged");
+
+    let mut all: Vec<_> = load.steps.sums.iter().map(|(&key, &sum)| (key, sum)).collect();
+    all.sort_unstable_by_key(|&((step, place), sum)| {
+        (step, place.container, std::cmp::Reverse(sum), place)
+    });
+    let (first, mut kept, mut sums) = (load.steps.numbers().start, Set::default(), Vec::new());
+    for group in
+        all.chunk_by(|((a, at_a), _), ((b, at_b), _)| (a, at_a.container) == (b, at_b.container))
+    {
+        let ((step, Place { container, .. }), _) = group[0];
+        let sum = |function, nanoseconds| IndexedSum {
+            step: (step - first) as u32,
+            container,
+            function,
+            nanoseconds,
+        };
+        let (top, rest) = group.split_at(group.len().min(index::FUNCTIONS_PER_STEP));
+        for &((_, place), time) in top {
+            sums.push(sum(
+                place.function.map(|function| kept.insert_full(function).0 as u32),
+                time,
+            ));
+        }
+        sums.extend((!rest.is_empty()).then(|| sum(None, rest.iter().map(|(_, time)| time).sum())));
+    }
+    Ok(Index {
+        segment_bytes,
+        samples: load.samples,
+        has_losses: summary.describe_losses().is_some(),
+        start: load.steps.start_of(first),
+        functions: kept
+            .into_iter()
+            .map(|function| load.functions[function as usize].clone())
+            .collect(),
+        containers: load.containers.into_values().collect(),
+        sums,
+    })
+}

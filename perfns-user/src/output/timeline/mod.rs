@@ -1,0 +1,235 @@
+//! `timeline`: how many cores each container took in each step, and when that was unusual.
+
+mod commands;
+mod load;
+mod spikes;
+mod text;
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use serde::Serialize;
+
+use self::load::Place;
+pub use self::load::{Load, index_of};
+use super::thread_json::write_line;
+use crate::model::Container;
+use crate::profile::{Map, Steps};
+use crate::sys::Text;
+use crate::sys::clock::MILLISECOND;
+
+/// In milliseconds. Past the last, steps are whole days.
+const ROUND_STEPS: [i64; 22] = [
+    10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000, 120_000, 300_000, 600_000,
+    1_800_000, 3_600_000, 7_200_000, 10_800_000, 21_600_000, 43_200_000, 86_400_000,
+];
+const MAX_SHOWN_STEPS: i64 = 30;
+/// With fewer samples of one core in a step, chance decides how it looks.
+const LEAST_SAMPLES_PER_STEP: f64 = 10.0;
+const MAX_SEARCHED_CONTAINERS: usize = 1000;
+/// Spikes that are this many times smaller than the largest are not marked.
+const SPIKE_RANGE: f64 = 4.0;
+
+pub struct Timeline {
+    load: Load,
+    /// The steps that are shown.
+    steps: Steps<Place>,
+    /// By step, and then the busiest first.
+    rows: Vec<Row>,
+    /// Each container over all steps, the busiest first.
+    totals: Vec<Row>,
+    /// The largest first.
+    spikes: Vec<Spike>,
+}
+
+struct Row {
+    step: i64,
+    container: u32,
+    nanoseconds: u64,
+    top_function: Option<u32>,
+}
+
+struct Spike {
+    container: u32,
+    time: Range<i64>,
+    cores: f64,
+    usual_cores: f64,
+}
+
+#[derive(Serialize)]
+struct RowJson<'a> {
+    wall_time_ns: Option<i64>,
+    /// In place of the time of day, where the recording has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_ns: Option<i64>,
+    step_ns: i64,
+    container: Option<Cow<'a, str>>,
+    container_name: Option<Cow<'a, str>>,
+    pod: Option<Cow<'a, str>>,
+    pod_namespace: Option<Cow<'a, str>>,
+    cores: f64,
+    top_symbol: Option<&'a str>,
+    spike: bool,
+}
+
+impl Timeline {
+    /// With `keeps_step`, the load's own steps are shown.
+    pub fn new(load: Load, keeps_step: bool) -> Self {
+        let (fine, count) = (&load.steps, load.steps.numbers().count() as i64);
+        let all = fine.sums.values().map(|&time| time as f64).sum::<f64>();
+        let sample_time = all / load.samples.max(1) as f64;
+        let shortest = (LEAST_SAMPLES_PER_STEP * sample_time) as i64;
+        let fitting = fine.length().saturating_mul(count) / MAX_SHOWN_STEPS;
+        let steps = fine.joined(if keeps_step {
+            1
+        } else {
+            round_factor(fine.length(), shortest.max(fitting))
+        });
+        let mut totals = rows_of(steps.sums.iter().map(|(&(_, place), &time)| ((0, place), time)));
+        totals.retain(|total| total.nanoseconds > 0);
+        let spikes = find_spikes(
+            &load,
+            &totals,
+            if keeps_step { 1 } else { round_factor(fine.length(), shortest) },
+            sample_time,
+        );
+        Self {
+            rows: rows_of(steps.sums.iter().map(|(&key, &time)| (key, time))),
+            totals,
+            spikes,
+            steps,
+            load,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn write_json<'a>(&'a self, out: &mut impl Write) -> io::Result<()> {
+        for row in &self.rows {
+            let (start, container) = (self.steps.start_of(row.step), self.container(row.container));
+            let text = |field: fn(&'a Container) -> Option<&'a Text>| {
+                container.and_then(field).map(Text::for_json)
+            };
+            let json = RowJson {
+                wall_time_ns: self.load.has_wall_clock.then_some(start),
+                time_ns: (!self.load.has_wall_clock).then_some(start),
+                step_ns: self.steps.length(),
+                container: text(|container| Some(&container.id)),
+                container_name: text(|container| container.name.as_ref()),
+                pod: text(|container| container.pod.as_ref()),
+                pod_namespace: text(|container| container.pod_namespace.as_ref()),
+                cores: self.cores(row.nanoseconds),
+                top_symbol: self.function(row.top_function),
+                spike: self.has_spike(row),
+            };
+            write_line(out, &json)?;
+        }
+        out.flush()
+    }
+
+    fn container(&self, index: u32) -> Option<&Container> {
+        self.load.containers[index as usize].as_ref()
+    }
+
+    fn function(&self, index: Option<u32>) -> Option<&str> {
+        Some(&self.load.functions[index? as usize])
+    }
+
+    fn cores(&self, nanoseconds_in_step: u64) -> f64 {
+        nanoseconds_in_step as f64 / self.steps.length() as f64
+    }
+
+    fn has_spike(&self, row: &Row) -> bool {
+        let Range { start, end } = self.steps.time_of(row.step);
+        self.spikes.iter().any(|spike| {
+            spike.container == row.container && spike.time.start < end && start < spike.time.end
+        })
+    }
+
+    /// The function that grew most, which need not be the busiest.
+    fn cause(&self, spike: &Spike) -> Option<&str> {
+        let (fine, during) = (&self.load.steps, spike.time.end.abs_diff(spike.time.start) as f64);
+        let outside = (self.load.cover.elapsed() as f64 - during).max(during);
+        let mut growth = Map::<u32, f64>::default();
+        for (&(step, place), &time) in &fine.sums {
+            if let Some(function) = place.function.filter(|_| place.container == spike.container) {
+                let is_during = spike.time.contains(&fine.start_of(step));
+                *growth.entry(function).or_default() +=
+                    time as f64 / if is_during { during } else { -outside };
+            }
+        }
+        self.function(
+            growth.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(function, _)| function),
+        )
+    }
+}
+
+impl Spike {
+    fn excess(&self) -> f64 {
+        (self.cores - self.usual_cores) * self.time.end.abs_diff(self.time.start) as f64
+    }
+}
+
+/// How many steps of `length` make a round one of at least `least`.
+fn round_factor(length: i64, least: i64) -> i64 {
+    let round = ROUND_STEPS.map(|milliseconds| milliseconds * MILLISECOND as i64);
+    let days = (1..=3650).map(|count| count * round[round.len() - 1]);
+    let found = round.into_iter().chain(days).find(|&step| step >= least && step % length == 0);
+    found.unwrap_or(least.max(length)) / length
+}
+
+fn rows_of(sums: impl Iterator<Item = ((i64, Place), u64)>) -> Vec<Row> {
+    let mut by_function = Map::<(i64, Place), u64>::default();
+    for (key, time) in sums {
+        let sum = by_function.entry(key).or_default();
+        *sum = sum.saturating_add(time);
+    }
+    by_function.sort_unstable_by(|_, a, _, b| b.cmp(a));
+    let mut rows = Map::default();
+    for ((step, Place { container, function }), time) in by_function {
+        let row = rows.entry((step, container)).or_insert(Row {
+            step,
+            container,
+            nanoseconds: 0,
+            top_function: None,
+        });
+        (row.nanoseconds, row.top_function) =
+            (row.nanoseconds.saturating_add(time), row.top_function.or(function));
+    }
+    let mut rows: Vec<_> = rows.into_values().collect();
+    rows.sort_unstable_by_key(|row| (row.step, Reverse(row.nanoseconds), row.container));
+    rows
+}
+
+fn find_spikes(load: &Load, totals: &[Row], factor: i64, sample_time: f64) -> Vec<Spike> {
+    let steps = load.steps.regrouped(factor, |place| place.container);
+    let (numbers, length) = (steps.numbers(), steps.length() as f64);
+    let is_recorded: Vec<_> =
+        numbers.clone().map(|step| load.cover.overlaps(&steps.time_of(step))).collect();
+    let of_container = |&Row { container, .. }: &Row| {
+        let cores = numbers.clone().zip(&is_recorded).map(|(step, is_recorded)| {
+            steps
+                .sums
+                .get(&(step, container))
+                .map(|&time| time as f64 / length)
+                .or(is_recorded.then_some(0.0))
+        });
+        let start = |index: usize| steps.start_of(numbers.start + index as i64);
+        spikes::find(cores.collect(), length / sample_time).into_iter().map(move |rise| Spike {
+            container,
+            time: start(rise.steps.start)..start(rise.steps.end),
+            cores: rise.cores,
+            usual_cores: rise.usual_cores,
+        })
+    };
+    let mut spikes: Vec<_> =
+        totals.iter().take(MAX_SEARCHED_CONTAINERS).flat_map(of_container).collect();
+    spikes.sort_by(|a, b| b.excess().total_cmp(&a.excess()));
+    let largest = spikes.first().map_or(0.0, Spike::excess);
+    spikes.retain(|spike| spike.excess() * SPIKE_RANGE >= largest);
+    spikes
+}

@@ -1,0 +1,79 @@
+//! The captured files, as the unwinder sees them during one walk.
+
+use std::sync::Arc;
+
+use perfns_common::unwind::store;
+
+use super::teacher::Teacher;
+use crate::capture;
+use crate::model::{Backing, FileId, FileOffset, FileStatus, Mapping, Reason};
+use crate::unwind::{Files, Found, Lookup};
+
+pub struct LiveFiles<'a> {
+    pub files: &'a mut capture::Files,
+    pub teacher: Option<&'a mut Teacher>,
+    /// What the sample program lacked at the frame that the walk begins with.
+    pub lacking: Option<(u64, u64)>,
+    pub may_wait: bool,
+    /// The last file that was pending.
+    pub awaited: FileId,
+}
+
+impl LiveFiles<'_> {
+    fn look_up(&mut self, file: FileId) -> Lookup {
+        match self.files.status(file) {
+            FileStatus::Ready(_, object) => Lookup::Ready(object),
+            FileStatus::Pending if self.may_wait => {
+                self.awaited = file;
+                Lookup::Pending
+            }
+            FileStatus::Failed(Reason::NotElf | Reason::TooLarge) => Lookup::NoFile,
+            _ => Lookup::Missing,
+        }
+    }
+
+    /// The key by which the sample program knows the file. `asked` is one that it has just used.
+    fn key_of(&mut self, file: FileId, lookup: &Lookup, asked: Option<u64>) -> Option<u64> {
+        let newer = self.teacher.as_ref()?.new_keys.get(&file).copied();
+        let known = newer.or_else(|| Some(self.files.version_of(file)?.sent_key()));
+        let Some(asked) = asked.filter(|&asked| known != Some(asked)) else { return known };
+        // The inode has changed since it was mapped, and its content may have too.
+        let other = self.files.with_key(asked).map(|other| self.look_up(other));
+        let teacher = self.teacher.as_mut()?;
+        teacher.lacks_a_file |= other.is_none();
+        let is_same = match (lookup, other?) {
+            (Lookup::Ready(file), Lookup::Ready(other)) => Arc::ptr_eq(file, &other),
+            (lookup, other) => matches!((lookup, other), (Lookup::NoFile, Lookup::NoFile)),
+        };
+        is_same.then(|| *teacher.new_keys.entry(file).insert_entry(asked).get())
+    }
+}
+
+impl Files for LiveFiles<'_> {
+    fn open(&mut self, mapping: &Arc<Mapping>) -> Lookup {
+        match (mapping.file, mapping.backing()) {
+            (Some(file), _) => self.look_up(file),
+            (None, Backing::Anonymous) => Lookup::NoFile,
+            (None, _) => Lookup::Missing,
+        }
+    }
+
+    fn used(&mut self, mapping: &Mapping, lookup: &Lookup, offset: FileOffset, found: Found) {
+        let lacking = self.lacking.take();
+        if self.teacher.is_none() || mapping.is_copy || matches!(lookup, Lookup::Missing) {
+            return;
+        }
+        let place = match mapping.file {
+            Some(capture::Files::VDSO) => Some((store::VDSO, offset.0)),
+            Some(file) => {
+                let asked = lacking.filter(|&(_, at)| at == offset.0).map(|(code, _)| code);
+                self.key_of(file, lookup, asked).map(|code| (code, offset.0))
+            }
+            // A key that is a file's is never given the rule of generated code on the model's word.
+            None => lacking.filter(|&(code, _)| store::is_anonymous(code)),
+        };
+        if let (Some(teacher), Some((code, offset))) = (&mut self.teacher, place) {
+            teacher.teach(code, offset, lookup, found);
+        }
+    }
+}

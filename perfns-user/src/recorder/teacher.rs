@@ -1,0 +1,77 @@
+//! Gives the sample program the rules that a stack copy turned out to need, so that the next sample
+//! there needs no copy. Only code that samples reach takes room in the kernel.
+
+use std::sync::Arc;
+
+use perfns_common::unwind::store::{self, CHUNK_BYTES};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::model::{CodeFile, FileId};
+use crate::sys::clock::{self, SECOND, Time};
+use crate::tracker::RuleStore;
+use crate::unwind::{Found, Lookup, RuleMap};
+
+/// How long a rule is taken to be in the kernel still, without a look.
+const TRUST_FOR: Time = SECOND / 4;
+const RESCAN_PAUSE: Time = 5 * SECOND;
+
+pub struct Teacher {
+    store: RuleStore,
+    /// The keys that have been seen to since `taught_since`.
+    taught: FxHashSet<u64>,
+    taught_since: Time,
+    /// The keys that files have now, where a change such as their deletion gave them another.
+    pub new_keys: FxHashMap<FileId, u64>,
+    rescan_from: Time,
+    /// The sample program has met a file that it has yet to report.
+    pub lacks_a_file: bool,
+}
+
+impl Teacher {
+    pub fn new(store: RuleStore) -> Self {
+        let (taught, new_keys) = Default::default();
+        Self { store, taught, taught_since: 0, new_keys, rescan_from: 0, lacks_a_file: false }
+    }
+
+    /// `found` is the rule at `offset` in the code with this key.
+    pub fn teach(&mut self, code: u64, offset: u64, lookup: &Lookup, found: Found) {
+        let first = offset - offset % CHUNK_BYTES;
+        let chunk = first..first.saturating_add(CHUNK_BYTES);
+        let of_file = |file: &Arc<dyn CodeFile>| {
+            let map = RuleMap::of_tables(&**file, chunk.clone());
+            file.release_pages();
+            map
+        };
+        let cells = || match lookup {
+            Lookup::Ready(file) => of_file(file).to_cells(),
+            _ => RuleMap::uniform(chunk.clone(), found.rule).to_cells(),
+        };
+        let (chunk_key, address_key) =
+            (store::chunk_key(code, offset), store::address_key(code, offset));
+        let mut result = Ok(());
+        if self.taught.insert(chunk_key) {
+            result = self.store.add_chunk(chunk_key, cells);
+        }
+        if found.is_from_code && self.taught.insert(address_key) {
+            result = result.and(self.store.add_rule(address_key, found.rule));
+        }
+        if let Err(error) = result {
+            tracing::debug!(
+                "cannot give the kernel an unwind rule, so stacks are copied: {error:#}"
+            );
+        }
+    }
+
+    /// Returns whether every process's mappings should be reported again.
+    pub fn maintain(&mut self) -> bool {
+        let now = clock::now();
+        if now >= self.taught_since + TRUST_FOR {
+            (self.taught, self.taught_since) = (FxHashSet::default(), now);
+        }
+        let wants_rescan = std::mem::take(&mut self.lacks_a_file) && now >= self.rescan_from;
+        if wants_rescan {
+            self.rescan_from = now + RESCAN_PAUSE;
+        }
+        wants_rescan
+    }
+}

@@ -1,0 +1,100 @@
+//! HotSpot. `perfns_common::runtime::hotspot` walks its frames.
+
+mod layout;
+mod method;
+mod plumbing;
+mod structs;
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use object::ReadRef;
+use perfns_common::runtime::vm::{Vm, kind};
+use perfns_common::runtime::{CodeHead, shape};
+
+use self::structs::Structs;
+use super::Code;
+use super::image::Image;
+use super::language::{Language, Recognised, Role};
+use super::vm::{FoundVm, Memory, NotRunning};
+use crate::model::{CodeFile, Mapping};
+
+const NAME: &str = "java";
+const TITLE: &str = "Java";
+/// Frames are not in vmStructs, so each version's must have been tried.
+const VERSIONS: [u32; 4] = [11, 17, 21, 25];
+
+pub struct Java;
+
+impl Language for Java {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn recognise(&self, file: &dyn CodeFile) -> Option<Recognised> {
+        Image::in_memory(file.bytes())?.exports(&[structs::TABLE]).find(structs::TABLE)?;
+        Some(Recognised::vm(NAME, TITLE))
+    }
+
+    fn decode(&self, head: &CodeHead, text: &[u8]) -> Option<Code> {
+        Some(match head.shape {
+            shape::JAVA_METHOD => {
+                Code::Function(Arc::new(method::decode(text, head.layout as u8)?))
+            }
+            shape::JAVA_STUB => Code::Function(Arc::new(method::stub(text))),
+            shape::JAVA_SITE => {
+                let call = |pair| {
+                    let [key, bytecode]: [u64; 2] = bytemuck::pod_read_unaligned(pair);
+                    (key, (bytecode as i32).wrapping_sub(1))
+                };
+                Code::Site(text.chunks_exact(16).map(call).collect())
+            }
+            _ => return None,
+        })
+    }
+
+    fn role(&self, name: &str) -> Role {
+        plumbing::role(name)
+    }
+
+    fn is_library(&self, file: &[u8]) -> bool {
+        ["java/", "jdk/", "sun/"].iter().any(|package| file.starts_with(package.as_bytes()))
+    }
+
+    fn is_plumbing(&self, function: &str) -> bool {
+        plumbing::is_generated(function)
+    }
+}
+
+pub fn examine<'a>(
+    image: &Image<'a, impl ReadRef<'a>>,
+    mapping: &Mapping,
+    memory: Memory<'_>,
+) -> Result<Option<FoundVm>, NotRunning> {
+    let exports =
+        Some(image.exports(&[structs::EXPORTS])).filter(|all| all.find(structs::TABLE).is_some());
+    let Some((exports, (code, landmark))) = exports.zip(image.code_start()) else {
+        return Ok(None);
+    };
+    let landmark_address = mapping.load_bias().wrapping_add(landmark.0);
+    let structs = Structs::read(
+        &|name| Some(exports.find(name)?.0.wrapping_sub(code).wrapping_add(landmark_address)),
+        memory,
+    )
+    .ok_or(NotRunning)?;
+    // Before JDK 9, it is that of HotSpot itself, which was 25 in JDK 8.
+    let version = structs.version.filter(|_| structs.address("CodeCache::_heaps").is_some());
+    let layout = version
+        .filter(|version| VERSIONS.contains(version))
+        .and_then(|version| layout::of(&structs, version, landmark_address));
+    let description = layout.map(|hotspot| Vm {
+        kind: kind::HOTSPOT,
+        landmark: landmark.0,
+        hotspot,
+        ..Vm::zeroed()
+    });
+    Ok(Some(FoundVm::new(
+        version.map_or(TITLE.into(), |version| format!("{TITLE} {version}")),
+        description,
+    )))
+}

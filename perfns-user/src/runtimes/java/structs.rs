@@ -1,0 +1,122 @@
+//! Reads the tables in which HotSpot describes its own structures.
+//!
+//! Its start-up code fills in their offsets, so they are read from a process and not from the file.
+
+use bstr::ByteSlice;
+use bytemuck::Pod;
+use rustc_hash::FxHashMap;
+
+use crate::runtimes::vm::Memory;
+
+/// How the names of the tables and their columns begin.
+pub const EXPORTS: &str = "gHotSpotVM";
+pub const TABLE: &str = "gHotSpotVMStructs";
+const MAX_ENTRIES: u64 = 4096;
+const MAX_NAME: usize = 256;
+const PAGE: usize = 4096;
+/// One of these is set once the JVM has made its code cache, long after it has filled the tables.
+const SIGNS_OF_LIFE: [&str; 2] = ["CodeCache::_heaps", "CodeCache::_heap"];
+
+/// The keys are `Type::field`, and `Type` for a size.
+#[derive(Default)]
+pub struct Structs {
+    offsets: FxHashMap<String, u64>,
+    addresses: FxHashMap<String, u64>,
+    pub version: Option<u32>,
+}
+
+struct Reader<'a> {
+    symbol: &'a dyn Fn(&str) -> Option<u64>,
+    memory: Memory<'a>,
+    pages: FxHashMap<u64, Option<Box<[u8; PAGE]>>>,
+}
+
+impl Structs {
+    /// `symbol` gives addresses in the process. `None` until the JVM runs.
+    pub fn read(symbol: &dyn Fn(&str) -> Option<u64>, memory: Memory<'_>) -> Option<Self> {
+        let reader = || Reader { symbol, memory, pages: FxHashMap::default() };
+        let mut first_look = reader();
+        let early = first_look.structs()?;
+        let sign = SIGNS_OF_LIFE.iter().find_map(|name| early.address(name))?;
+        first_look.value::<u64>(sign).filter(|&heaps| heaps != 0)?;
+        reader().structs()
+    }
+
+    pub fn offset(&self, name: &str) -> Option<u16> {
+        (*self.offsets.get(name)?).try_into().ok()
+    }
+
+    pub fn address(&self, name: &str) -> Option<u64> {
+        self.addresses.get(name).copied()
+    }
+}
+
+impl Reader<'_> {
+    fn structs(&mut self) -> Option<Structs> {
+        let mut structs = Structs::default();
+        let columns = ["TypeName", "FieldName", "IsStatic", "Offset", "Address"];
+        for [owner, field, is_static, offset, address] in self.table("Struct", columns)? {
+            let name = format!("{}::{}", self.text(owner)?, self.text(field)?);
+            match is_static as u32 {
+                0 => structs.offsets.insert(name, offset),
+                _ => structs.addresses.insert(name, address),
+            };
+        }
+        for [name, size] in self.table("Type", ["TypeName", "Size"])? {
+            structs.offsets.insert(self.text(name)?, size);
+        }
+        structs.version = structs
+            .address("Abstract_VM_Version::_vm_major_version")
+            .and_then(|address| self.value(address));
+        Some(structs)
+    }
+
+    /// The rows up to the one whose first column is 0.
+    fn table<const N: usize>(&mut self, kind: &str, columns: [&str; N]) -> Option<Vec<[u64; N]>> {
+        let mut exported = |name: String| self.value::<u64>((self.symbol)(&name)?);
+        let start = exported(format!("gHotSpotVM{kind}s"))?;
+        let stride =
+            exported(format!("gHotSpotVM{kind}EntryArrayStride")).filter(|&stride| stride != 0)?;
+        let columns =
+            columns.map(|column| exported(format!("gHotSpotVM{kind}Entry{column}Offset")));
+        let mut rows = Vec::new();
+        for index in 0..MAX_ENTRIES {
+            let (address, mut row) = (start.wrapping_add(index.wrapping_mul(stride)), [0; N]);
+            for (value, column) in row.iter_mut().zip(columns) {
+                *value = self.value(address.wrapping_add(column?))?;
+            }
+            if row[0] == 0 {
+                return Some(rows);
+            }
+            rows.push(row);
+        }
+        None
+    }
+
+    /// It is aligned, so it is in one page.
+    fn value<T: Pod>(&mut self, address: u64) -> Option<T> {
+        bytemuck::try_pod_read_unaligned(self.rest_of_page(address)?.get(..size_of::<T>())?).ok()
+    }
+
+    fn text(&mut self, address: u64) -> Option<String> {
+        let mut text = Vec::new();
+        while text.len() < MAX_NAME {
+            let rest = self.rest_of_page(address.wrapping_add(text.len() as u64))?;
+            let end = rest.find_byte(0);
+            text.extend(&rest[..end.unwrap_or(rest.len())]);
+            if end.is_some() {
+                return String::from_utf8(text).ok();
+            }
+        }
+        None
+    }
+
+    fn rest_of_page(&mut self, address: u64) -> Option<&[u8]> {
+        let within = address as usize % PAGE;
+        let page = self.pages.entry(address - within as u64).or_insert_with_key(|&start| {
+            let mut page = Box::new([0; PAGE]);
+            (self.memory)(start, &mut *page).then_some(page)
+        });
+        Some(&page.as_ref()?[within..])
+    }
+}

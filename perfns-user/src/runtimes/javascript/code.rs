@@ -1,0 +1,194 @@
+//! Functions, and the code that V8's compilers have made of them.
+
+use std::sync::{Arc, OnceLock};
+
+use perfns_common::runtime::{CodeHead, shape};
+
+use super::call_sites::CallSites;
+use super::script::{self, Script};
+use super::tables::{self, Position, Positions};
+use crate::model::RuntimeFunction;
+use crate::runtimes::{self, KnownCode};
+use crate::sys::Text;
+
+/// As V8's own profiler has it.
+const WITHOUT_NAME: &str = "(anonymous)";
+
+/// Each `u64` is a key.
+pub enum Code {
+    Script(Arc<Script>),
+    Function(Arc<Function>),
+    Baseline { function: u64, bytecode: Box<[u8]>, table: Box<[u8]> },
+    Optimised(Optimised),
+}
+
+pub struct Function {
+    script: u64,
+    name: Text,
+    start: u32,
+    positions: Positions,
+    /// Made at its first use, when its script has its lines.
+    named: OnceLock<Arc<RuntimeFunction>>,
+}
+
+pub struct Optimised {
+    function: u64,
+    /// Where each was called, and its function.
+    inlinings: Box<[(Position, u64)]>,
+    places: Places,
+}
+
+enum Places {
+    /// From `exits` on is what leads back to the interpreter, which the table does not describe.
+    All {
+        positions: Positions,
+        exits: u64,
+    },
+    Calls(CallSites),
+}
+
+pub struct Call {
+    function: Arc<Function>,
+    script: Arc<Script>,
+    position: Option<u32>,
+}
+
+impl Code {
+    pub fn decode(head: &CodeHead, text: &[u8]) -> Option<Self> {
+        if head.shape == shape::SCRIPT {
+            return Some(Self::Script(Arc::new(Script::decode(head, text)?)));
+        }
+        let pair = bytemuck::pod_read_unaligned::<[u64; 2]>;
+        let (first_part, table) = text.split_at_checked(head.lengths[0].into())?;
+        let (numbers, rest) = first_part.split_at_checked(16)?;
+        let [key, number] = pair(numbers);
+        let positions = Positions { table: table.into(), is_whole: head.has_all_lines != 0 };
+        Some(match head.shape {
+            shape::JAVASCRIPT_FUNCTION => {
+                let name = script::string(rest);
+                let name = if name.is_empty() { WITHOUT_NAME.into() } else { name.into() };
+                Self::Function(Arc::new(Function {
+                    script: key,
+                    name,
+                    start: number as u32,
+                    positions,
+                    named: OnceLock::new(),
+                }))
+            }
+            shape::BASELINE_CODE => {
+                Self::Baseline { function: key, bytecode: rest.into(), table: positions.table }
+            }
+            shape::OPTIMISED_CODE | shape::MAGLEV_CODE => {
+                let inlinings =
+                    rest.chunks_exact(16).map(pair).map(|[at, key]| (Position(at), key)).collect();
+                let places = if head.shape == shape::MAGLEV_CODE {
+                    let (safepoints, relocations) =
+                        table.split_at_checked(head.lengths[1].into())?;
+                    Places::Calls(CallSites::decode(safepoints, relocations))
+                } else {
+                    Places::All { positions, exits: number }
+                };
+                Self::Optimised(Optimised { function: key, inlinings, places })
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Script(script) => script.bytes(),
+            Self::Function(function) => {
+                function.name.as_bytes().len() + function.positions.table.len()
+            }
+            Self::Baseline { bytecode, table, .. } => bytecode.len() + table.len(),
+            Self::Optimised(code) => size_of_val(&*code.inlinings) + code.places.bytes(),
+        }
+    }
+
+    pub fn add_calls(
+        &self,
+        (instruction, has_callee): (i32, bool),
+        (known, bytecode_sizes): (&dyn KnownCode, &[u8]),
+        calls: &mut Vec<runtimes::Call>,
+    ) {
+        let function_of = |key| match known.get(key)? {
+            runtimes::Code::JavaScript(Self::Function(function)) => Some(function),
+            _ => None,
+        };
+        let mut add = |function: Option<&Arc<Function>>, position: Option<Position>| {
+            let call = function.and_then(|function| {
+                let script = known.get(function.script)?.as_script()?.clone();
+                Some(Call {
+                    function: function.clone(),
+                    script,
+                    position: position.and_then(Position::in_script),
+                })
+            });
+            calls.push(call.map_or(runtimes::Call::Unknown, runtimes::Call::InScript));
+        };
+        match self {
+            Self::Script(_) => add(None, None),
+            Self::Function(function) => add(Some(function), function.positions.at(instruction)),
+            Self::Baseline { function, bytecode, table } => {
+                let offset =
+                    tables::bytecode_at(instruction as u64, table, bytecode, bytecode_sizes);
+                let function = function_of(*function);
+                add(
+                    function,
+                    function.zip(offset).and_then(|(function, at)| function.positions.at(at)),
+                );
+            }
+            Self::Optimised(code) => {
+                let mut position = code.places.at(instruction);
+                if position.is_none() && has_callee && !code.inlinings.is_empty() {
+                    // The call may be in an inlined function.
+                    add(None, None);
+                }
+                // A caller was inlined before its callees, so this ends.
+                let mut inlinings = &*code.inlinings;
+                while let Some(index) = position.and_then(Position::inlining) {
+                    let inlining = inlinings.get(index);
+                    add(inlining.and_then(|&(_, key)| function_of(key)), position);
+                    position = inlining.map(|&(called_at, _)| called_at);
+                    inlinings = inlinings.get(..index).unwrap_or_default();
+                }
+                add(function_of(code.function), position);
+            }
+        }
+    }
+}
+
+impl Places {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::All { positions, .. } => positions.table.len(),
+            Self::Calls(sites) => sites.bytes(),
+        }
+    }
+
+    fn at(&self, instruction: i32) -> Option<Position> {
+        match self {
+            Self::All { positions, exits } => {
+                positions.at(instruction).filter(|_| *exits == 0 || (instruction as u64) < *exits)
+            }
+            Self::Calls(sites) => sites.at(instruction as u32),
+        }
+    }
+}
+
+impl Call {
+    /// With its line, which is its first if V8 has no other.
+    pub fn function(&self) -> (Arc<RuntimeFunction>, u32) {
+        let Self { function, script, position } = self;
+        let named = function.named.get_or_init(|| {
+            Arc::new(RuntimeFunction {
+                language: super::NAME.into(),
+                name: function.name.clone(),
+                file: script.name.clone(),
+                first_line: script.line_at(function.start),
+                missing: None,
+            })
+        });
+        (named.clone(), position.map_or(named.first_line, |position| script.line_at(position)))
+    }
+}

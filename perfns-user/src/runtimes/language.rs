@@ -1,0 +1,63 @@
+//! What the recorder and the readers need of each runtime whose frames the sample program reads.
+
+use perfns_common::runtime::CodeHead;
+
+use super::Code;
+use super::java::Java;
+use super::javascript::JavaScript;
+use super::python::Python;
+use crate::model::{CodeFile, FileOffset, Interpreter};
+
+pub const LANGUAGES: [&dyn Language; 3] = [&Python, &Java, &JavaScript];
+
+pub trait Language {
+    /// As outputs spell it.
+    fn name(&self) -> &'static str;
+
+    /// Finds the interpreter in a file, by its content alone.
+    fn recognise(&self, file: &dyn CodeFile) -> Option<Recognised>;
+
+    /// `None` if the code is of another language.
+    fn decode(&self, head: &CodeHead, text: &[u8]) -> Option<Code>;
+
+    /// What a native function in the interpreter's file is to the program that runs.
+    fn role(&self, name: &str) -> Role;
+
+    /// Whether a source file is of the library that comes with the language.
+    fn is_library(&self, file: &[u8]) -> bool;
+
+    /// Whether one of the language's functions is the runtime's own making.
+    fn is_plumbing(&self, _function: &str) -> bool {
+        false
+    }
+}
+
+pub struct Recognised {
+    pub interpreter: Interpreter,
+    /// For functions that matter to a profile and may have been stripped, by where they begin.
+    pub names: Vec<(FileOffset, &'static str)>,
+}
+
+impl Recognised {
+    /// A virtual machine, whose frames need nothing from the copy of its file.
+    pub(super) fn vm(language: &'static str, title: &str) -> Self {
+        let interpreter = Interpreter { language, title: title.into(), ..Interpreter::default() };
+        Self { interpreter, names: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The interpreter's own machinery, as is all that it calls in the same file.
+    Plumbing,
+    /// Machinery that also calls native functions for the program.
+    Gateway,
+    /// Shown, together with all that it calls in the same file.
+    Collector,
+    /// Real work, unless plumbing called it.
+    Other,
+}
+
+pub fn named(name: &[u8]) -> Option<&'static dyn Language> {
+    LANGUAGES.into_iter().find(|language| language.name().as_bytes() == name)
+}

@@ -1,0 +1,90 @@
+//! CPython. `perfns_common::runtime::python` has its layouts, and walks its frames.
+
+mod binary;
+mod lines;
+mod plumbing;
+mod stripped;
+
+use std::sync::Arc;
+
+use perfns_common::runtime::python::LAYOUTS;
+use perfns_common::runtime::{CodeHead, TEXT_LIMITS, shape};
+
+use super::Code;
+use super::language::{Language, Recognised, Role};
+use crate::model::{CodeFile, RuntimeCode, RuntimeFunction};
+use crate::sys::Text;
+
+const NAME: &str = "python";
+/// From 3.13, the name and also the file of code that checks what an `__init__` returned.
+const SHIM: &[u8] = b"__init__";
+
+pub struct Python;
+
+impl Language for Python {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn recognise(&self, file: &dyn CodeFile) -> Option<Recognised> {
+        binary::recognise(file)
+    }
+
+    fn decode(&self, head: &CodeHead, text: &[u8]) -> Option<Code> {
+        let layout =
+            LAYOUTS.get(usize::from(head.layout)).filter(|_| head.shape == shape::PYTHON_CODE)?;
+        let (name, rest) = text.split_at_checked(head.lengths[0].into())?;
+        let (file, table) = rest.split_at_checked(head.lengths[1].into())?;
+        let function = (name != SHIM || file != SHIM).then(|| RuntimeFunction {
+            language: NAME.into(),
+            name: string(name, head.widths[0], TEXT_LIMITS[0]),
+            file: string(file, head.widths[1], TEXT_LIMITS[1]),
+            first_line: head.first_line,
+            missing: None,
+        });
+        let lines = lines::decode(layout.minor, table, head.first_line, head.has_all_lines != 0);
+        Some(Code::Function(Arc::new(RuntimeCode { function: function.map(Arc::new), lines })))
+    }
+
+    fn role(&self, name: &str) -> Role {
+        plumbing::role(name)
+    }
+
+    fn is_library(&self, file: &[u8]) -> bool {
+        let folders = || file.split(|&byte| byte == b'/');
+        let is_installed = folders().any(|folder| folder.ends_with(b"-packages"));
+        file.starts_with(b"<frozen ")
+            || (folders().any(|folder| folder.starts_with(b"python3.")) && !is_installed)
+    }
+}
+
+/// A string has one, two or four bytes for each of its characters. One that was cut ends in `…`.
+fn string(bytes: &[u8], width: u16, limit: usize) -> Text {
+    let mut text = Vec::with_capacity(bytes.len());
+    for unit in bytes.chunks_exact(width.clamp(1, 4).into()) {
+        match unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)) {
+            // Python keeps a byte of a path that is not UTF-8 in this way.
+            escaped @ 0xdc80..=0xdcff => text.push(escaped as u8),
+            number => {
+                let character = char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER);
+                text.extend(character.encode_utf8(&mut [0; 4]).bytes());
+            }
+        }
+    }
+    if bytes.len() >= limit {
+        text.extend("…".bytes());
+    }
+    text.as_slice().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_of_each_width_become_utf_8() {
+        assert_eq!(string(b"caf\xe9", 1, 9), "café".into());
+        assert_eq!(string(b"\xbb\x03\xff\xdc", 2, 9).as_bytes(), b"\xce\xbb\xff");
+        assert_eq!(string(b"\x0d\xf4\x01\x00", 4, 4), "🐍…".into());
+    }
+}

@@ -1,0 +1,100 @@
+//! The samples that the sample program has written itself, with their user stacks.
+
+use std::sync::Arc;
+
+use linux_perf_data::linux_perf_event_reader::RawEventRecord;
+use perfns_common::unwind::{ChainHead, ResumeRecord, STACK_PAGE, epoch_of, stack_kind};
+use perfns_common::wait::WaitHead;
+use rustc_hash::FxHashMap;
+
+use crate::format::records;
+use crate::model::{
+    Address, Event, RawSample, SampledFrames, SentCode, StackCopy, UserStack, Wait,
+};
+use crate::sys::clock::Time;
+use crate::sys::split;
+
+/// Puts together the records of one ring.
+#[derive(Default)]
+pub struct Assembler {
+    /// For the next sample.
+    unfinished: Option<Box<UserStack>>,
+    runtime_frames: Option<Box<SampledFrames>>,
+    /// The user stack of the next wait.
+    of_wait: Option<RawSample>,
+    epoch: u64,
+    /// By slot, with their addresses.
+    pages: FxHashMap<u32, (u64, Arc<[u8]>)>,
+}
+
+impl Assembler {
+    pub fn add(&mut self, record: &RawEventRecord<'_>) -> Option<(Time, Event)> {
+        let body = record.data.as_slice();
+        let (time, mut sample, data) = records::sample_with_data(record, &body)?;
+        let (kind, _) = split::<u32>(data)?;
+        if kind == stack_kind::RUNTIME_CODE {
+            return Some((time, Event::RuntimeCode(Box::new(SentCode::read(sample.ids, data)?))));
+        }
+        if kind == stack_kind::WAIT {
+            let (WaitHead { has_chain, .. }, _) = split(data)?;
+            let sample = self.of_wait.take().filter(|_| has_chain != 0).unwrap_or(sample);
+            return Some((time, Event::Resumed(Box::new(Wait::read(&mut &*data, sample)?))));
+        }
+        if !matches!(kind, stack_kind::WHOLE | stack_kind::CUT | stack_kind::UNFINISHED) {
+            self.keep_for_next_sample(kind, data);
+            return None;
+        }
+        self.enter(epoch_of(time));
+        let (ChainHead { len, counter, period, has_runtime_frames, .. }, entries) = split(data)?;
+        let entries = entries.as_chunks().0.get(..len as usize)?;
+        sample.frames.truncate(sample.kernel_frames);
+        sample.frames.reserve_exact(entries.len());
+        sample.frames.extend(entries.iter().map(|entry| Address(u64::from_le_bytes(*entry))));
+        (sample.counter, sample.period) = (counter, period);
+        sample.unwound_fully = kind == stack_kind::WHOLE;
+        sample.user_stack = self.unfinished.take().filter(|_| kind == stack_kind::UNFINISHED);
+        sample.sampled_frames = self.runtime_frames.take().filter(|_| has_runtime_frames != 0);
+        if counter == 0 {
+            self.of_wait = Some(sample);
+            return None;
+        }
+        Some((time, Event::Sample(sample)))
+    }
+
+    fn keep_for_next_sample(&mut self, kind: u32, data: &[u8]) -> Option<()> {
+        match kind {
+            stack_kind::RESUME => {
+                let (ResumeRecord { code, offset, epoch, cursor, .. }, _) = split(data)?;
+                self.enter(epoch);
+                let lacking = (code != 0).then_some((code, offset));
+                self.unfinished =
+                    Some(Box::new(UserStack { cursor, memory: StackCopy::default(), lacking }));
+            }
+            stack_kind::RUNTIME_FRAMES => {
+                self.runtime_frames = SampledFrames::read(data).map(Box::new)
+            }
+            stack_kind::POINTERS => {
+                self.runtime_frames.as_mut()?.stack_pointers = SampledFrames::read_list(data)
+            }
+            stack_kind::SPANS => {
+                self.runtime_frames.as_mut()?.spans = SampledFrames::read_list(data)
+            }
+            _ => {
+                let ([_, slot], rest) = split::<[u32; 2]>(data)?;
+                let (address, bytes) = split::<u64>(rest)?;
+                if kind == stack_kind::PAGE {
+                    self.pages.insert(slot, (address, bytes.get(..STACK_PAGE)?.into()));
+                }
+                let (_, page) = self.pages.get(&slot).filter(|(at, _)| *at == address)?;
+                self.unfinished.as_mut()?.memory.push(address, page.clone());
+            }
+        }
+        Some(())
+    }
+
+    fn enter(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.pages.clear();
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Source lines and inlined functions, from DWARF or from Go's own table.
+
+mod companions;
+mod dwarf;
+
+use std::path::{Component, PathBuf};
+
+pub use self::companions::Companion;
+use self::dwarf::DwarfLines;
+use super::go::GoLines;
+use crate::model::SourceFrame;
+use crate::sys::{MappedFile, Text};
+
+pub(super) const MAX_INLINE_DEPTH: usize = 128;
+
+pub enum SourceLines {
+    Dwarf(Box<DwarfLines>),
+    Go(GoLines),
+}
+
+impl SourceLines {
+    /// `None` if the file has no debug information of its own. `find` is asked for the files that it
+    /// refers to.
+    pub fn from_dwarf(
+        elf: &[u8],
+        find: &mut dyn FnMut(&Companion) -> Option<MappedFile>,
+    ) -> Option<Self> {
+        DwarfLines::parse(elf, find).map(|lines| Self::Dwarf(Box::new(lines)))
+    }
+
+    pub fn from_go(program: &MappedFile) -> Option<Self> {
+        GoLines::parse(program).map(Self::Go)
+    }
+
+    /// Whether all that it takes to name inlined functions was found.
+    pub fn is_whole(&self) -> bool {
+        match self {
+            Self::Dwarf(lines) => lines.is_whole,
+            Self::Go(lines) => lines.knows_inlining(),
+        }
+    }
+
+    /// Innermost first. The last is the function that the others were inlined into.
+    pub fn at(&self, address: u64) -> Vec<SourceFrame> {
+        match self {
+            Self::Dwarf(lines) => lines.at(address),
+            Self::Go(lines) => lines.at(address).unwrap_or_default(),
+        }
+    }
+}
+
+/// `PATH:LINE`. Compilers reach one header by many ways, which are made one here.
+pub(super) fn source_line(path: &[u8], line: u32) -> Text {
+    let mut direct = PathBuf::new();
+    for part in Text::from(path).as_path().components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if direct.file_name().is_some() => drop(direct.pop()),
+            part => direct.push(part),
+        }
+    }
+    [Text::from(&*direct).as_bytes(), format!(":{line}").as_bytes()].concat().as_slice().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_folders_and_loses_its_detours() {
+        for (path, expected) in [
+            ("/src/a/../b/./util.c", "/src/b/util.c:7"),
+            ("./malloc/../sysdeps/x.h", "sysdeps/x.h:7"),
+            ("../../x.c", "../../x.c:7"),
+        ] {
+            assert_eq!(source_line(path.as_bytes(), 7).to_string(), expected);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The parts of the bpf system call that aya does not offer.
+
+#![expect(unsafe_code, reason = "a raw system call")]
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use aya_obj::generated::{bpf_btf_info, bpf_cmd, bpf_prog_info};
+
+use super::clock::{self, Time};
+
+/// One of the kernel's eBPF programs, as it runs.
+pub struct Program {
+    pub loaded_at: Time,
+    /// Its first 15 bytes.
+    pub name: Vec<u8>,
+    pub btf_id: u32,
+    pub functions: Vec<Function>,
+}
+
+pub struct Function {
+    pub addresses: Range<u64>,
+    /// The kernel's hash of its instructions.
+    pub tag: u64,
+    /// Its type in the program's BTF, or 0.
+    pub type_id: u32,
+}
+
+/// Puts a descriptor of our choice in an array of perf events.
+pub fn set_event(array: BorrowedFd<'_>, index: u32, event: BorrowedFd<'_>) -> io::Result<()> {
+    let mut values = [index, event.as_raw_fd() as u32];
+    let (key, value) = values.split_at_mut(1);
+    let mut attr = [array.as_raw_fd() as u64, address(key), address(value), 0];
+    // SAFETY: the kernel reads a key and a value of four bytes each.
+    unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+}
+
+pub fn program_ids() -> impl Iterator<Item = u32> {
+    let next = |&after: &u32| {
+        let mut attr = [after, 0];
+        // SAFETY: there are no pointers.
+        unsafe { bpf(bpf_cmd::BPF_PROG_GET_NEXT_ID, &mut attr) }.ok().map(|_| attr[1])
+    };
+    std::iter::successors(next(&0), next)
+}
+
+/// It has no functions if it is interpreted, or if the kernel hides its addresses.
+pub fn program(id: u32) -> io::Result<Program> {
+    let program = open(bpf_cmd::BPF_PROG_GET_FD_BY_ID, id)?;
+    // SAFETY: it has only integers.
+    let empty: bpf_prog_info = unsafe { std::mem::zeroed() };
+    // SAFETY: there are no pointers.
+    let count = unsafe { describe(&program, empty) }?.nr_jited_ksyms;
+    let len = count as usize;
+    let (mut starts, mut lens) = (vec![0_u64; len], vec![0_u32; len]);
+    let (mut tags, mut types) = (vec![[0_u8; 8]; len], vec![[0_u32; 2]; len]);
+    let wanted = bpf_prog_info {
+        nr_jited_ksyms: count,
+        jited_ksyms: address(&mut starts),
+        nr_jited_func_lens: count,
+        jited_func_lens: address(&mut lens),
+        nr_prog_tags: count,
+        prog_tags: address(&mut tags),
+        nr_func_info: count,
+        func_info_rec_size: size_of::<[u32; 2]>() as u32,
+        func_info: address(&mut types),
+        ..empty
+    };
+    // SAFETY: each array has room for `count` items of the size that the kernel writes.
+    let info = unsafe { describe(&program, wanted) }?;
+    let function = |index: usize| Function {
+        addresses: starts[index]..starts[index] + u64::from(lens[index]),
+        tag: u64::from_be_bytes(tags[index]),
+        type_id: types[index][1],
+    };
+    let name = bytemuck::bytes_of(&info.name).iter().copied();
+    Ok(Program {
+        loaded_at: clock::from_boot_clock(info.load_time),
+        name: name.take_while(|&byte| byte != 0).collect(),
+        btf_id: info.btf_id,
+        functions: (0..len).filter(|&index| starts[index] != 0).map(function).collect(),
+    })
+}
+
+pub fn btf(id: u32) -> io::Result<Vec<u8>> {
+    let btf = open(bpf_cmd::BPF_BTF_GET_FD_BY_ID, id)?;
+    // SAFETY: it has only integers.
+    let empty: bpf_btf_info = unsafe { std::mem::zeroed() };
+    // SAFETY: there are no pointers.
+    let btf_size = unsafe { describe(&btf, empty) }?.btf_size;
+    let mut bytes = vec![0_u8; btf_size as usize];
+    // SAFETY: the buffer has that size.
+    unsafe { describe(&btf, bpf_btf_info { btf: address(&mut bytes), btf_size, ..empty }) }?;
+    Ok(bytes)
+}
+
+fn open(command: bpf_cmd, id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: there are no pointers, and the descriptor that comes back is new.
+    unsafe { bpf(command, &mut [id, 0, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// # Safety
+/// `info` must be the kernel's type for this object, with pointers that are valid for it.
+unsafe fn describe<T>(object: &OwnedFd, info: T) -> io::Result<T> {
+    let mut info = [info];
+    let mut attr = [object.as_raw_fd() as u64 | (size_of::<T>() as u64) << 32, address(&mut info)];
+    // SAFETY: the caller's.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    let [info] = info;
+    Ok(info)
+}
+
+fn address<T>(items: &mut [T]) -> u64 {
+    items.as_mut_ptr().expose_provenance() as u64
+}
+
+/// # Safety
+/// `attr` must be laid out as the command takes it, with pointers that are valid for it.
+unsafe fn bpf<T>(command: bpf_cmd, attr: &mut [T]) -> io::Result<i32> {
+    let size = size_of_val(attr);
+    // SAFETY: the caller's.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command as i32, attr.as_mut_ptr(), size) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}
