@@ -1,10 +1,10 @@
-//! Cgroups (v2) that end with their test, as does every process in them.
+//! Cgroups that end with their test. So does every process in one of v2.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::{Scratch, wait};
+use crate::{Run, Scratch, wait};
 
 pub struct Cgroup {
     mount: PathBuf,
@@ -16,6 +16,38 @@ impl Cgroup {
         let mounts = scratch.sh("findmnt --noheadings --list --types cgroup2 --output TARGET");
         let mount = mounts.lines().next().expect("this test needs cgroup v2");
         Self::create(mount.into(), scratch.unique_name())
+    }
+
+    /// In whichever hierarchy has the cpu controller, which its children get too.
+    pub fn with_cpu_controller(scratch: &Scratch) -> Self {
+        let legacy = scratch
+            .shell("findmnt --noheadings --list --types cgroup --options cpu --output TARGET")
+            .finish();
+        if let Some(mount) = legacy.stdout.lines().next() {
+            return Self::create(mount.into(), scratch.unique_name());
+        }
+        let cgroup = Self::new(scratch);
+        fs::write(cgroup.path().join("cgroup.subtree_control"), "+cpu")
+            .expect("this test needs the cpu controller");
+        cgroup
+    }
+
+    /// Allows it so many percent of a CPU.
+    pub fn limit(&self, percent: u32) {
+        let quota = ["cpu.max", "cpu.cfs_quota_us"].map(|name| self.path().join(name));
+        fs::write(quota.iter().find(|file| file.exists()).unwrap(), (1000 * percent).to_string())
+            .unwrap();
+    }
+
+    /// Of one of v2. It includes processes that have ended.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(self.path().join("cpu.stat")).unwrap();
+        let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "));
+        usage.expect(&stat).parse::<f64>().unwrap() / 1e6
+    }
+
+    pub fn is_legacy(&self) -> bool {
+        self.path().join("tasks").exists()
     }
 
     pub fn child(&self, name: &str) -> Self {

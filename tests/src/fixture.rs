@@ -84,7 +84,9 @@ impl Fixture {
             let mut shell = Command::new("sh");
             shell.args(["-ec", &script]).current_dir(workloads()).env("OUTPUT", &output);
             shell.env("GOCACHE", draft.path().join("go")).succeed();
-            fs::rename(output, &cached).unwrap();
+            // A folder does not replace the one that another test has made meanwhile.
+            let renamed = fs::rename(output, &cached);
+            assert!(cached.exists(), "{renamed:?}");
         }
         cached
     }

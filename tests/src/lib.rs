@@ -10,6 +10,7 @@
 //! | `PERFNS_FIXTURES` | where compiled workloads are kept | `perfns-fixtures` in the target folder |
 
 mod agent;
+mod browser;
 mod bundle;
 mod cgroup;
 mod fixture;

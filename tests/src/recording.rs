@@ -46,6 +46,15 @@ impl Recording<'_> {
         perf.stdout
     }
 
+    /// By the messages of `record -v`.
+    #[track_caller]
+    pub fn samples_without_copy(&self) -> usize {
+        let line = self.messages.lines().find(|line| line.ends_with("needed a copy of the stack"));
+        let counts: Vec<usize> =
+            line.expect(&self.messages).split(' ').flat_map(str::parse).collect();
+        counts[1].saturating_sub(counts[0])
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         self.scratch.read(&self.file)
     }

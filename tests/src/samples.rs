@@ -41,6 +41,10 @@ impl Frame {
         Self { symbol: text("symbol"), file, kind, reason: text("reason") }
     }
 
+    pub fn lacks(&self, reason: &str) -> bool {
+        self.symbol.is_none() && self.reason.as_deref() == Some(reason)
+    }
+
     pub fn name(&self) -> &str {
         self.symbol.as_deref().unwrap_or("[unknown]")
     }

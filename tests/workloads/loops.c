@@ -1,7 +1,9 @@
-/* loops compute|syscalls|execs|mappings|faults|threads COUNT
+/* loops compute|syscalls|execs|mappings|faults|threads|switches COUNT
  *
  * Does a fixed amount of one kind of work, and prints the seconds that it took. */
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -85,6 +87,25 @@ FRAME void map_and_unmap(long count)
 	}
 }
 
+/* Two processes on one CPU hand a byte back and forth, which takes two switches each time. */
+FRAME void take_turns(long count)
+{
+	int there[2], back[2];
+	char byte = 0;
+	cpu_set_t one;
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	MUST(sched_setaffinity(0, sizeof one, &one) == 0 && pipe(there) == 0 && pipe(back) == 0);
+	const pid_t child = fork();
+	const int in = child ? back[0] : there[0], out = child ? there[1] : back[1];
+	MUST(child >= 0 && (child == 0 || write(out, &byte, 1) == 1));
+	for (long i = 0; i < count / 2; i++)
+		MUST(read(in, &byte, 1) == 1 && write(out, &byte, 1) == 1);
+	if (child == 0)
+		_exit(0);
+	MUST(waitpid(child, NULL, 0) == child);
+}
+
 static double seconds(void)
 {
 	struct timespec now;
@@ -100,6 +121,7 @@ int main(int argc, char **argv)
 	} kinds[] = {
 		{ "compute", compute },	   { "syscalls", make_syscalls }, { "execs", fork_and_exec },
 		{ "faults", take_faults }, { "threads", start_threads },	  { "mappings", map_and_unmap },
+		{ "switches", take_turns },
 	};
 	MUST(argc == 3);
 	for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {

@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
 
     let mut record = shell::as_root(&perfns);
     // libc has no frame pointers.
-    record.args(["record", "--call-graph", "dwarf", "-o"]).arg(&recording);
+    record.args(["record", "-g", "-o"]).arg(&recording);
     record.args(["--", "runc", "run", "--bundle"]).arg(&bundle);
     shell::run(record.arg(format!("perfns-demo-{}", process::id())))?;
 

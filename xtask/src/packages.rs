@@ -1,8 +1,11 @@
-//! Installs Debian packages.
+//! Installs packages of Debian and of conda-forge.
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use crate::shell;
 
@@ -20,6 +23,41 @@ pub fn install(packages: &[&str]) -> Result<()> {
     let mut apt = shell::as_root("env");
     apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "--yes", "--quiet"]);
     shell::run(apt.arg("--no-install-recommends").args(missing))
+}
+
+/// Makes `root`, a folder in the tool cache, from the files of `packages` and the work of `finish`.
+pub fn unpack(
+    packages: &[&str],
+    root: &Path,
+    finish: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let cache = shell::tool_cache()?;
+    fs::create_dir_all(&cache)?;
+    // An interrupted download must not look like a whole one.
+    let draft = TempDir::new_in(cache)?;
+    let mut download = Command::new("apt-get");
+    shell::run(download.args(["download", "--quiet"]).args(packages).current_dir(&draft))?;
+    let files = draft.path().join("root");
+    for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
+        shell::run(Command::new("dpkg-deb").arg("--extract").arg(package.path()).arg(&files))?;
+    }
+    finish(&files)?;
+    Ok(fs::rename(files, root)?)
+}
+
+/// Installs them in the tool cache's folder of this name, and returns that.
+pub fn from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = shell::tool_cache()?.join(name);
+    // Solving takes seconds even if there is nothing to do.
+    let (done, wanted) = (prefix.join("installed-by-xtask"), packages.join(" "));
+    if !fs::read_to_string(&done).is_ok_and(|installed| installed == wanted) {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.arg(if prefix.join("conda-meta").exists() { "install" } else { "create" });
+        micromamba.args(["--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
+        shell::run(micromamba.args(packages))?;
+        fs::write(done, wanted)?;
+    }
+    Ok(prefix)
 }
 
 fn is_installed(package: &str) -> bool {

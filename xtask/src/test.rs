@@ -21,31 +21,41 @@ const PACKAGES: &[&str] = &[
     "debuginfod",
     "default-jdk-headless",
     "dpkg-dev",
+    "dwz",
     "e2fsprogs",
     "g++",
     "gcc",
     "golang-go",
     "iproute2",
     "libc6-dev",
+    "libexpat1-dev",
     "linux-perf",
     "lld",
     "mold",
     "mount",
     "musl-tools",
     "nodejs",
+    "openssl",
     "patchelf",
     "podman",
     "procps",
+    "python3-dev",
+    "python3-pip",
     "runc",
     "strace",
     "systemd",
     "util-linux",
     "xfsprogs",
     "xz-utils",
+    "zlib1g-dev",
 ];
 
 /// What Debian lacks, and the tests that need it. Without micromamba, those count as ignored.
 const CONDA_PACKAGES: &[&str] = &["dotnet-sdk=10", "go-nocgo>=1.26"];
+/// Each gets a folder of its own. Those with a `t` are free-threaded.
+const CONDA_PYTHONS: &[&str] = &["3.8", "3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
+const CONDA_VMS: [(&str, &[u32]); 2] =
+    [("openjdk", &[8, 11, 21, 25]), ("nodejs", &[18, 20, 22, 24])];
 pub const NEEDS_CONDA: &str = "conda::";
 
 pub fn run(arguments: &[String]) -> Result<()> {
@@ -89,14 +99,24 @@ pub fn list(program: &Path, filters: &[String]) -> Result<Vec<String>> {
     Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
 }
 
-/// Returns the folder that has them.
+/// Returns the folder that has them, which is also how the name of each runtime's folder begins.
 fn install_conda_packages() -> Result<PathBuf> {
-    let prefix = shell::tool_cache()?.join("conda");
-    let mut micromamba = Command::new("micromamba");
-    micromamba.arg(if prefix.join("conda-meta").exists() { "install" } else { "create" });
-    micromamba.args(["--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
-    shell::run(micromamba.args(CONDA_PACKAGES))?;
-    Ok(prefix)
+    for version in CONDA_PYTHONS {
+        let package = match version.strip_suffix('t') {
+            Some(number) => format!("python-freethreading={number}"),
+            None => format!("python={version}"),
+        };
+        packages::from_conda(&format!("conda-python-{version}"), &[&package])?;
+    }
+    for (package, versions) in CONDA_VMS {
+        versions.iter().try_for_each(|&version| conda_vm(package, version).map(drop))?;
+    }
+    packages::from_conda("conda", CONDA_PACKAGES)
+}
+
+/// Installs that version of `openjdk` or `nodejs`, and returns its folder.
+pub fn conda_vm(package: &str, version: u32) -> Result<PathBuf> {
+    packages::from_conda(&format!("conda-{package}-{version}"), &[&format!("{package}={version}")])
 }
 
 pub fn install_packages() -> Result<()> {

@@ -53,6 +53,113 @@ fn a_stripped_position_independent_program_of_a_new_go_is_named_with_each_linker
     }
 }
 
+#[test]
+#[ignore = "needs conda-forge"]
+fn c_that_a_new_go_calls_has_its_go_callers() {
+    let go = format!("CC=gcc CGO_ENABLED=1 GOTOOLCHAIN=local {}/bin/go build", prefix());
+    crate::whole_stacks::assert_cgo_is_whole(&go);
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_stripped_program_of_a_new_go_has_lines_and_inlined_functions() {
+    crate::lines::assert_go_has_lines(&format!("GOTOOLCHAIN=local {}/bin/go build", prefix()));
+}
+
+#[cfg(target_arch = "x86_64")]
+mod python {
+    use crate::python::{
+        assert_calls_gain_no_caller, assert_has_callers_in_container, assert_is_not_guessed,
+        assert_reads_each_shape, captured, outputs,
+    };
+
+    fn program(version: &str) -> String {
+        format!("{}-python-{version}/bin/python3", super::prefix())
+    }
+
+    macro_rules! versions {
+        ($($test:ident: $version:literal, $collector:literal;)*) => {$(
+            #[test]
+            #[ignore = "needs conda-forge"]
+            fn $test() {
+                captured::assert_has_its_layout(&program($version));
+                assert_reads_each_shape(&program($version));
+                assert_calls_gain_no_caller(&program($version));
+                outputs::assert_hides_only_plumbing(&program($version), $collector);
+            }
+        )*};
+    }
+
+    versions! {
+        version_3_9_is_read: "3.9", "collect";
+        version_3_10_is_read: "3.10", "gc_collect_main";
+        version_3_12_is_read: "3.12", "gc_collect_main";
+        version_3_13_is_read: "3.13", "gc_collect_main";
+        version_3_14_is_read: "3.14", "gc_collect_main";
+        free_threaded_3_13_is_read: "3.13t", "gc_collect_main";
+        free_threaded_3_14_is_read: "3.14t", "gc_collect_main";
+    }
+
+    #[test]
+    #[ignore = "needs conda-forge"]
+    fn generated_code_hides_no_function() {
+        for start in ["PYTHON_JIT=1", "PYTHONPERFSUPPORT=1"] {
+            assert_has_callers_in_container(&format!("{start} {}", program("3.14")));
+        }
+    }
+
+    /// Its frames are so like those of 3.9 that the sample program reads them.
+    #[test]
+    #[ignore = "needs conda-forge"]
+    fn version_3_8_gets_a_reason() {
+        assert_is_not_guessed(&program("3.8"), "3.8");
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod vms {
+    use crate::vms::{java, javascript};
+
+    fn jvm(version: u32) -> String {
+        format!("{}-openjdk-{version}/bin/java", super::prefix())
+    }
+
+    fn node(version: u32) -> String {
+        format!("{}-nodejs-{version}/bin/node", super::prefix())
+    }
+
+    macro_rules! tests {
+        ($($test:ident: $body:expr;)*) => {$(
+            #[test]
+            #[ignore = "needs conda-forge"]
+            fn $test() {
+                $body
+            }
+        )*};
+    }
+
+    tests! {
+        jdk_11_is_read: java::assert_reads_each_shape(&jvm(11));
+        jdk_21_is_read: java::assert_reads_each_shape(&jvm(21));
+        jdk_25_is_read: java::assert_reads_each_shape(&jvm(25));
+        jdk_25_is_read_with_each_collector: java::assert_reads_with_each_collector(&jvm(25));
+        virtual_threads_of_jdk_21_are_whole: java::assert_reads_virtual_threads(&jvm(21), &["", "-XX:+UseZGC"]);
+        virtual_threads_of_jdk_25_are_whole: java::assert_reads_virtual_threads(&jvm(25), &["", "-XX:+UseZGC", "-XX:+UseCompactObjectHeaders"]);
+        jdk_8_is_not_guessed: java::assert_is_not_guessed(&jvm(8));
+        node_20_is_read: javascript::assert_reads_each_shape(&node(20));
+        node_22_is_read: javascript::assert_reads_each_shape(&node(22));
+        node_24_is_read: javascript::assert_reads_each_shape(&format!("{} --no-maglev", node(24)));
+        node_24_is_read_with_maglev: javascript::assert_names_maglevs_functions(&node(24));
+        node_22_is_read_in_each_tier: javascript::assert_reads_each_tier(&node(22));
+        node_22_is_read_when_it_copies_its_builtins: javascript::assert_reads_copied_builtins(&node(22));
+        node_22_gives_no_stale_name: javascript::assert_gives_no_stale_name(&node(22));
+        node_22_outlasts_its_container: javascript::assert_outlasts_its_container(&node(22));
+        node_22_has_its_functions_in_waits: javascript::assert_reads_waits(&node(22));
+        node_22_shows_no_plumbing: javascript::assert_hides_only_plumbing(&node(22));
+        node_18_keeps_its_perf_map: javascript::assert_is_not_guessed(&node(18));
+    }
+}
+
 fn prefix() -> String {
     std::env::var("PERFNS_CONDA").expect("this test needs PERFNS_CONDA: use `cargo xtask test`")
 }

@@ -84,6 +84,29 @@ fn debuginfod_adds_names_at_report_time() {
     Samples::parse(&script.env("DEBUGINFOD_URLS", URL).succeed()).assert_chain("inner", &["main"]);
 }
 
+#[test]
+fn debuginfod_takes_a_folder_and_fedoras_words_and_remembers_a_miss() {
+    let scratch = with_stripped_image("");
+    let recording = record_unnamed(&scratch);
+    let names = |urls: &str| {
+        Samples::parse(&recording.reader("script --json").env("DEBUGINFOD_URLS", urls).succeed())
+    };
+    let mut server =
+        scratch.shell("exec /usr/bin/python3 -u -m http.server --bind 127.0.0.1 -d home 0");
+    let server = server.start();
+    server.wait_until("its address", || server.stdout().contains(')'));
+    let url = server.stdout().split(['(', ')']).nth(1).unwrap().to_owned();
+    let requests = [(); 2].map(|()| {
+        names(&url).assert_unnamed("inner", "stripped");
+        server.stderr().matches("GET /buildid").count()
+    });
+    assert!(requests[0] > 0 && requests[1] == requests[0], "{requests:?}");
+
+    scratch.sh("install -D app.debug served/buildid/$(readelf -n app.debug | sed -n 's/.*Build ID: //p')/debuginfo");
+    let urls = format!("ima:enforcing file://{} ima:ignore", scratch.path("served").display());
+    names(&urls).assert_chain("inner", &["main"]);
+}
+
 /// `image/app` is stripped, and its debug file is `app.debug`, outside the image.
 fn with_stripped_image(flags: &str) -> Scratch {
     let scratch = Scratch::new();

@@ -170,7 +170,9 @@ pub fn assert_jit_named(samples: &Samples, tag: &str) {
 #[track_caller]
 fn check_runtime(scratch: &Scratch, command: &str, function: &str) {
     scratch.install_runtime();
-    let samples = scratch.record("-g -F 499", &format!("{WITH_HOST_PROGRAMS} {command}")).samples();
+    let samples = scratch
+        .record("--call-graph dwarf -F 499", &format!("{WITH_HOST_PROGRAMS} {command}"))
+        .samples();
     let generated =
         samples.matching(|sample| sample.frames.first().is_some_and(|leaf| leaf.kind == "jit"));
     generated.assert_share(80, "the code is named", |sample| sample.leaf().symbol.is_some());

@@ -36,6 +36,16 @@ fn an_entry_that_is_older_than_its_memory_names_nothing() {
 }
 
 #[test]
+fn a_sample_in_the_middle_of_an_mmap_puts_no_name_in_doubt() {
+    let for_each_slot = |steps: fn(u32) -> String| (0..400).map(steps).collect::<String>();
+    let made = for_each_slot(|slot| format!("generate {slot} list {slot} code "));
+    let run = for_each_slot(|slot| format!("run {slot} code 1 "));
+    let scratch = with_memory();
+    let recording = scratch.record("-F 15000", &format!("./contain image /memory {made} {run}"));
+    assert_jit_named(&recording.samples(), "code");
+}
+
+#[test]
 fn a_new_program_can_add_to_the_map_of_the_one_before() {
     let samples =
         samples_of("generate 0 list 0 old run 0 old 100 exec generate 0 list 0 new run 0 new 200");

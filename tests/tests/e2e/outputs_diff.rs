@@ -62,3 +62,21 @@ fn shares(scratch: &Scratch, flags: &str, symbol: &str) -> [f64; 2] {
     assert_eq!(rows.len(), 1, "{changes}");
     ["a_percent", "b_percent"].map(|key| rows[0][key].as_f64().unwrap())
 }
+
+#[test]
+fn more_of_the_same_work_shows_in_cores() {
+    let scratch = Scratch::new();
+    scratch.burner("app", "inner");
+    scratch.record("", "./app 50; sleep 2");
+    scratch.record("", "./app 300");
+    let changes: Value =
+        serde_json::from_str(&scratch.perfns("diff --json --by-cores").succeed()).unwrap();
+    let row = &changes["rows"][0];
+    let [a, b] = ["a_cores", "b_cores"].map(|side| row[side].as_f64().unwrap());
+    assert!(
+        row["symbol"] == "hot_inner" && row["container"] == changes["containers"][0]["name"],
+        "{row}"
+    );
+    assert!((0.005..0.03).contains(&a) && (0.1..1.05).contains(&b), "{row}");
+    assert!(scratch.perfns("diff").succeed().contains("A cores  B cores"));
+}

@@ -2,7 +2,7 @@
 
 use inferno::collapse::Collapse;
 use inferno::collapse::perf::Folder;
-use perfns_tests::{Cgroup, Fixture, Recording, Run, Scratch, assert_contains};
+use perfns_tests::{Cgroup, Fixture, Recording, Run, Scratch, assert_contains, json_lines};
 use serde_json::Value;
 
 use crate::jit::install_jit;
@@ -62,6 +62,8 @@ fn hostile_names_stay_inert_and_in_one_frame() {
         "export -f folded -o -",
         "export -f flamegraph -o -",
         "export -f firefox -o -",
+        "export -f speedscope -o -",
+        "export -f html -o -",
     ];
     let others = [
         scratch.perfns("diff perf.data perf.data").succeed(),
@@ -92,14 +94,19 @@ fn a_browser_can_search_and_zoom_a_flame_graph_and_runs_no_injected_markup() {
         }</script>"#;
     let scratch = Scratch::new();
     record_hostile_names(&scratch).read("export -o out.svg");
-    scratch.write("page.html", PAGE);
-    // Tests run as root, where Chromium has no sandbox.
-    let page = scratch.sh(
-        "chromium --headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
-         --disable-background-networking --disable-component-update --host-resolver-rules='MAP * ~NOTFOUND' \
-         --user-data-dir=browser --allow-file-access-from-files --dump-dom file://$PWD/page.html",
-    );
+    let page = scratch.browse(PAGE);
     assert_contains(&page, "found true zoomed true shown true hacked false");
+}
+
+#[test]
+fn firefox_gets_cpu_times_only_from_an_event_that_tells_them() {
+    let scratch = Scratch::new();
+    scratch.burner("app", "inner");
+    let recording = scratch.record("-c 1 -e page-faults", "./app 10");
+    let profile = read_json(&recording, "export -f firefox -o -");
+    let samples = &profile["threads"][0]["samples"];
+    assert!(samples["length"].as_u64() > Some(0) && samples["threadCPUDelta"].is_null());
+    assert!(profile["meta"]["sampleUnits"].is_null());
 }
 
 #[test]
@@ -176,7 +183,7 @@ fn perf_names_a_container_that_still_runs() {
 }
 
 /// They are in a JIT's symbol, a thread's name and a stripped file's path.
-fn record_hostile_names(scratch: &Scratch) -> Recording<'_> {
+pub fn record_hostile_names(scratch: &Scratch) -> Recording<'_> {
     install_jit(scratch);
     scratch.burner("app", "inner");
     scratch.install("bare", &Fixture::burner("other").flags("-s"));
@@ -186,7 +193,7 @@ fn record_hostile_names(scratch: &Scratch) -> Recording<'_> {
     scratch.record("-g -e cpu-clock:u", script)
 }
 
-fn pprof(scratch: &Scratch, flags: &str) -> String {
+pub fn pprof(scratch: &Scratch, flags: &str) -> String {
     scratch.sh(&format!("go tool pprof {flags} out.pprof"))
 }
 
@@ -234,4 +241,11 @@ fn assert_totals_agree(scratch: &Scratch, recording: &Recording) {
     let period = folded_sum(&String::from_utf8(collapsed).unwrap());
     assert_eq!(report["events"][0]["period"], period);
     assert_eq!(folded_sum(&recording.read("export -f folded -o - --weight period")), period);
+
+    recording.read("export -o out.speedscope.json");
+    let speedscope: Value = serde_json::from_slice(&scratch.read("out.speedscope.json")).unwrap();
+    assert_eq!(sum(&speedscope["profiles"], "/endValue"), period);
+    let timeline = json_lines(&recording.read("timeline --json"));
+    let in_step = |row: &Value| row["cores"].as_f64().unwrap() * row["step_ns"].as_f64().unwrap();
+    assert_eq!(timeline.iter().map(in_step).sum::<f64>().round() as u64, period);
 }

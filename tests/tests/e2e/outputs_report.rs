@@ -98,12 +98,49 @@ fn a_throttled_container_is_reported_with_its_quota() {
 }
 
 #[test]
+fn a_terminal_gets_an_overview_that_fits() {
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::new(&scratch);
+    for flags in ["-g", "--off-cpu"] {
+        record_two_containers(&scratch, &cgroup, flags);
+        let on_terminal = |flags: &str| {
+            let line =
+                format!("stty cols 80 rows 30; PAGER=cat {} report {flags}", binary().display());
+            scratch.command("script").args(["-qec", &line, "/dev/null"]).succeed()
+        };
+        let text = on_terminal("");
+        let wanted = [
+            "Cores",
+            "bbbbbbbbbbbb",
+            "aaaaaaaaaaaa",
+            "hot_other",
+            "← middle_other ← outer_other ← main",
+            "hot_inner",
+            "--container bbbbbbbbbbbb",
+            "-o profile.html",
+        ];
+        let mut rest = text.as_str();
+        for part in wanted {
+            rest = rest.split_once(part).expect(&text).1;
+        }
+        assert!(
+            text.lines().count() < 30 && text.contains("runqueue s") == (flags != "-g"),
+            "{text}"
+        );
+        assert_contains(&on_terminal("--stdio"), "# Samples:");
+    }
+}
+
+#[test]
 fn only_a_terminal_gets_a_width_colour_and_a_pager() {
     let scratch = Scratch::new();
     scratch.burner("a-program-with-a-very-long-name-indeed", "inner");
     let recording = scratch.record("-g -e cpu-clock:u", "./a-program* 100");
     let on_terminal = |variables: &str| {
-        let line = format!("stty cols 60; TERM=xterm {variables} {} report", binary().display());
+        let line = format!(
+            "stty cols 60; TERM=xterm {variables} {} report --children",
+            binary().display()
+        );
         scratch.command("script").args(["-qec", &line, "/dev/null"]).succeed()
     };
     assert_contains(&on_terminal("PAGER=cat"), "\x1b[31m");

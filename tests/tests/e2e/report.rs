@@ -69,7 +69,7 @@ fn explain_lists_each_file_with_its_reason_and_fix() {
 fn explain_gives_the_flag_that_each_runtime_needs() {
     let flags = [
         ("node", "--perf-basic-prof"),
-        ("java", "-XX:+DumpPerfMapAtExit"),
+        ("java", "libperf-jvmti.so"),
         ("python3", "-X perf"),
         ("dotnet", "DOTNET_PerfMapEnabled=1"),
     ];
@@ -88,14 +88,14 @@ fn explain_gives_the_flag_that_each_runtime_needs() {
 fn the_share_of_complete_stacks_is_given_and_a_low_one_is_warned_of() {
     let scratch = Scratch::new();
     scratch.install("app", &Fixture::burner("inner").flags("-O2 -fomit-frame-pointer"));
-    for (method, is_complete) in [("fp", false), ("dwarf", true)] {
+    for (method, is_complete) in [("fp", false), ("dwarf", true), ("auto", true)] {
         scratch.perfns(&format!("record --call-graph {method} -- ./app 300")).succeed();
         let explanation = scratch.recording().read("report --explain");
         let (before, _) = explanation.split_once("% of stacks are complete").expect(&explanation);
         let share: f64 = before.split_whitespace().last().unwrap().parse().unwrap();
         assert_eq!(share > 50.0, is_complete, "{explanation}");
         let report = scratch.recording().reader("report --stdio").start().succeed();
-        let warns = (report.stdout + &report.stderr).contains("--call-graph dwarf");
+        let warns = (report.stdout + &report.stderr).contains("--call-graph auto");
         assert_eq!(warns, !is_complete);
     }
 }

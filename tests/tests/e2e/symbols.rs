@@ -79,7 +79,7 @@ fn a_signal_trampoline_in_a_frame_pointer_stack_has_no_neighbours_name_and_hides
     ] {
         let scratch = Scratch::new();
         scratch.install("app", &program);
-        let samples = scratch.record("-g", "./app signal 100").samples();
+        let samples = scratch.record("--call-graph fp", "./app signal 100").samples();
         samples.assert_chain("inner", &["on_signal"]);
         samples.of("inner").assert_all(
             "the trampoline is itself, and the stack is marked",

@@ -55,7 +55,8 @@ fn a_module_that_is_loaded_during_the_recording_is_named() {
 fn a_module_in_anothers_place_has_its_own_names() {
     let machine = Machine::take();
     machine.sh("cp /bin/dd to-zram; cp /bin/dd to-brd; /modprobe zram; echo 64M > /sys/block/zram0/disksize");
-    let recorder = machine.start("-a -g");
+    // Reading the recording is sampled too. With whole stacks, an emulated CPU would never catch up.
+    let recorder = machine.start("-a --call-graph fp");
     let frames_of = |samples: &Samples, module: &str| -> Vec<Frame> {
         let samples = samples.matching(|sample| sample.comm == format!("to-{module}"));
         kernel_frames(&samples).into_iter().cloned().collect()

@@ -28,7 +28,7 @@ const TIMED_OUT: i32 = 124;
 /// patching, and the kernel dies of it. A crash that we cause would repeat, and still fail.
 const STOPPED_EARLY: &str = "the guest stopped early";
 const MAX_BOOTS: usize = 3;
-const CONSOLE_LINES_SHOWN: usize = 60;
+const CONSOLE_LINES_SHOWN: usize = 150;
 
 #[derive(Clone, Copy)]
 pub enum Cgroups {
@@ -66,7 +66,7 @@ impl Guest {
         packages::install(PACKAGES)?;
         let kernel = Kernel::fetch(series)?;
         let folders = ["/etc".into(), "/usr".into(), shell::workspace().into()];
-        let folders = folders.into_iter().chain([shell::target_dir(), kernel.root.clone()]);
+        let folders = folders.into_iter().chain([shell::target_dir(), shell::tool_cache()?]);
         let shares = folders.map(|folder| (folder, "ro")).collect();
         Ok(Self { kernel, cgroups: Cgroups::Unified, time_limit, shares })
     }

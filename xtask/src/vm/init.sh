@@ -69,6 +69,19 @@ echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
 # QEMU can get wrong. One event that stays open leaves the scheduler alone.
 perf stat --event task-clock sleep infinity </dev/null >/dev/null 2>&1 &
 
+# It also patches a tracepoint as its first two users come and go, and these are hit all the time.
+# The two users stay, and record nothing.
+mount -t tracefs tracefs /sys/kernel/tracing
+for user in first second; do
+    instance=/sys/kernel/tracing/instances/$user
+    mkdir "$instance"
+    echo 0 >"$instance/tracing_on"
+    for event in maple_tree/ma_write sched/sched_switch sched/sched_wakeup; do
+        echo 1 >"$instance/events/$event/enable"
+    done
+done
+umount /sys/kernel/tracing
+
 status=0
 /bin/sh /job/script </dev/null >/dev/vport0p1 2>&1 || status=$?
 echo "$status" >/job/status

@@ -1,13 +1,11 @@
 //! Debian's cloud kernels, unpacked into the tool cache. They are never installed on the host.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
-use crate::shell;
+use crate::{packages, shell};
 
 const PACKAGE_PREFIX: &str = "linux-image-";
 
@@ -77,22 +75,10 @@ impl Kernel {
     }
 
     fn unpack(&self) -> Result<()> {
-        let cache = shell::tool_cache()?;
-        fs::create_dir_all(&cache)?;
-        // An interrupted download must not look like a kernel.
-        let draft = TempDir::new_in(cache)?;
-        let mut download = Command::new("apt-get");
-        download.args(["download", "--quiet", &format!("{PACKAGE_PREFIX}{}", self.release)]);
-        shell::run(download.current_dir(&draft))?;
-        let (package, root) = (only_file(draft.path())?, draft.path().join("root"));
-        shell::run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&root))?;
-        shell::run(Command::new("/sbin/depmod").arg("--basedir").arg(&root).arg(&self.release))?;
-        Ok(fs::rename(root, &self.root)?)
+        packages::unpack(&[&format!("{PACKAGE_PREFIX}{}", self.release)], &self.root, |root| {
+            shell::run(Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(&self.release))
+        })
     }
-}
-
-fn only_file(folder: &Path) -> Result<PathBuf> {
-    Ok(fs::read_dir(folder)?.next().context("apt downloaded nothing")??.path())
 }
 
 /// Picks from the output of `apt-cache search`.

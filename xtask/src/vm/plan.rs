@@ -18,6 +18,7 @@ const SELECTION: &[&str] = &[
     "file_identity::a_program_in_a_memfd",
     "file_identity::a_program_without_build_id",
     "file_identity::plugins",
+    "kernel_programs::",
     "memory::a_library",
     "memory::an_entry",
     "memory::generated_code",
@@ -25,11 +26,22 @@ const SELECTION: &[&str] = &[
     "nested_recorder::a_task_outside",
     "nested_recorder::in_a_time_namespace_it",
     "ps::each_thread",
+    "python::a_damaged",
+    "python::scripts_in",
+    NEEDS_V2_ALONE,
     "selectors::a_tid",
     "short_lived::a_layer",
     "threads::a_thread",
+    "vms::java::a_jvm_in_a_container",
+    "waits::a_python_lock",
+    "waits::a_thread_that_never",
+    "waits::each_kind",
     "watch::",
     "watch_loss::",
+    "whole_stacks::a_deep",
+    "whole_stacks::a_signal",
+    "whole_stacks::programs_that",
+    "whole_stacks::prologues",
 ];
 pub const NEEDS_V2_ALONE: &str = "runtimes::a_crun_container_has_its_name";
 
@@ -39,7 +51,7 @@ const EVERYWHERE: &[&str] = &[
     "neighbours::perf_keeps",
     "runtimes::a_name_follows_a_runc",
     "selectors::a_cgroup",
-    NEEDS_V2_ALONE,
+    "waits::throttling",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -12,8 +12,9 @@ use super::guest::{Cgroups, Guest, quote};
 use super::plan::{NEEDS_V2_ALONE, Setup};
 use crate::{packages, shell, test};
 
-const SELECTION_TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
-const FULL_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
+/// Only a guest that hangs may reach these. A busy host makes one twice as slow.
+const SELECTION_TIME_LIMIT: Duration = Duration::from_mins(30);
+const FULL_TIME_LIMIT: Duration = Duration::from_hours(3);
 
 /// A guest has no package database, and no root that an overlay could show whole.
 const NEEDS_THE_HOST: [&str; 2] = ["packaging::", test::NEEDS_CONDA];

@@ -82,7 +82,8 @@ fn twenty_kills_leave_finished_segments_intact_and_open_ones_recovered() {
 fn a_full_disk_is_survived_and_counted_and_recording_resumes() {
     let site = Site::new();
     let scratch = &site.scratch;
-    let _disk = Mount::new(scratch, "-t tmpfs -o size=16m,mode=700 small", "history");
+    // The kernel's symbols, libc and its debug file take 12 MB of it.
+    let _disk = Mount::new(scratch, "-t tmpfs -o size=64m,mode=700 small", "history");
     let (agent, mut witness) = (site.agent(QUICK), Witness::default());
     site.burn("before");
     site.wait_for_names(&agent, "before");

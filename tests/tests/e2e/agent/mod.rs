@@ -5,9 +5,11 @@ mod crashes;
 mod history;
 mod monitoring;
 mod profiles;
+mod push;
 mod recovery;
 mod retention;
 mod service;
+mod timeline;
 
 use perfns_tests::{Agent, Cgroup, Run, Running, Scratch};
 

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::TcpStream;
 use std::time::Duration;
 
-use perfns_tests::{Fixture, Run, Scratch, assert_contains, wait_for};
+use perfns_tests::{Cgroup, Fixture, Run, Running, Scratch, assert_contains, wait_for};
 use serde_json::Value;
 
 use super::{QUICK, Site};
@@ -16,6 +16,102 @@ fn unpack_prometheus(scratch: &Scratch) {
     let unpack = r#"unpack() { cd "${2%/*}"; apt-get download "$3"; dpkg-deb -x ./*.deb "$2"; }"#;
     let root = Fixture::new(&format!("{unpack}; unpack"), "prometheus").build();
     scratch.sh(&format!("ln -s '{}'/usr/bin/prom* .", root.display()));
+}
+
+/// With its address.
+fn start_prometheus(scratch: &Scratch, jobs: &str) -> (Running, String) {
+    scratch.write("job.yml", format!("global: {{ scrape_interval: 1s }}\n{jobs}"));
+    let flags = "--config.file job.yml --storage.tsdb.path tsdb --web.listen-address 127.0.0.1:0";
+    let server = scratch.shell(&format!("exec ./prometheus {flags}")).start();
+    server.wait_until("Prometheus", || server.stderr().contains("Server is ready"));
+    let address = wait_for("its address", || {
+        let log = server.stderr();
+        Some(log.split_once("\"Listening on\" address=")?.1.split_once('\n')?.0.to_owned())
+    });
+    (server, address)
+}
+
+#[test]
+fn prometheus_discovers_a_target_for_each_container() {
+    let site = Site::new();
+    let scratch = &site.scratch;
+    scratch.sh("umask 077; echo secret > token");
+    let agent = site.agent("-F 499 --token-file token");
+    unpack_prometheus(scratch);
+    let tags = ["one", "two", "three", "four", "five", "six"];
+    let cgroups = tags.map(|tag| site.cgroup.child(&format!("lxc.payload.{tag}")));
+    let _workloads: Vec<_> =
+        cgroups.iter().zip(tags).map(|(cgroup, tag)| site.keep_burning(cgroup, tag)).collect();
+    tags.iter().for_each(|tag| site.wait_for_names(&agent, tag));
+    assert_eq!(agent.request("", "/discovery").succeed(), "401");
+
+    let job = format!(
+        "scrape_configs: [{{ job_name: profiles, metrics_path: /debug/pprof/profile, params: {{ seconds: ['2'] }},
+            http_sd_configs: [{{ url: 'http://{}/discovery', authorization: {{ type: Bearer, credentials: secret }} }}] }}]",
+        agent.address()
+    );
+    let (server, address) = start_prometheus(scratch, &job);
+    let target = |tag: &str| {
+        let all: Value = serde_json::from_str(
+            &scratch.sh(&format!("curl -sSf http://{address}/api/v1/targets")),
+        )
+        .unwrap();
+        let found = all["data"]["activeTargets"]
+            .as_array()?
+            .iter()
+            .find(|it| it["labels"]["container"] == tag)?;
+        Some(found["scrapeUrl"].as_str()?.to_owned())
+    };
+    server.wait_until("the targets", || tags.iter().all(|tag| target(tag).is_some()));
+    let scrapes = tags.map(|tag| {
+        scratch
+            .shell(&format!("curl -sSf -u any:secret '{}' -o {tag}.pprof", target(tag).unwrap()))
+            .start()
+    });
+    for (scrape, own) in scrapes.into_iter().zip(tags) {
+        scrape.succeed();
+        let text = scratch.sh(&format!("zcat < {own}.pprof | strings"));
+        assert!(
+            tags.iter().all(|tag| text.contains(&format!("hot_{tag}")) == (*tag == own)),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_metrics_have_each_containers_cores_and_throttling() {
+    let site = Site::new();
+    let (quotas, agent) = (Cgroup::with_cpu_controller(&site.scratch), site.agent(QUICK));
+    let container = site.cgroup.child("lxc.payload.tight");
+    let limited = quotas.is_legacy().then(|| quotas.child("lxc.payload.tight"));
+    if limited.is_none() {
+        site.scratch
+            .sh(&format!("echo +cpu > {}/cgroup.subtree_control", site.cgroup.path().display()));
+    }
+    let with_quota = limited.as_ref().unwrap_or(&container);
+    with_quota.limit(10);
+    site.scratch.burner("app", "tight");
+    let script = format!("{}; {}; exec ./app 9000000", with_quota.enter(), container.enter());
+    let _workload = site.scratch.shell(&script).start();
+    let series = |name: &str| {
+        format!(r#"perfns_container_{name}{{container="tight",container_id="tight"}}"#)
+    };
+    for name in ["cpu_seconds_total", "throttled_seconds_total", "throttled_periods_total", "cores"]
+    {
+        agent.wait_until(name, || {
+            let metrics = agent.metrics();
+            metrics.0.contains(&series(name)) && metrics.value(&series(name)) > 0.0
+        });
+    }
+    let metrics = agent.metrics();
+    assert!(
+        metrics.value(&series("quota_cores")) == 0.1 && metrics.value(&series("cores")) < 0.2,
+        "{}",
+        metrics.0
+    );
+    unpack_prometheus(&site.scratch);
+    site.scratch.write("metrics", metrics.0);
+    site.scratch.sh("./promtool check metrics < metrics");
 }
 
 #[test]
@@ -64,15 +160,8 @@ fn prometheus_accepts_the_example_and_scrapes_the_agent() {
     scratch.write("example.yml", EXAMPLE);
     scratch.sh("./promtool check metrics < metrics; ./promtool check config example.yml");
 
-    let job = EXAMPLE.replace("127.0.0.1:9464", &agent.address());
-    scratch.write("job.yml", format!("global: {{ scrape_interval: 1s }}\n{job}"));
-    let flags = "--config.file job.yml --storage.tsdb.path tsdb --web.listen-address 127.0.0.1:0";
-    let server = scratch.shell(&format!("exec ./prometheus {flags}")).start();
-    server.wait_until("Prometheus", || server.stderr().contains("Server is ready"));
-    let address = wait_for("its address", || {
-        let log = server.stderr();
-        Some(log.split_once("\"Listening on\" address=")?.1.split_once('\n')?.0.to_owned())
-    });
+    let (server, address) =
+        start_prometheus(scratch, &EXAMPLE.replace("127.0.0.1:9464", &agent.address()));
     server.wait_until("a scrape with samples", || {
         let query =
             format!("./promtool query instant -o json http://{address} 'perfns_samples_total > 0'");

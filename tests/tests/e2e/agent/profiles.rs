@@ -1,6 +1,7 @@
 //! `/debug/pprof/profile`, with the real `go tool pprof`.
 
-use perfns_tests::{Agent, Fixture, Run, Running, Signal, assert_contains};
+use perfns_tests::{Agent, Fixture, Run, Running, Scratch, Signal, assert_contains};
+use prost::Message;
 
 use super::Site;
 
@@ -115,6 +116,90 @@ fn a_profile_has_source_lines_and_needs_no_segment() {
     agent.wait_for_log("cannot write", 1);
     assert_eq!(status(&agent, BEARER, "1"), "200");
     let lines = site.scratch.sh("go tool pprof -top -lines body");
-    assert_contains(&lines, "hot_lined spin.h:");
-    assert_contains(&lines, "outer_lined chain.h:");
+    let has =
+        |function, file| lines.lines().any(|line| line.contains(function) && line.contains(file));
+    assert!(
+        has("hot_lined", "/workloads/spin.h:") && has("outer_lined", "/workloads/chain.h:"),
+        "{lines}"
+    );
+}
+
+#[test]
+fn scrapes_that_follow_each_other_miss_nothing_and_suit_profile_stores() {
+    let site = Site::new();
+    site.scratch.sh(&format!("umask 077; echo {TOKEN} > token"));
+    let agent = site.agent("-F 499 --token-file token -e cpu-clock,page-faults");
+    let _workload = site.keep_burning(&site.cgroup, "scraped");
+    site.wait_for_names(&agent, "scraped");
+    // One curl asks for all, so that no check comes between them.
+    let url = format!("http://{}{PROFILE}?seconds=1&threads=false", agent.address());
+    site.scratch.sh(&format!("curl -sSf {BEARER} -o 0 '{url}' -o 1 '{url}' -o 2 '{url}'"));
+    let profiles = ["0", "1", "2"].map(|name| Pprof::read(&site.scratch, name));
+    for pair in profiles.windows(2) {
+        assert_eq!(pair[0].time + pair[0].duration, pair[1].time);
+    }
+    let [start, end] = [profiles[0].time, profiles[2].time + profiles[2].duration];
+    agent.stop();
+    let recorded =
+        site.scratch.history().samples().matching(|sample| {
+            (start..end).contains(&sample.json["wall_time_ns"].as_i64().unwrap())
+        });
+    let served: i64 =
+        profiles.iter().flat_map(|profile| &profile.samples).map(|sample| sample.values[0]).sum();
+    // A segment has its own reading of the wall clock.
+    assert!(
+        served.abs_diff(recorded.len() as i64) <= 2 && served > 0,
+        "{served} of {}",
+        recorded.len()
+    );
+
+    let Pprof { types, mappings, strings, .. } = &profiles[0];
+    assert_eq!(
+        Vec::from_iter(types.iter().map(|it| &*strings[it.name as usize])),
+        ["samples", "cpu", "page_faults"]
+    );
+    assert!(mappings.len() > 1 && mappings.iter().zip(1..).all(|(mapping, id)| mapping.id == id));
+    assert!(["pid", "tid", "thread"].iter().all(|label| !strings.contains(&label.to_string())));
+}
+
+/// The fields of pprof's format that `go tool pprof` rounds, or renumbers.
+#[derive(Message)]
+struct Pprof {
+    #[prost(message, repeated, tag = "1")]
+    types: Vec<SampleType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Values>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(int64, tag = "9")]
+    time: i64,
+    #[prost(int64, tag = "10")]
+    duration: i64,
+}
+
+#[derive(Message)]
+struct SampleType {
+    #[prost(int64, tag = "1")]
+    name: i64,
+}
+
+#[derive(Message)]
+struct Values {
+    #[prost(int64, repeated, tag = "2")]
+    values: Vec<i64>,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+}
+
+impl Pprof {
+    fn read(scratch: &Scratch, file: &str) -> Self {
+        scratch.sh(&format!("zcat < {file} > plain"));
+        Self::decode(&*scratch.read("plain")).unwrap()
+    }
 }

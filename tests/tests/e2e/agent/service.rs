@@ -55,6 +55,8 @@ fn it_names_a_container_with_only_the_units_capabilities_and_system_calls() {
     let words = Agent::words(&format!("{QUICK} --cgroup {}", site.cgroup.name()));
     let agent = Agent::start(scratch, &mut scratch.perfns_under(&wrapper, &words));
     site.burn("bounded");
+    // The container alone may be in the kernel for less than one period.
+    site.run("head -c 64M /dev/urandom > /dev/null");
     site.wait_for_names(&agent, "bounded");
     site.wait_for_rotation(&agent);
     assert!(agent.metrics().value("process_open_fds") > 0.0);

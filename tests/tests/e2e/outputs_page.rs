@@ -1,0 +1,77 @@
+//! The page of `export -o FILE.html`, in Chromium.
+
+use perfns_tests::{Cgroup, Scratch};
+use serde_json::json;
+
+use crate::outputs_export::record_hostile_names;
+use crate::outputs_report::record_two_containers;
+
+#[test]
+fn ranges_pickers_search_zoom_and_comparison_redraw_the_page() {
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::new(&scratch);
+    record_two_containers(&scratch, &cgroup, "-g -e cpu-clock,page-faults")
+        .read("export -o out.html");
+    let script = r#"
+        const shares = [...Array(200).keys()].map(step => step / 200);
+        const alone = (own, other) => shares.filter(share => {
+            const text = tip('timeline', 48 + share * ($('timeline').clientWidth - 48), 20);
+            return text.includes(own) && !text.includes(other);
+        });
+        const [first, second] = [alone('aaaa', 'bbbb'), alone('bbbb', 'aaaa')].map(all => [all[0], all.at(-1)]);
+        const seen = { all: top() };
+        drag(...first);
+        seen.first = [top(), tip('flames', 5, 27).split('\n')[0]];
+        $('reset').click();
+        pick('container', 'aaaa');
+        seen.picked = top();
+        pick('container', 'All');
+        set('search', 'MIDDLE_inner', 'input');
+        seen.found = [rows().length, top(), Math.abs(parseFloat($('matches').textContent) - 25) < 15];
+        $('reset').click();
+        fire('flames', 'click', $('flames').clientWidth * 0.9, 27);
+        seen.zoomed = tip('flames', 5, 27).split('\n')[0];
+        $('compare').click();
+        drag(...first);
+        drag(...second);
+        seen.compared = rows().slice(0, 2).map(row => row[2][0] + row[3].split(' ')[0]).sort();
+        $('reset').click();
+        pick('event', 'page-faults');
+        seen.faults = $('range').textContent.endsWith('a second');
+        return seen;"#;
+    let expected = json!({
+        "all": "hot_other",
+        "first": ["hot_inner", "aaaaaaaaaaaa"],
+        "picked": "hot_inner",
+        "found": [1, "middle_inner", true],
+        "zoomed": "aaaaaaaaaaaa",
+        "compared": ["+hot_other", "-hot_inner"],
+        "faults": true,
+    });
+    assert_eq!(scratch.explore_page("out.html", script), expected);
+}
+
+#[test]
+fn names_stay_text() {
+    let scratch = Scratch::new();
+    record_hostile_names(&scratch).read("export -o out.html");
+    let script = "set('search', '<script>', 'input');
+        return [rows()[0][3].includes('</title><script>window.hacked=1<'), 'hacked' in page]";
+    assert_eq!(scratch.explore_page("out.html", script), json!([true, false]));
+}
+
+#[test]
+fn waits_count_for_the_function_that_waited_and_a_page_with_no_samples_says_so() {
+    let scratch = Scratch::new();
+    scratch.burner("app", "inner");
+    let recording = scratch.record("--off-cpu", "./app 100; sleep 0.3");
+    recording.read("export -o out.html");
+    let script = "pick('event', 'wall clock');
+        return [$('range').textContent.endsWith('threads'), rows().some(row => row[3].startsWith('hot_inner')), rows().some(row => row[3].endsWith(' sleep'))]";
+    assert_eq!(scratch.explore_page("out.html", script), json!([true, true, true]));
+    recording.read("export -o out.html --comm none");
+    assert_eq!(
+        scratch.explore_page("out.html", "return $('warnings').textContent"),
+        "There are no samples."
+    );
+}

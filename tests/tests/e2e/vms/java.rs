@@ -1,0 +1,192 @@
+//! HotSpot. Debian's is tested here, and `conda` has the other versions.
+
+use perfns_tests::{Cgroup, Fixture, Run, Scratch, assert_contains};
+
+use super::{Source, is_in_order};
+
+const SOURCE: Source = Source {
+    file: "Shapes.java",
+    text: include_str!("../../../workloads/Shapes.java"),
+    first: "main",
+    has_coarse_loops: false,
+};
+const DEBIAN: &str = "/usr/bin/java";
+const SHAPES: &str = "plain hurry allocate compress deoptimise deep upcall";
+/// It would write to the machine's /tmp.
+const QUIET: &str = "-XX:-UsePerfData -cp shapes.jar";
+/// Without this, it knows what it has inlined only at calls and safepoints.
+const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+
+fn with_shapes() -> Scratch {
+    let build = r#"pack() { javac --release 11 -d "$2.d" "$3"; jar cf "$2" -C "$2.d" .; }; pack"#;
+    let scratch = Scratch::new();
+    scratch.install("shapes.jar", &Fixture::new(build, SOURCE.file));
+    scratch
+}
+
+#[track_caller]
+fn assert_reads(java: &str, shapes: &str) {
+    let scratch = with_shapes();
+    let recording =
+        scratch.record("-g -F 999", &format!("{java} {QUIET} Shapes 200 warm {shapes}"));
+    SOURCE.assert_true_stacks(&recording.samples(), shapes);
+}
+
+#[track_caller]
+pub fn assert_reads_each_shape(java: &str) {
+    let scratch = with_shapes();
+    let recording = scratch
+        .record("-g -F 999", &format!("{java} {QUIET} {EXACT} Shapes 250 warm {SHAPES} reuse"));
+    let samples = recording.samples();
+    SOURCE.assert_true_stacks(&samples, SHAPES);
+    Source::assert_no_stale_name(&samples);
+    samples.of("compress").assert_share(70, "zlib runs on top of its native method", |sample| {
+        is_in_order(sample, &["Java_java_util_zip_Deflater", "Deflater.deflate", "Shapes.compress"])
+    });
+    samples.of("upcall").assert_share(
+        90,
+        "the JVM is between an initialiser and its cause",
+        |sample| is_in_order(sample, &["<clinit>", "JavaCalls::", "Shapes.run", "JavaCalls::"]),
+    );
+    let is_inlined = |sample| SOURCE.places(sample).iter().any(|place| place.is_inlined);
+    assert!(samples.of("hurry").iter().any(is_inlined), "no method is inlined");
+}
+
+#[track_caller]
+pub fn assert_reads_with_each_collector(java: &str) {
+    for collector in ["G1", "Parallel", "Serial", "Z"] {
+        assert_reads(&format!("{java} -Xmx256m -XX:+Use{collector}GC"), "allocate");
+    }
+}
+
+#[track_caller]
+pub fn assert_reads_virtual_threads(java: &str, flags: &[&str]) {
+    for flags in flags {
+        assert_reads(&format!("{java} -Xmx256m {flags}"), "virtual");
+    }
+}
+
+#[track_caller]
+pub fn assert_is_not_guessed(java: &str) {
+    let scratch = Scratch::new();
+    scratch.write("Hot.java", include_str!("../../../workloads/Hot.java"));
+    scratch.sh(&format!("{java}c Hot.java"));
+    let recording = scratch.record("-g -F 499", &format!("{java} -XX:-UsePerfData Hot"));
+    recording.samples().assert_all("no frame is Java's", |sample| {
+        !sample.json.to_string().contains(r#""language":"#)
+    });
+    assert_contains(
+        &recording.messages,
+        "lack frames of Java, because perfns does not know this version",
+    );
+    let explanation = recording.read("report --explain");
+    assert_contains(&explanation, "libperf-jvmti.so");
+    assert!(
+        !explanation.contains("omit-frame-pointer") && !explanation.contains("record -g"),
+        "{explanation}"
+    );
+}
+
+#[test]
+fn debians_jvm_has_each_shape_of_stack() {
+    assert_reads_each_shape(DEBIAN);
+}
+
+#[test]
+fn each_tier_is_read() {
+    for tier in
+        ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation", "-XX:+PreserveFramePointer"]
+    {
+        assert_reads(&format!("{DEBIAN} {tier}"), "hurry");
+    }
+}
+
+#[test]
+fn each_collector_is_read() {
+    assert_reads_with_each_collector(DEBIAN);
+}
+
+#[test]
+fn a_code_cache_that_is_reused_gives_no_stale_name() {
+    let scratch = with_shapes();
+    let small =
+        "-XX:ReservedCodeCacheSize=2600k -XX:TieredStopAtLevel=1 -XX:StartAggressiveSweepingAt=90";
+    let recording =
+        scratch.record("-g -F 4999", &format!("{DEBIAN} {QUIET} {small} Shapes 200 reuse"));
+    Source::assert_no_stale_name(&recording.samples());
+}
+
+#[test]
+fn a_jvm_in_a_container_that_is_gone_is_named_from_the_recording_alone() {
+    let scratch = with_shapes();
+    scratch.install_runtime();
+    scratch.sh("mkdir image; mv shapes.jar image");
+    let run = "./contain -b /dev -b /etc -b /usr -b /lib -b /lib64 image";
+    let java = format!("{DEBIAN} -XX:TieredStopAtLevel=1 -XX:+UseSerialGC {QUIET}");
+    let recording = scratch.record("-g -F 199", &format!("{run} {java} Shapes 500 warm plain"));
+    scratch.sh("rm -r image home/.cache");
+    SOURCE.assert_true_stacks(&recording.samples(), "plain");
+}
+
+#[test]
+fn a_running_jvm_is_named_by_record_and_by_the_agent() {
+    let scratch = with_shapes();
+    let cgroup = Cgroup::new(&scratch);
+    let java = scratch
+        .shell(&format!("{}; exec {DEBIAN} {QUIET} Shapes 1000000 plain", cgroup.enter()))
+        .start();
+    java.wait_until("its loop", || {
+        scratch.sh(&format!("cat /proc/{}/task/*/comm || true", java.pid())).contains("t:plain")
+    });
+    let _agent = scratch.start_agent(&cgroup, "-F 99");
+    let _recorder = scratch.attach(&format!("-g -F 99 -p {}", java.pid()));
+    for recording in [scratch.recording(), scratch.history()] {
+        java.wait_until("samples", || recording.samples_so_far().tagged("plain").len() >= 100);
+        SOURCE.assert_true_stacks(&recording.samples_so_far(), "plain");
+    }
+}
+
+#[test]
+fn outputs_show_the_programs_methods_and_a_sample_without_a_stack_has_its_own() {
+    let scratch = with_shapes();
+    let java = format!("{DEBIAN} {QUIET} Shapes 300 plain");
+    let recording = scratch.record("-g -F 499", &java);
+    let folded = |flags| recording.read(&format!("export -f folded -c t:plain {flags} -o -"));
+    assert_contains(&folded(""), ";Shapes.main_[j];Shapes.run_[j];Shapes.burn_[j];Shapes.hot_[j] ");
+    for plumbing in ["JavaCalls::", "Shapes$$Lambda.applyAsLong"] {
+        assert!(!folded("").contains(plumbing), "{}", folded(""));
+        assert_contains(&folded("--native"), plumbing);
+    }
+    let samples = scratch.record("-F 499", &java).samples().of("plain");
+    samples.assert_share(70, "the leaf is the method", |sample| sample.stack() == ["Shapes.hot"]);
+}
+
+#[test]
+fn a_snapshot_from_before_the_recording_names_no_method() {
+    let scratch = with_shapes();
+    let java = format!("exec {DEBIAN} -XX:+PreserveFramePointer {QUIET} Shapes 1000000 plain");
+    let java = scratch
+        .shell(&format!("exec unshare -m sh -ec 'mount --bind . /tmp; cd /tmp; {java}'"))
+        .start();
+    let dump = format!(
+        "nsenter -m -t {0} jcmd {0} Compiler.perfmap; cat /proc/{0}/root/tmp/perf-{0}.map",
+        java.pid()
+    );
+    java.wait_until("its loop", || {
+        scratch.sh(&format!("cat /proc/{}/task/*/comm || true", java.pid())).contains("t:plain")
+    });
+    java.wait_until("its method", || scratch.sh(&dump).contains("Shapes.hot"));
+    let _recorder = scratch.attach(&format!("--call-graph fp -F 499 -p {}", java.pid()));
+    let recording = scratch.recording();
+    java.wait_until("a reason", || {
+        recording.samples_so_far().iter().any(|sample| sample.frames[0].lacks("jit_snapshot"))
+    });
+    recording
+        .samples_so_far()
+        .assert_all("no method is named", |sample| !is_in_order(sample, &["Shapes."]));
+}
+
+#[test]
+fn waits_have_their_methods() {
+    SOURCE.assert_true_waits(&with_shapes(), &format!("{DEBIAN} {QUIET} Shapes"));
+}
