@@ -33,13 +33,18 @@ pub fn run(sources: &Path, runs: usize) -> Result<()> {
         ("A Python job", jobs::python(1500), jobs::python(450), 0.2),
         ("A gcc build", jobs::gcc(jobs::LONG_BUILD), jobs::gcc(jobs::SHORT_BUILD), 0.25),
     ] {
-        compare(&format!("{title}: `-g` at 20 kHz, cold store"), runs, |profiler| {
+        compare(&format!("{title}: `--call-graph fp` at 20 kHz, cold store"), runs, |profiler| {
             frame_pointers(&scratch, profiler, &long, script_target)
         })?;
         compare(
             &format!("{title}: `--call-graph dwarf` at 4 kHz, cold store"),
             runs,
             |profiler| dwarf(&scratch, profiler, &short),
+        )?;
+        compare(
+            &format!("{title}: `-g` against perf's DWARF at 4 kHz, cold store"),
+            runs,
+            |profiler| whole_stacks(&scratch, profiler, &long),
         )?;
     }
     Ok(())
@@ -64,11 +69,11 @@ fn frame_pointers(
     job: &str,
     script_target: f64,
 ) -> Result<Vec<Figure>> {
-    let recorded = profiler.record(scratch, "-g -F 20000", job)?;
+    let recorded = profiler.record(scratch, "--call-graph fp -F 20000", job)?;
     let report = profiler.time(scratch, "report", "--stdio")?;
     let script = profiler.time(scratch, "script", "")?;
     let has_loss = u8::from(recorded.has_loss).into();
-    let few = profiler.record(scratch, "-g -F 1000", job)?;
+    let few = profiler.record(scratch, "--call-graph fp -F 1000", job)?;
     let each_further =
         (recorded.cpu_seconds - few.cpu_seconds) / (recorded.samples()? - few.samples()?);
     Ok(vec![
@@ -102,6 +107,24 @@ fn dwarf(scratch: &Scratch, profiler: Profiler, job: &str) -> Result<Vec<Figure>
         Figure("recorder's peak memory", Unit::Bytes, plain.peak_bytes, Target::Value(50e6)),
         Figure("file size", Unit::Bytes, plain.file_bytes, Target::Ratio(0.05)),
         Figure("file size with `-z`", Unit::Bytes, compressed.file_bytes, Target::Ratio(0.5)),
+    ])
+}
+
+fn whole_stacks(scratch: &Scratch, profiler: Profiler, job: &str) -> Result<Vec<Figure>> {
+    let flags = match profiler {
+        Profiler::Perfns => "-g -F 4000",
+        Profiler::Perf => "--call-graph dwarf -F 4000",
+    };
+    let recorded = profiler.record(scratch, flags, job)?;
+    let total = recorded.cpu_seconds + profiler.time(scratch, "report", "--stdio")?.seconds;
+    Ok(vec![
+        Figure("samples", Unit::Count, recorded.samples()?, Target::None),
+        Figure("runs with loss", Unit::Tally, u8::from(recorded.has_loss).into(), Target::None),
+        Figure("recorder CPU", Unit::Seconds, recorded.cpu_seconds, Target::Ratio(0.75)),
+        Figure("of which eBPF", Unit::Seconds, recorded.ebpf_seconds, Target::None),
+        Figure("recorder CPU plus `report`", Unit::Seconds, total, Target::Ratio(0.2)),
+        Figure("recorder's peak memory", Unit::Bytes, recorded.peak_bytes, Target::Value(50e6)),
+        Figure("file size", Unit::Bytes, recorded.file_bytes, Target::None),
     ])
 }
 

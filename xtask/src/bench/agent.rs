@@ -37,11 +37,11 @@ fn measure(title: &str, selection: impl Fn(&Cgroup) -> String) -> Result<()> {
     job.wait_until("a sample", || agent.metrics().value("perfns_samples_total") > 0.0);
     sleep(WARM_UP);
 
-    let (cpu, ebpf, started) = (usage.cpu_seconds()?, usage.ebpf_seconds()?, Instant::now());
+    let (cpu, ebpf, started) = (usage.cpu_seconds(), usage.ebpf_seconds()?, Instant::now());
     sleep(PERIOD);
     let elapsed = started.elapsed().as_secs_f64();
     let ebpf = (usage.ebpf_seconds()? - ebpf) / elapsed;
-    let cpu = (usage.cpu_seconds()? - cpu) / elapsed + ebpf;
+    let cpu = (usage.cpu_seconds() - cpu) / elapsed + ebpf;
     let metrics = agent.metrics();
 
     table::start(title, &["measure", "result", "target"]);
@@ -55,7 +55,7 @@ fn measure(title: &str, selection: impl Fn(&Cgroup) -> String) -> Result<()> {
             Some(50e6),
         ),
         ("its peak", Unit::Bytes, usage.memory_bytes("VmHWM:")?, None),
-        ("eBPF maps", Unit::Bytes, usage.map_bytes()?, None),
+        ("eBPF maps", Unit::Bytes, usage.map_bytes()?, Some(32e6)),
         ("samples", Unit::Count, metrics.value("perfns_samples_total"), None),
         ("samples and records lost", Unit::Count, metrics.value("perfns_lost_total"), None),
     ] {

@@ -1,6 +1,9 @@
 //! Real workloads that keep two cores busy, as shell scripts.
 
+use std::env;
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use perfns_tests::{Run, Scratch};
@@ -25,17 +28,33 @@ pub fn gcc(files: &str) -> String {
     format!("cd src; printf '%s\\n' {files} | xargs -n 1 -P 2 gcc -O2 -c")
 }
 
+pub fn rustc(scratch: &Scratch) -> Result<String> {
+    let mut source = String::new();
+    for size in 1..=24 {
+        writeln!(
+            source,
+            "pub fn f{size}(v: Vec<([u8; {size}], String)>) -> String {{ format!(\"{{:?}}\", std::collections::BTreeMap::from_iter(v)) }}"
+        )?;
+    }
+    scratch.write("maps.rs", source);
+    Ok(format!("'{}' -O --edition 2021 --crate-type lib maps.rs", env::var("PERFNS_RUSTC")?))
+}
+
 pub fn install_sources(scratch: &Scratch, sources: &Path) {
     scratch.command("cp").arg("-r").arg(sources).arg("src").succeed();
 }
 
-/// zstd's C sources, which cargo has fetched to build perfns.
-pub fn find_sources() -> Result<PathBuf> {
+/// zstd's C sources, which cargo has fetched to build perfns, copied to where a guest can read them.
+pub fn share_sources() -> Result<PathBuf> {
     let mut cargo = shell::cargo();
     cargo.args(["metadata", "--format-version=1", "--filter-platform=host-tuple"]);
     let metadata: Value = serde_json::from_str(&shell::output(&mut cargo)?)?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let zstd = packages.find(|package| package["name"] == "zstd-sys");
     let manifest = zstd.and_then(|package| package["manifest_path"].as_str());
-    Ok(Path::new(manifest.context("zstd-sys is not a dependency")?).with_file_name("zstd/lib"))
+    let sources =
+        Path::new(manifest.context("zstd-sys is not a dependency")?).with_file_name("zstd/lib");
+    let shared = shell::target_dir().join("zstd-sources");
+    shell::run(Command::new("cp").arg("-rT").arg(sources).arg(&shared))?;
+    Ok(shared)
 }

@@ -1,26 +1,21 @@
-//! Large programs, and long histories.
+//! Large programs.
 
 use std::fmt::Write;
-use std::{env, fs};
 
-use anyhow::{Context, Result};
-use perfns_tests::{Cgroup, Fixture, Run, Scratch};
+use anyhow::Result;
+use perfns_tests::{Fixture, Scratch};
 
 use super::jobs;
 use super::profiler::Profiler;
 use super::table::{self, Unit};
 
-const SEGMENTS_A_DAY: usize = 1440;
-
-pub fn run(sources: &std::path::Path) -> Result<()> {
+pub fn run() -> Result<()> {
     let scratch = Scratch::new();
     table::start("Large inputs (one run each)", &["measure", "perfns", "perf", "target"]);
-    peak_memory(&scratch, "rustc -O", &rustc_job(&scratch)?, 60e6)?;
+    peak_memory(&scratch, "rustc -O", &jobs::rustc(&scratch)?, 60e6)?;
     link_burner(&scratch, "symbols", &many_symbols()?);
     peak_memory(&scratch, "a million symbols", "./symbols 1000", 100e6)?;
-    huge_program(&scratch)?;
-    jobs::install_sources(&scratch, sources);
-    day_of_segments(&scratch)
+    huge_program(&scratch)
 }
 
 fn peak_memory(scratch: &Scratch, name: &str, job: &str, limit: f64) -> Result<()> {
@@ -33,18 +28,6 @@ fn peak_memory(scratch: &Scratch, name: &str, job: &str, limit: f64) -> Result<(
         &Unit::Bytes.at_most(ours, limit),
     ]);
     Ok(())
-}
-
-fn rustc_job(scratch: &Scratch) -> Result<String> {
-    let mut source = String::new();
-    for size in 1..=24 {
-        writeln!(
-            source,
-            "pub fn f{size}(v: Vec<([u8; {size}], String)>) -> String {{ format!(\"{{:?}}\", std::collections::BTreeMap::from_iter(v)) }}"
-        )?;
-    }
-    scratch.write("maps.rs", source);
-    Ok(format!("'{}' -O --edition 2021 --crate-type lib maps.rs", env::var("PERFNS_RUSTC")?))
 }
 
 fn many_symbols() -> Result<String> {
@@ -82,48 +65,5 @@ fn huge_program(scratch: &Scratch) -> Result<()> {
         ]);
     }
     scratch.sh("rm -r huge home/.cache");
-    Ok(())
-}
-
-/// The segments of a few seconds at a higher rate, each linked under many names.
-fn day_of_segments(scratch: &Scratch) -> Result<()> {
-    let cgroup = Cgroup::new(scratch);
-    let agent = scratch.start_agent(&cgroup, "-F 999 --rotate 1600ms");
-    scratch.sh(&format!(
-        "{}; {}; {}",
-        cgroup.enter(),
-        jobs::python(1500),
-        jobs::gcc(jobs::LONG_BUILD)
-    ));
-    agent.stop();
-    let segments = scratch.finished_segments();
-    let busy = segments
-        .get(1..segments.len() - 1)
-        .filter(|busy| !busy.is_empty())
-        .context("there are too few segments")?;
-    scratch.sh("mkdir day; mv history/store day");
-    for (minute, segment) in busy.iter().cycle().take(SEGMENTS_A_DAY).enumerate() {
-        let time = format!("20260101T{:02}{:02}", minute / 60, minute % 60);
-        fs::hard_link(
-            scratch.path(segment),
-            scratch.path(&format!("day/{time}00.000Z--{time}59.999Z.data")),
-        )?;
-    }
-    let report: serde_json::Value =
-        serde_json::from_str(&scratch.perfns("report --json -g none -i day").succeed())?;
-    for (command, flags) in [("report", "--stdio -i day"), ("export", "-o day.pprof -i day")] {
-        let timed = Profiler::Perfns.time(scratch, command, flags)?;
-        let measure = format!(
-            "`{command} {flags}`: {} samples, {} distinct segments",
-            report["samples"],
-            busy.len()
-        );
-        let result = format!(
-            "{}, {}",
-            Unit::Seconds.show(timed.seconds),
-            Unit::Bytes.show(timed.peak_bytes)
-        );
-        table::row(&[&measure, &result, "", &Unit::Seconds.at_most(timed.seconds, 3.0)]);
-    }
     Ok(())
 }

@@ -4,14 +4,22 @@ mod against_perf;
 mod agent;
 mod churn;
 mod growth;
+mod history;
 mod jobs;
 mod large;
+mod lightswitch;
 mod names;
 mod profiler;
+mod python;
+mod services;
 mod soak;
+mod stacks;
 mod table;
 mod tax;
+mod throughput;
 mod usage;
+mod vms;
+mod waits;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,15 +30,24 @@ use clap::ValueEnum;
 
 use crate::{packages, shell, test, vm};
 
-const PACKAGES: &[&str] =
-    &["curl", "e2fsprogs", "gcc", "libc6-dev", "linux-perf", "mount", "python3", "time"];
+const PACKAGES: &[&str] = &[
+    "chromium",
+    "curl",
+    "e2fsprogs",
+    "gcc",
+    "libc6-dev",
+    "linux-perf",
+    "mount",
+    "python3",
+    "time",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
     /// What to measure [default: all but the soaks]
     #[arg(value_name = "SECTION")]
     sections: Vec<Section>,
-    /// How many runs each median is taken from, in perf and tax
+    /// How many runs each median is taken from, in perf, tax, python, vms and waits
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
     /// How many minutes' work a soak does. A guest takes several times as long
@@ -52,16 +69,28 @@ enum Section {
     Tax,
     /// How much of a gcc build is named, once its container is gone
     Names,
+    /// How many stacks of servers and compilers are whole
+    Stacks,
+    /// A Flask service, beside py-spy
+    Python,
+    /// Java's and Node.js's compilers and services, beside their own profilers
+    Vms,
+    /// What --off-cpu costs Redis and a loop of context switches
+    Waits,
     /// Ten times the samples, threads, containers and files
     Growth,
-    /// Large programs, and a day of the agent's segments
+    /// Large programs
     Large,
+    /// A day and a week of the agent's segments, and the timeline beside the cgroups' accounting
+    History,
     /// How many samples a second the recorder can take, on up to 256 simulated CPUs
     Scaling,
     /// The agent's CPU and memory, for one cgroup
     Agent,
     /// The same for a whole machine, under QEMU
     AgentGuest,
+    /// The agent beside lightswitch, under QEMU
+    Lightswitch,
     /// The agent under a stream of short processes and containers. Fails if it leaks or misnames
     Soak,
     /// The same for a whole machine, under QEMU
@@ -82,7 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     packages::install(PACKAGES)?;
     let binary = options.binary.clone().map_or_else(shell::build_release, Ok)?;
-    let words = [
+    let mut words = vec![
         format!("PERFNS_BIN={}", std::path::absolute(binary)?.display()),
         format!("PERFNS_FIXTURES={}", test::fixtures()?.display()),
         format!(
@@ -91,10 +120,25 @@ pub fn run(options: &Options) -> Result<()> {
         ),
         env::current_exe()?.display().to_string(),
         "bench".into(),
-        format!("--prepared={}", jobs::find_sources()?.display()),
+        format!("--prepared={}", jobs::share_sources()?.display()),
         format!("--runs={}", options.runs),
         format!("--minutes={}", options.minutes),
     ];
+    if sections.iter().any(|section| matches!(section, Section::Stacks | Section::Lightswitch)) {
+        words.insert(0, services::fetch()?);
+    }
+    if sections.contains(&Section::Python) {
+        words.insert(0, python::fetch()?);
+    }
+    if sections.contains(&Section::Vms) {
+        words.insert(0, vms::fetch()?);
+    }
+    if sections.contains(&Section::Waits) {
+        waits::fetch()?;
+    }
+    if sections.contains(&Section::Lightswitch) {
+        words.insert(0, lightswitch::build()?);
+    }
     for section in sections {
         let value = section.to_possible_value().expect("no section is skipped");
         let name = value.get_name();
@@ -106,7 +150,8 @@ pub fn run(options: &Options) -> Result<()> {
                 "--features=testing",
                 "--bench=scaling",
             ]))?;
-        } else if matches!(section, Section::AgentGuest | Section::SoakGuest) {
+        } else if matches!(section, Section::AgentGuest | Section::Lightswitch | Section::SoakGuest)
+        {
             vm::output(vm::Series::Linux6_12, &format!("env '{}' {name}", words.join("' '")))?;
         } else {
             // Other programs' new mount namespaces would copy our mounts, and keep them busy.
@@ -121,8 +166,14 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Perf => against_perf::run(sources, options.runs.into()),
         Section::Tax => tax::run(options.runs.into()),
         Section::Names => names::run(sources),
+        Section::Stacks => stacks::run(sources),
+        Section::Lightswitch => lightswitch::run(sources),
+        Section::Python => python::run(options.runs.into()),
+        Section::Vms => vms::run(options.runs.into()),
+        Section::Waits => waits::run(options.runs.into()),
         Section::Growth => growth::run(),
-        Section::Large => large::run(sources),
+        Section::Large => large::run(),
+        Section::History => history::run(sources),
         Section::Scaling => bail!("the simulation needs no preparation"),
         Section::Agent => agent::run_on_cgroup(),
         Section::AgentGuest => agent::run_on_whole_guest(),

@@ -39,12 +39,6 @@ pub fn run(sources: &Path) -> Result<()> {
     let target =
         table::verdict("perf's on the host, within 2 points", ours.0 >= on_host.0 - SAMPLING_NOISE);
     row("named by perfns, in a removed container", ours, &target);
-
-    in_container(Profiler::Perfns, &format!("{FLAGS} --call-graph dwarf"))?;
-    let stacks = scratch.recording().samples();
-    let complete = share(stacks.iter().map(|sample| sample.json["complete"] == true));
-    let target = Unit::Share.at_least(complete.0, 0.95);
-    row("complete DWARF stacks by perfns, in a removed container", complete, &target);
     Ok(())
 }
 

@@ -69,7 +69,7 @@ impl Profiler {
         };
         Ok(Recorded {
             has_loss,
-            cpu_seconds: usage.cpu_seconds()? + ebpf_seconds,
+            cpu_seconds: usage.cpu_seconds() + ebpf_seconds,
             ebpf_seconds,
             peak_bytes: peaks.values().sum(),
             file_bytes: fs::metadata(scratch.path("perf.data"))?.len() as f64,

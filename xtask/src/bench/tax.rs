@@ -44,22 +44,22 @@ pub fn run(runs: usize) -> Result<()> {
     Ok(())
 }
 
-struct Tax {
-    median: f64,
+pub struct Tax {
+    pub median: f64,
     least: f64,
     most: f64,
 }
 
 impl Tax {
     /// Of n values, the true median is within about √n places of the middle one.
-    fn of(mut taxes: Vec<f64>) -> Self {
+    pub fn of(mut taxes: Vec<f64>) -> Self {
         taxes.sort_by(f64::total_cmp);
         let outside = (taxes.len() / 2).saturating_sub(taxes.len().isqrt() + 1);
         let (least, most) = (taxes[outside], taxes[taxes.len() - 1 - outside]);
         Self { median: median(taxes), least, most }
     }
 
-    fn show(&self) -> String {
+    pub fn show(&self) -> String {
         let [median, least, most] =
             [self.median, self.least, self.most].map(|tax| Unit::Share.show(tax));
         format!("{median} ({least} to {most})")

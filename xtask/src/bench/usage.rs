@@ -21,9 +21,8 @@ impl Usage {
     }
 
     /// Includes processes that have ended.
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(self.cgroup.path().join("cpu.stat"))?;
-        Ok(field(&stat, "usage_usec").context("cpu.stat has no usage")? / 1e6)
+    pub fn cpu_seconds(&self) -> f64 {
+        self.cgroup.cpu_seconds()
     }
 
     /// eBPF programs run in other tasks' time, so `cpu_seconds` lacks this.
