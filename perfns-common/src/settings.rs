@@ -108,7 +108,8 @@ pub struct Control {
 pub struct CpuState {
     pub ring_full: u64,
     pub map_full: u64,
-    /// Samples that were dropped, because their thread's state could not be sent.
+    /// Samples that were dropped, because they or their thread's state could not be sent, and waits
+    /// that ended unseen.
     pub dropped_samples: u64,
     /// Samples after which a process still had mappings to report.
     pub unfinished_walks: u64,

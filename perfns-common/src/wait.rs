@@ -33,7 +33,9 @@ pub struct Waiting {
     /// When it could run again, or 0.
     pub woken_at: u64,
     /// Nonzero if it is, or was, in an uninterruptible sleep.
-    pub is_in_io: u64,
+    pub is_in_io: u32,
+    /// Nonzero if a listing found it off its CPU, which may have been just as it came back.
+    pub is_inferred: u32,
     /// The `cfs_rq` that a quota may hold it back in, or 0.
     pub queue: u64,
     /// That queue's total of throttled time at `woken_at`.
@@ -47,6 +49,15 @@ pub struct Waiting {
 impl Waiting {
     pub const NOT_WATCHED: u64 = 0;
     pub const RUNNING: u64 = 1;
+
+    /// For a thread that is running: whether it came back unseen from a wait that may have been as
+    /// long as an interval of 2 to the power of `bits` nanoseconds.
+    #[inline(always)]
+    pub fn has_missed_an_end(&self, now: u64, bits: u32) -> bool {
+        self.since > Self::RUNNING
+            && self.is_inferred == 0
+            && now.saturating_sub(self.since) >> bits != 0
+    }
 
     /// `throttled` is how long its queue has been so since the wake-up.
     #[inline(always)]
@@ -168,6 +179,17 @@ mod tests {
         let weights = lengths.clone().map(|length| lottery.weigh(length, BITS, &mut random));
         assert!(weights.sum::<u64>().abs_diff(lengths.sum()) < 1 << BITS);
         assert_eq!(lottery.weigh(3_000_001, BITS, random), 3_000_001);
+    }
+
+    #[test]
+    fn only_a_long_wait_that_surely_began_can_have_missed_its_end() {
+        let is_missed = |since, is_inferred, now| {
+            Waiting { since, is_inferred, ..Waiting::zeroed() }.has_missed_an_end(now, BITS)
+        };
+        assert!(is_missed(100, 0, 2 << BITS));
+        assert!(!is_missed(100, 0, 1 << BITS) && !is_missed(100, 1, 2 << BITS));
+        assert!(!is_missed(Waiting::RUNNING, 0, 2 << BITS));
+        assert!(!is_missed(Waiting::NOT_WATCHED, 0, 2 << BITS));
     }
 
     #[test]

@@ -65,7 +65,13 @@ fn on_exec(context: RawTracePointContext) -> u32 {
 fn on_exit(context: RawTracePointContext) -> u32 {
     let task = task_argument(&context, 0);
     if scope::includes(task) {
-        threads::report(task, kind::EXIT, kernel::now(), 0, Address::NULL);
+        let now = kernel::now();
+        if setting!(wait_bits) != 0
+            && let Some(tracked) = maps::tracked(task.kernel_tid())
+        {
+            waits::count_if_lost(&tracked.waiting, now);
+        }
+        threads::report(task, kind::EXIT, now, 0, Address::NULL);
     }
     0
 }

@@ -34,6 +34,7 @@ extern "C" fn on_switch(switch: &Switch) -> u32 {
     let mut now = 0;
     if let Some(waiting) = waits::of(switch.previous) {
         now = kernel::now();
+        waits::count_if_lost(waiting, now);
         // With a signal pending, a thread that meant to sleep stays in the queue.
         let can_run = opaque(&switch.is_preemption) as u8 != 0
             || switch.previous.load::<u32>(at!(task_state)) == TASK_RUNNING;

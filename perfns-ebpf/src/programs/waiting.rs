@@ -29,6 +29,7 @@ extern "C" fn each_waiting_task(context: &Context) -> u32 {
     }
     if since == Waiting::RUNNING {
         waits::begin(waiting, typed, typed.load(at!(task_state)), now);
+        waiting.is_inferred = 1;
         return 0;
     }
     if now.saturating_sub(since) < control.listed_wait_ns {

@@ -33,10 +33,20 @@ pub fn watch(task: KernelTask, since: u64) {
     }
 }
 
+/// Some kernels withhold a few switches from hooks. That shows only when the thread next stops running.
+#[inline(always)]
+pub fn count_if_lost(waiting: &Waiting, now: u64) {
+    if waiting.has_missed_an_end(now, setting!(wait_bits) & 31)
+        && let Some(state) = maps::cpu_state()
+    {
+        state.dropped_samples += 1;
+    }
+}
+
 /// The thread is off its CPU from `now`, in this state of the kernel's.
 #[inline(always)]
 pub fn begin(waiting: &mut Waiting, task: Typed, state: u32, now: u64) {
-    (waiting.since, waiting.woken_at, waiting.queue) = (now, 0, 0);
+    (waiting.since, waiting.woken_at, waiting.queue, waiting.is_inferred) = (now, 0, 0, 0);
     waiting.is_in_io =
         (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
     if state == TASK_RUNNING {

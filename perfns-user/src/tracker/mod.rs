@@ -300,7 +300,7 @@ impl Tracker {
         let count = dropped.saturating_sub(std::mem::replace(&mut self.dropped_samples, dropped));
         if count > 0 {
             tracing::debug!(
-                "{count} samples were dropped: their thread's state did not fit the ring"
+                "{count} samples were dropped: a ring was full, or the kernel did not report a wait's end"
             );
         }
         count

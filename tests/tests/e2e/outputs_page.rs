@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::outputs_export::record_hostile_names;
 use crate::outputs_report::record_two_containers;
+use crate::waits::record_waits;
 
 #[test]
 fn ranges_pickers_search_zoom_and_comparison_redraw_the_page() {
@@ -64,7 +65,8 @@ fn names_stay_text() {
 fn waits_count_for_the_function_that_waited_and_a_page_with_no_samples_says_so() {
     let scratch = Scratch::new();
     scratch.burner("app", "inner");
-    let recording = scratch.record("--off-cpu", "./app 100; sleep 0.3");
+    record_waits(&scratch, "--off-cpu", "./app 100; sleep 0.3");
+    let recording = scratch.recording();
     recording.read("export -o out.html");
     let script = "pick('event', 'wall clock');
         return [$('range').textContent.endsWith('threads'), rows().some(row => row[3].startsWith('hot_inner')), rows().some(row => row[3].endsWith(' sleep'))]";

@@ -83,10 +83,19 @@ fn with_image() -> Scratch {
     scratch
 }
 
+/// Records a script, and returns its output. A kernel can withhold the end of a wait, which spoils a
+/// recording of few waits. So one that admits a loss is made again, twice at most.
+#[track_caller]
+pub fn record_waits(scratch: &Scratch, flags: &str, script: &str) -> String {
+    let attempt = || scratch.start_recording(flags, script).succeed();
+    let mut attempts = std::iter::repeat_with(attempt).take(2);
+    attempts.find(|run| run.stderr.contains("nothing lost")).unwrap_or_else(attempt).stdout
+}
+
 /// Records the workload in a container, after `before`.
 fn record(scratch: &Scratch, before: &str, arguments: &str) -> (Samples, Vec<Account>) {
     let script = format!("{before}\nexec ./contain image /app {arguments}");
-    let output = scratch.start_recording(FLAGS, &script).succeed().stdout;
+    let output = record_waits(scratch, FLAGS, &script);
     let samples = scratch.recording().samples();
     let accounts = Account::all(&samples, &output);
     (samples.matching(|sample| is_wait(sample) && sample.comm.starts_with("t:")), accounts)
@@ -230,7 +239,8 @@ fn a_wait_that_outlasts_a_short_recording_is_in_it() {
 fn a_python_lock_is_found_beside_an_idle_pool_and_so_is_a_deadlock() {
     let scratch = Scratch::new();
     scratch.write("waits.py", include_str!("../../../workloads/waits.py"));
-    let recording = scratch.record(FLAGS, &format!("{DEBIAN} waits.py contend"));
+    record_waits(&scratch, FLAGS, &format!("{DEBIAN} waits.py contend"));
+    let recording = scratch.recording();
     let report: Value =
         serde_json::from_str(&recording.read("report --wait sleep --json")).unwrap();
     let all = report["events"][0]["rows"].as_array().unwrap();

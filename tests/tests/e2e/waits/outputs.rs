@@ -3,7 +3,7 @@
 use perfns_tests::{Run, Scratch, assert_contains};
 use serde_json::Value;
 
-use super::{FLAGS, is_wait, total, with_image};
+use super::{FLAGS, is_wait, record_waits, total, with_image};
 use crate::outputs_export::pprof;
 
 const EACH_KIND: &str = "image/app sleep 300; image/app io 200; image/app spin 100";
@@ -19,7 +19,8 @@ fn folded_total(text: &str) -> f64 {
 #[test]
 fn report_opens_with_the_time_by_reason_and_ranks_the_functions_that_waited() {
     let scratch = with_image();
-    let recording = scratch.record(FLAGS, EACH_KIND);
+    record_waits(&scratch, FLAGS, EACH_KIND);
+    let recording = scratch.recording();
     let (samples, report) = (recording.samples(), json(&recording.read("report --json")));
     for reason in ["sleep", "io", "runqueue"] {
         let times = report["times"].as_array().unwrap().iter();
@@ -52,7 +53,8 @@ fn report_opens_with_the_time_by_reason_and_ranks_the_functions_that_waited() {
 #[test]
 fn every_export_has_the_same_time() {
     let scratch = with_image();
-    let recording = scratch.record(FLAGS, EACH_KIND);
+    record_waits(&scratch, FLAGS, EACH_KIND);
+    let recording = scratch.recording();
     let (all, waited) =
         (total(&recording.samples()), total(&recording.samples().matching(is_wait)));
     let folded = |flags| recording.read(&format!("export -f folded -o - {flags}"));
@@ -92,8 +94,8 @@ fn every_export_has_the_same_time() {
 #[test]
 fn diff_compares_the_functions_that_waited() {
     let scratch = with_image();
-    scratch.record(&format!("{FLAGS} -o a.data"), "exec sleep 0.2");
-    scratch.record(&format!("{FLAGS} -o b.data"), "exec image/app sleep 200");
+    record_waits(&scratch, &format!("{FLAGS} -o a.data"), "exec sleep 0.2");
+    record_waits(&scratch, &format!("{FLAGS} -o b.data"), "exec image/app sleep 200");
     let changes = json(&scratch.perfns("diff a.data b.data --wait sleep --json").succeed());
     let waiter = changes["rows"].as_array().unwrap().iter().find(|row| row["symbol"] == "waiter");
     assert!(
