@@ -16,6 +16,8 @@ const SHAPES: &str = "plain hurry allocate compress deoptimise deep upcall";
 const QUIET: &str = "-XX:-UsePerfData -cp shapes.jar";
 /// Without this, it knows what it has inlined only at calls and safepoints.
 const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+/// Keeps names out of the JDK's class archive, whose pages the kernel may unmap at any time.
+const RESIDENT: &str = "-Xshare:off";
 
 fn with_shapes() -> Scratch {
     let build = r#"pack() { javac --release 11 -d "$2.d" "$3"; jar cf "$2" -C "$2.d" .; }; pack"#;
@@ -35,8 +37,8 @@ fn assert_reads(java: &str, shapes: &str) {
 #[track_caller]
 pub fn assert_reads_each_shape(java: &str) {
     let scratch = with_shapes();
-    let recording = scratch
-        .record("-g -F 999", &format!("{java} {QUIET} {EXACT} Shapes 250 warm {SHAPES} reuse"));
+    let command = format!("{java} {QUIET} {EXACT} {RESIDENT} Shapes 250 warm {SHAPES} reuse");
+    let recording = scratch.record("-g -F 999", &command);
     let samples = recording.samples();
     SOURCE.assert_true_stacks(&samples, SHAPES);
     Source::assert_no_stale_name(&samples);
@@ -97,7 +99,7 @@ fn each_tier_is_read() {
     for tier in
         ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation", "-XX:+PreserveFramePointer"]
     {
-        assert_reads(&format!("{DEBIAN} {tier}"), "hurry");
+        assert_reads(&format!("{DEBIAN} {RESIDENT} {tier}"), "hurry");
     }
 }
 
