@@ -17,6 +17,7 @@ spec:
       labels:
         app.kubernetes.io/name: perfns
     spec:
+      # The engine's files and image layers are reached through the host's processes.
       hostPID: true
       automountServiceAccountToken: false
       nodeSelector:
@@ -70,28 +71,6 @@ spec:
             - { name: history, mountPath: /var/lib/perfns }
             - { name: token, mountPath: /etc/perfns, readOnly: true }
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
-            # The runtimes' names and image layers. Without HostToContainer, this pod would keep
-            # the mounts of finished containers busy.
-            - name: run-containerd
-              mountPath: /run/containerd
-              readOnly: true
-              mountPropagation: HostToContainer
-            - name: run-containers
-              mountPath: /run/containers
-              readOnly: true
-              mountPropagation: HostToContainer
-            - name: var-lib-containerd
-              mountPath: /var/lib/containerd
-              readOnly: true
-              mountPropagation: HostToContainer
-            - name: var-lib-containers
-              mountPath: /var/lib/containers
-              readOnly: true
-              mountPropagation: HostToContainer
-            - name: var-lib-docker
-              mountPath: /var/lib/docker
-              readOnly: true
-              mountPropagation: HostToContainer
       volumes:
         - name: history
           hostPath: { path: /var/lib/perfns, type: DirectoryOrCreate }
@@ -99,13 +78,3 @@ spec:
           secret: { secretName: perfns-token, defaultMode: 0400 }
         - name: cgroups
           hostPath: { path: /sys/fs/cgroup, type: Directory }
-        - name: run-containerd
-          hostPath: { path: /run/containerd, type: DirectoryOrCreate }
-        - name: run-containers
-          hostPath: { path: /run/containers, type: DirectoryOrCreate }
-        - name: var-lib-containerd
-          hostPath: { path: /var/lib/containerd, type: DirectoryOrCreate }
-        - name: var-lib-containers
-          hostPath: { path: /var/lib/containers, type: DirectoryOrCreate }
-        - name: var-lib-docker
-          hostPath: { path: /var/lib/docker, type: DirectoryOrCreate }

@@ -40,6 +40,7 @@ layout! {
     task_start: "task_struct.start_boottime",
     task_exec_id: "task_struct.self_exec_id",
     task_in_exec_bit: "bit task_struct.in_execve",
+    task_exit_code: "task_struct.exit_code",
     task_comm: "task_struct.comm",
     task_nsproxy: "task_struct.nsproxy",
     task_cred: "task_struct.real_cred",

@@ -24,7 +24,7 @@ pub mod kind {
 
     /// A `MappingRecord`. On first sight of a file, a `FileIntroduction` follows.
     pub const MAPPING: u32 = 20;
-    /// A `CgroupRecord` with its path, sent before the first thread that refers to it.
+    /// A `PathRecord` of a cgroup, sent before the first thread that refers to it.
     pub const CGROUP: u32 = 21;
     // A bare `Header`: what perf's pid 0 means on this CPU from now on.
     pub const IDLE: u32 = 22;
@@ -38,6 +38,8 @@ pub mod kind {
     pub const MOVED_CODE: u32 = 26;
     /// A bare `Header`: perf has a mapping to tell of, or is about to, that cannot wait.
     pub const NEW_CODE: u32 = 27;
+    /// A `PathRecord` of a thread's program, sent before the record of its exec.
+    pub const PROGRAM: u32 = 28;
 }
 
 #[repr(C)]
@@ -59,7 +61,9 @@ pub struct ThreadRecord {
     /// The tracked process that runs the same program since it forked this one. Otherwise 0.
     pub parent_pid: u32,
     /// Nonzero if the two have one address space.
-    pub shares_memory: u64,
+    pub shares_memory: u32,
+    /// Of an exit, as `wait` gives it.
+    pub exit_code: u32,
 }
 
 #[repr(C)]
@@ -111,9 +115,10 @@ pub struct FileVersion {
     pub mount: u64,
 }
 
+/// A `ReversedPath` follows.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct CgroupRecord {
+pub struct PathRecord {
     pub header: Header,
     pub id: u64,
 }

@@ -33,6 +33,13 @@ pub struct Settings {
     pub adds_leaf_function: u32,
     /// The shortest interval between samples of waits, as a power of two. 0 if there are none.
     pub wait_bits: u32,
+    /// Nonzero to send the program of each exec.
+    pub names_programs: u32,
+    /// The process at which [`scope::CLIENT`] starts.
+    pub client: u32,
+    /// Nonzero on aarch64, where a thread's `pthread` ends at its thread pointer.
+    pub has_pthread_below: u32,
+    pub padding: u32,
 }
 
 /// The number of mmap, and where in `pt_regs` its arguments are.
@@ -61,6 +68,10 @@ impl Settings {
         registers: RegisterLayout { ip: 0, sp: 0, fp: 0, extra: 0, words: 0, address_bits: 0 },
         adds_leaf_function: 0,
         wait_bits: 0,
+        names_programs: 0,
+        client: 0,
+        has_pthread_below: 0,
+        padding: 0,
     };
 }
 
@@ -74,6 +85,9 @@ pub mod scope {
     pub const THREADS: u32 = 2;
     /// Tasks in or below the selected cgroups.
     pub const CGROUPS: u32 = 3;
+    /// An engine's client, the selected cgroups, and any task that enters a cgroup, each with all that
+    /// it starts. The recorder takes out those that are not in one of the client's containers.
+    pub const CLIENT: u32 = 4;
 }
 
 /// What a pass of the task iterator reports.

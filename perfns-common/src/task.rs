@@ -94,5 +94,6 @@ pub struct View {
     pub time_ns: u32,
     pub child_pid_ns: u32,
     pub child_time_ns: u32,
-    pub padding: u32,
+    /// In the kernel's encoding.
+    pub root_device: u32,
 }

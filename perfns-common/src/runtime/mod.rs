@@ -20,6 +20,11 @@ pub trait Sampled {
     /// Fills `into`, and returns whether all of it was in memory. If not, it has zeros.
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
 
+    /// Whether a thread's `pthread` ends at its thread pointer, as on aarch64, or begins there.
+    fn has_pthread_below(&self) -> bool {
+        cfg!(target_arch = "aarch64")
+    }
+
     /// Whether the recorder has the code with this key.
     fn is_published(&self, key: u64) -> bool;
 

@@ -8,11 +8,14 @@ use bytemuck::{Pod, Zeroable};
 use super::Sampled;
 use super::object::{may_be_address, word_at};
 
-// Counted from the thread pointer of x86-64.
+// Counted from the start of a `pthread`, on x86-64 and on aarch64.
 /// Pairs of a sequence number and a value. After them come pointers to this block and later ones.
-const GLIBC_FIRST_BLOCK: u64 = 0x310;
+const GLIBC_FIRST_BLOCK: [u64; 2] = [0x310, 0x110];
 /// Points to an array of values.
-const MUSL_VALUES: u16 = 0x80;
+const MUSL_VALUES: [u16; 2] = [0x80, 0x70];
+/// The size of a `pthread` on aarch64. glibc's changes from release to release.
+const GLIBC_MOST_BYTES: u64 = 0x800;
+const MUSL_BYTES: u64 = 200;
 
 const BLOCK_WORDS: usize = 64;
 /// Enough for 128 keys, which is all that musl has.
@@ -29,7 +32,28 @@ pub struct Search {
 }
 
 impl Search {
+    /// The address of the `pthread` of the thread with this thread pointer, if it has one.
+    #[inline(always)]
+    pub fn pthread<S: Sampled>(&mut self, sampled: &S, pointer: u64) -> u64 {
+        if !sampled.has_pthread_below() {
+            return pointer;
+        }
+        // glibc's has a pointer to its first block just after that block.
+        let lowest = pointer.wrapping_sub(GLIBC_MOST_BYTES);
+        self.blocks[0] = lowest.wrapping_add(GLIBC_FIRST_BLOCK[1] + 8 * BLOCK_WORDS as u64);
+        if pointer > GLIBC_MOST_BYTES && self.load(sampled, 0) {
+            for (index, pair) in (0..).zip(self.words.as_chunks::<2>().0) {
+                let start = lowest.wrapping_add(16 * index);
+                if S::opaque(&pair[0]) == start.wrapping_add(GLIBC_FIRST_BLOCK[1]) {
+                    return start;
+                }
+            }
+        }
+        pointer.saturating_sub(MUSL_BYTES)
+    }
+
     /// Returns whether a value passes `is_it`, which is then the last that it was given.
+    /// `thread` is the address of a `pthread`.
     #[inline(always)]
     pub fn find<S: Sampled>(
         &mut self,
@@ -38,7 +62,11 @@ impl Search {
         mut is_it: impl FnMut(u64) -> bool,
     ) -> bool {
         (self.next, self.is_found) = (0, 0);
-        let first = thread.wrapping_add(GLIBC_FIRST_BLOCK);
+        let (first_block, values) = match sampled.has_pthread_below() {
+            false => (GLIBC_FIRST_BLOCK[0], MUSL_VALUES[0]),
+            true => (GLIBC_FIRST_BLOCK[1], MUSL_VALUES[1]),
+        };
+        let first = thread.wrapping_add(first_block);
         let both = &mut bytemuck::bytes_of_mut(self)[..8 * (BLOCK_WORDS + BLOCKS)];
         if !may_be_address(thread) {
             return false;
@@ -46,7 +74,7 @@ impl Search {
         if !sampled.read(first, both) || self.blocks[0] != first {
             // Go, for one, has something else there.
             let is_pthread = word_at(sampled, thread, 0) == thread;
-            let values = if is_pthread { word_at(sampled, thread, MUSL_VALUES) } else { 0 };
+            let values = if is_pthread { word_at(sampled, thread, values) } else { 0 };
             self.blocks = [values, values.wrapping_add(8 * BLOCK_WORDS as u64), 0, 0];
             if !self.load(sampled, 0) {
                 return false;

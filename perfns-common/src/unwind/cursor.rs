@@ -169,6 +169,14 @@ impl Cursor {
                 }
                 (fp.wrapping_sub(sp) <= LARGEST_GENERATED_FRAME).then_some(address)
             }
+            rule_kind::GENERATED_WITH_LINK => {
+                // A function that has saved the link register has its own frame.
+                let link = self.register(register::EXTRA);
+                if (link ^ memory.word(fp.wrapping_add(8))) & self.address_mask != 0 {
+                    self.mark = mark::DOUBT | (link & self.address_mask);
+                }
+                (fp.wrapping_sub(sp) <= LARGEST_GENERATED_FRAME).then_some(address)
+            }
             rule_kind::OLD_CGO_CALL => {
                 if self.has_called == 0 {
                     return None;

@@ -36,6 +36,8 @@ pub mod rule_kind {
     pub const BARE_SWITCH: u8 = 8;
     /// The call into C of Go before 1.21, which has no frame pointer but notes where it left off.
     pub const OLD_CGO_CALL: u8 = 9;
+    /// Generated code, where a call puts its return address in the link register.
+    pub const GENERATED_WITH_LINK: u8 = 10;
 }
 
 /// A frame's address is the stack pointer that its caller has once it has returned.
@@ -56,7 +58,6 @@ impl Rule {
     pub const UNKNOWN: Self = Self::bare(rule_kind::UNKNOWN);
     pub const STOP: Self = Self::bare(rule_kind::STOP);
     pub const FIRST: Self = Self::bare(rule_kind::FIRST);
-    pub const GENERATED: Self = Self::by_frame_pointer(rule_kind::GENERATED);
 
     /// The frame pointer leads to the caller's, and to the return address after it.
     pub const fn by_frame_pointer(kind: u8) -> Self {

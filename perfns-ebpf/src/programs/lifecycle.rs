@@ -45,7 +45,11 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     }
     let had_generated_code =
         maps::current_process().is_some_and(|process| process.memory.generated_end != 0);
-    threads::report(task, kind::EXEC, kernel::now(), old_tid, Address::NULL);
+    let now = kernel::now();
+    if setting!(names_programs) != 0 {
+        threads::report_program(task, now);
+    }
+    threads::report(task, kind::EXEC, now, old_tid, Address::NULL);
     waits::watch(task, Waiting::RUNNING);
     if had_generated_code && setting!(announces_code) != 0 {
         // The new program may write to the same perf map.
@@ -114,7 +118,7 @@ impl Walk for MovedThreads {
         }
         let task = KernelTask(self.node.container(at!(task_thread_node)));
         self.node = self.node.follow(0);
-        let (cause, is_news) = if scope::includes(task) {
+        let (cause, is_news) = if scope::includes_moved(task) {
             (kind::CGROUP_MOVE, threads::has_changed(task))
         } else {
             (kind::LEFT, maps::thread(task.kernel_tid()).is_some())

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use perfns_common::runtime::{CodeRecord, FramesRecord, PointersRecord, Sampled, SampledFrame};
 use perfns_common::unwind::stack_kind;
 
-use crate::kernel::{self, Address, Trigger, opaque};
+use crate::kernel::{self, Address, Trigger, opaque, setting};
 use crate::maps::{self, STACKS};
 
 /// Returns whether the current thread has any.
@@ -53,6 +53,11 @@ impl Sampled for CurrentThread {
     #[inline(always)]
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
         Address(address).read_user_bytes(into)
+    }
+
+    #[inline(always)]
+    fn has_pthread_below(&self) -> bool {
+        setting!(has_pthread_below) != 0
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! A thread's cgroups: their ids, their paths, and whether they are selected.
 
-use perfns_common::{ABSENT, CgroupRecord, LEGACY_CGROUP, kind};
+use perfns_common::{ABSENT, LEGACY_CGROUP, PathRecord, kind};
 
 use crate::kernel::{self, Address, Walk, at, paths};
 use crate::maps::ring::{self, Ring, Urgency};
@@ -54,7 +54,7 @@ impl Cgroup {
         let Some(slot) = maps::sent_cgroup(id).filter(|slot| id != 0 && **slot != id) else {
             return true;
         };
-        let record = CgroupRecord { header: ring::header(kind::CGROUP, time), id };
+        let record = PathRecord { header: ring::header(kind::CGROUP, time), id };
         // The runtime's files that name a container go when it does.
         let sent = R::send_long(&record, Urgency::Now, |path| paths::of_cgroup(path, self.0));
         if sent {

@@ -15,6 +15,7 @@ pub fn includes(task: KernelTask) -> bool {
         scope::CGROUPS => cgroups::of(task.0).0.is_selected(),
         _ if maps::thread(task.kernel_tid()).is_some() => true,
         scope::THREADS => selected(task.tid()),
+        scope::CLIENT => task.tid() == setting!(client) || cgroups::of(task.0).0.is_selected(),
         _ => selected(task.leader().tid()) || was_missed(task),
     }
 }
@@ -33,6 +34,16 @@ pub fn includes_child(parent: KernelTask, child: KernelTask) -> bool {
     match setting!(scope) {
         scope::PROCESS_TREES => includes(parent),
         scope::THREADS => false,
+        scope::CLIENT => {
+            let cgroup_of = |task: KernelTask| task.0.follow(at!(task_cgroups));
+            includes(parent) || cgroup_of(child) != cgroup_of(parent)
+        }
         _ => includes(child),
     }
+}
+
+/// The same for a task that has just been moved to another cgroup.
+#[inline(always)]
+pub fn includes_moved(task: KernelTask) -> bool {
+    setting!(scope) == scope::CLIENT || includes(task)
 }

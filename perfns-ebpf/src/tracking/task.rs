@@ -124,7 +124,9 @@ impl KernelTask {
         let (dentry, mount) = self.root();
         view.fs_group = self.0.read(at!(task_fs));
         view.root_mount = mount_id(mount);
-        view.root_inode = dentry.follow(at!(dentry_inode)).read(at!(inode_number));
+        let inode = dentry.follow(at!(dentry_inode));
+        view.root_inode = inode.read(at!(inode_number));
+        view.root_device = inode.follow(at!(inode_superblock)).read(at!(superblock_device));
 
         let (unified, legacy) = cgroups::of(self.0);
         view.cgroup = unified.id();

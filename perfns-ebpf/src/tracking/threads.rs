@@ -1,7 +1,7 @@
 //! Keeps the thread map current, and reports each change to it.
 
 use bytemuck::Zeroable;
-use perfns_common::{Memory, Task, ThreadRecord, Tracked, View, kind};
+use perfns_common::{Memory, PathRecord, Task, ThreadRecord, Tracked, View, kind};
 
 use super::cgroups;
 use super::task::{KernelTask, mount_id};
@@ -69,7 +69,7 @@ pub fn report(task: KernelTask, cause: u32, time: u64, other_tid: u32, new_name:
     let kernel_tid = record.task.kernel_tid;
     let sent = if cause == kind::EXIT || cause == kind::LEFT {
         let _ = THREADS.remove(kernel_tid);
-        record.task.reported = 1;
+        (record.task.reported, record.exit_code) = (1, task.0.read(at!(task_exit_code)));
         send::<HookRing>(task, &record)
     } else {
         if maps::tracked(kernel_tid).is_none() {
@@ -89,7 +89,19 @@ pub fn report(task: KernelTask, cause: u32, time: u64, other_tid: u32, new_name:
     }
 }
 
-/// The same for the sample program, which adds no entry. Returns whether the state was sent.
+/// Sends the path of the thread's program, in its mount namespace.
+#[inline(never)]
+pub fn report_program(task: KernelTask, time: u64) {
+    let record = PathRecord { header: ring::header(kind::PROGRAM, time), id: task.tid().into() };
+    let file = task.0.follow(at!(task_mm)).follow(at!(mm_program));
+    let mount = file.follow(at!(file_mount)).container(at!(mount_vfsmount));
+    let fill = |path: &mut _| paths::of_dentry(path, file.follow(at!(file_dentry)), mount);
+    if record.id != 0 && !HookRing::send_long(&record, Urgency::Later, fill) {
+        ring::note_loss(time);
+    }
+}
+
+/// Like `report`, for the sample program, which adds no entry. Returns whether the state was sent.
 #[inline(never)]
 pub fn report_from_sample(task: KernelTask, time: u64) -> bool {
     let mut record = ThreadRecord::zeroed();

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use super::{Cause, Change, Selection, TrackedThread, Update};
+use crate::containers::Names;
 use crate::model::{self, NsInfo, ThreadState};
 use crate::profile::{Item, Metadata, Sink};
 use crate::recorder::{self, Mode, Recorder, Tracking};
@@ -85,7 +86,7 @@ impl Sink for Updates {
     fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> Result<()> {
         self.has_lost |= matches!(item, Item::Gap(_));
         self.tell_of_loss();
-        let Item::Change(time_ns, model::Change { cause, now, before }) = item else {
+        let Item::Change(time_ns, model::Change { cause, now, before, .. }) = item else {
             return Ok(());
         };
         let (thread, before) =
@@ -114,7 +115,9 @@ fn resolve(selection: Selection) -> Result<recorder::Selection> {
         Selection::Processes(pids) => recorder::Selection::of_processes(&pids, true)?,
         Selection::Threads(tids) => recorder::Selection::Threads(tids),
         Selection::Cgroups(paths) => recorder::Selection::Cgroups(paths),
-        Selection::Containers(names) => recorder::Selection::Containers(names),
+        Selection::Containers(containers) => {
+            recorder::Selection::Containers(Names { containers, pods: Vec::new() })
+        }
         Selection::Machine => recorder::Selection::Machine,
     })
 }

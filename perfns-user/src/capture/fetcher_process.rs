@@ -29,7 +29,7 @@ pub struct FetcherProcess {
 
 impl FetcherProcess {
     pub fn start(
-        store: &StoreConfig,
+        store: Option<&StoreConfig>,
         thread_map: Option<BorrowedFd<'_>>,
         waker: &Waker,
     ) -> Result<Self> {
@@ -52,7 +52,7 @@ impl FetcherProcess {
                 waker.wake();
             }
         })?;
-        let mut fetcher = Self { child, socket, unsent: protocol::encode(store).into(), replies };
+        let mut fetcher = Self { child, socket, unsent: protocol::encode(&store).into(), replies };
         fetcher.write();
         Ok(fetcher)
     }

@@ -18,6 +18,7 @@ mod modules;
 mod protocol;
 mod sampled;
 mod sources;
+mod survey;
 mod symbol_loader;
 mod task_proc;
 mod vms;
@@ -36,6 +37,7 @@ pub use self::jits::Jits;
 pub use self::listings::Listings;
 pub use self::protocol::{Captured, Fetcher, Reply, Request, Stamp, WaitingStack};
 use self::sources::Sources;
+pub use self::survey::{Runtimes, find_runtimes};
 pub use self::task_proc::ThreadRef;
 #[cfg(test)]
 pub use self::task_proc::own_vdso;
@@ -171,6 +173,7 @@ impl Capture {
                 Reply::Stack(tid, since, stack) => {
                     return Ok(Some(Finding::Stack(tid, since, stack)));
                 }
+                Reply::Runtime(..) => {}
                 Reply::JitEnded(jit) => self.jits.ended(jit),
                 Reply::Compared(ids, suspect, equal) => {
                     return Ok(Some(Finding::Event(

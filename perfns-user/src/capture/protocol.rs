@@ -1,6 +1,7 @@
 //! What the recorder and the fetcher say to each other.
 //!
 //! The recorder first sends the tracker's thread map, then a `StoreConfig`, and then requests.
+//! With no store, the fetcher serves only [`Request::Runtime`].
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -14,7 +15,7 @@ use crate::model::{
     Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitEntry, JitId, Mapping, NsInfo, Reason,
     Stored,
 };
-use crate::runtimes::{FoundVm, Lines, NotRunning, Source};
+use crate::runtimes::{FoundRuntime, FoundVm, Lines, NotRunning, Source};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
@@ -42,6 +43,8 @@ pub enum Request {
     Listing(ThreadRef),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
     Describe(ThreadRef),
+    /// Look for a language's runtime in the process.
+    Runtime(ThreadRef),
     /// Follow the process's perf map until it exits. Asked again, go on through this thread.
     Follow(JitId, ThreadRef),
     /// Follow the jitdump of this mapping too.
@@ -142,6 +145,7 @@ pub enum Reply {
         since: Time,
         thread: Option<(Text, NsInfo, Option<Text>)>,
     },
+    Runtime(Pid, Option<FoundRuntime>),
     JitRead(JitId, JitRead),
     JitEnded(JitId),
 }

@@ -14,7 +14,7 @@ use super::sampling_flags::{
     parse_call_graph, parse_cpus, parse_event, parse_frequency, parse_pages, parse_period,
     parse_size,
 };
-use super::selection_flags::{parse_container, parse_max_threads, parse_pid};
+use super::selection_flags::{parse_container, parse_max_threads, parse_pid, parse_pod};
 use crate::agent::parse_url;
 use crate::sys::Text;
 use crate::sys::time_text::parse_duration;
@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut AgentFlags, &DeValue<'_>) -> Result<()>;
 
-const KEYS: [(&str, Setter); 26] = [
+const KEYS: [(&str, Setter); 27] = [
     ("dir", |flags, value| set(&mut flags.dir, value, parse_path)),
     ("rotate", |flags, value| set(&mut flags.rotate, value, parse_duration)),
     ("max-size", |flags, value| set(&mut flags.max_size, value, parse_max_size)),
@@ -40,6 +40,7 @@ const KEYS: [(&str, Setter); 26] = [
     ("container", |flags, value| {
         add_split(&mut flags.selection.containers, value, parse_container)
     }),
+    ("pod", |flags, value| add_split(&mut flags.selection.pods, value, parse_pod)),
     ("event", |flags, value| add_split(&mut flags.sampling.events, value, parse_event)),
     ("all-user", |flags, value| switch(&mut flags.sampling.all_user, value)),
     ("all-kernel", |flags, value| switch(&mut flags.sampling.all_kernel, value)),
@@ -56,11 +57,12 @@ const KEYS: [(&str, Setter); 26] = [
 ];
 
 /// Other names that people reach for.
-const SYNONYMS: [(&str, &str); 7] = [
+const SYNONYMS: [(&str, &str); 8] = [
     ("frequency", "freq"),
     ("events", "event"),
     ("cgroups", "cgroup"),
     ("containers", "container"),
+    ("pods", "pod"),
     ("pids", "pid"),
     ("tids", "tid"),
     ("all", "all-cpus"),
@@ -111,13 +113,13 @@ fn apply(flags: &mut AgentFlags, key: &str, value: &DeValue<'_>) -> Result<()> {
         selection.pids.len(),
         selection.tids.len(),
         selection.cgroups.len(),
-        selection.containers.len(),
+        selection.containers.len() + selection.pods.len(),
         selection.all.into(),
     ];
     let conflicts = [
         (
             lists.iter().filter(|&&len| len > 0).count() > 1,
-            "all-cpus, pid, tid, cgroup and container",
+            "all-cpus, pid, tid, cgroup, and container or pod",
         ),
         (sampling.frequency.is_some() && sampling.period.is_some(), "freq and count"),
         (sampling.all_user && sampling.all_kernel, "all-user and all-kernel"),

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::agent::Settings;
 use clap::ValueEnum;
 use toml::Value;
 
+use crate::agent::Settings;
+use crate::containers::Names;
 use crate::model::Rate;
 use crate::recorder::Selection;
 use crate::sys::Pid;
@@ -17,13 +18,24 @@ pub fn of(settings: &Settings) -> String {
     let duration =
         |duration: Duration| Value::from(humantime::format_duration(duration).to_string());
     let pids = |pids: &[Pid]| Value::from(Vec::from_iter(pids.iter().map(|pid| pid.0)));
+    let pods = match selection {
+        Selection::Containers(Names { containers, pods })
+            if !containers.is_empty() && !pods.is_empty() =>
+        {
+            Some(("pod", pods.clone().into()))
+        }
+        _ => None,
+    };
     let selection = match selection {
         Selection::Machine => ("all-cpus", true.into()),
-        Selection::Command { pid, .. } => ("pid", pids(&[*pid])),
+        Selection::Command { pid, .. } | Selection::Client { pid, .. } => ("pid", pids(&[*pid])),
         Selection::Processes { pids: processes, .. } => ("pid", pids(processes)),
         Selection::Threads(tids) => ("tid", pids(tids)),
         Selection::Cgroups(paths) => ("cgroup", Vec::from_iter(paths.iter().map(path)).into()),
-        Selection::Containers(names) => ("container", names.clone().into()),
+        Selection::Containers(names) if names.containers.is_empty() => {
+            ("pod", names.pods.clone().into())
+        }
+        Selection::Containers(names) => ("container", names.containers.clone().into()),
     };
     let rate = sampler.counters.first().map(|counter| match counter.rate {
         Rate::Frequency(hertz) => ("freq", Value::from(hertz as i64)),
@@ -42,6 +54,7 @@ pub fn of(settings: &Settings) -> String {
         push.as_ref().map(|push| ("push", push.url.to_string().into())),
         push.as_ref().and_then(|push| Some(("push-headers", path(push.headers_file.as_ref()?)))),
         Some(selection),
+        pods,
         Some((
             "event",
             Vec::from_iter(sampler.counters.iter().map(|counter| &*counter.name)).into(),

@@ -35,7 +35,7 @@ pub struct ReadingFlags {
     #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',')]
     containers: Vec<String>,
     /// Only these pods
-    #[arg(long = "pod", value_name = "NAME", value_delimiter = ',')]
+    #[arg(long = "pod", value_name = "[NAMESPACE/]NAME", value_delimiter = ',')]
     pods: Vec<String>,
     /// Only this cgroup and those below it
     #[arg(long = "cgroup", value_name = "PATH")]

@@ -15,7 +15,7 @@ use super::export::Export;
 use super::sampling_flags::{SamplingFlags, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
 use super::stop::Stop;
-use crate::containers::Selector;
+use crate::containers::{Client, Selector};
 use crate::format::store::{Store, StoreConfig};
 use crate::model::{CallGraph, Losses};
 use crate::output::recording::{CannotWrite, RecordingWriter, Tally, Verbosity};
@@ -100,6 +100,25 @@ fn parse_user(text: &str) -> Result<u32, &'static str> {
         .ok_or("there is no such user: give a name that `id` knows, or a number")
 }
 
+/// For a command, which is this engine's `client` if it is one: a line on the containers that were
+/// recorded with it, and warnings.
+fn explain_containers(
+    recorder: &Recorder,
+    client: Option<String>,
+) -> (Option<String>, Vec<String>) {
+    let warning = match (&recorder.source.client, client, recorder.engine_client()) {
+        (Some(scope), ..) => return scope.containers.explain(),
+        (None, Some(program), _) => format!(
+            "only the client was recorded: following {program} into its containers needs eBPF. Use sudo, or select them with --container"
+        ),
+        (None, None, Some(program)) => format!(
+            "the command ran {program}, whose containers were not recorded: select them with --container, or record {program} itself"
+        ),
+        (None, None, None) => return Default::default(),
+    };
+    (None, vec![warning])
+}
+
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ensure!(self.output.as_os_str() != "-", "a recording cannot go to a pipe: give -o a file");
@@ -114,7 +133,7 @@ impl Record {
         };
         if selected.is_none() && self.command.is_empty() && self.sampling.cpus.is_none() {
             bail!(
-                "nothing to record: give a command, or select with -a, -p, -t, -u, --cgroup or --container"
+                "nothing to record: give a command, or select with -a, -p, -t, -u, --cgroup, --container or --pod"
             );
         }
         let store = self
@@ -134,12 +153,17 @@ impl Record {
         };
         // Forked first, so that it inherits none of our limits, signal handlers or descriptors.
         let child = HeldChild::fork(&self.command)?;
-        let selection = selected.unwrap_or_else(|| match &child {
-            Some(child) if self.sampling.cpus.is_none() || self.per_thread => {
-                Selection::Command { pid: child.pid, inherit: !self.per_thread }
-            }
-            _ => Selection::Machine,
-        });
+        let selection =
+            selected.unwrap_or_else(|| match (&child, Client::of_command(&self.command)) {
+                (Some(child), _) if self.per_thread => {
+                    Selection::Command { pid: child.pid, inherit: false }
+                }
+                (Some(child), client) if self.sampling.cpus.is_none() => match client {
+                    Some(client) => Selection::Client { pid: child.pid, client },
+                    None => Selection::Command { pid: child.pid, inherit: true },
+                },
+                _ => Selection::Machine,
+            });
         super::raise_descriptor_limit();
         self.realtime.map_or(Ok(()), crate::sys::realtime::enter)?;
         let exit_code = super::block_on(self.record(selection, plan, child))?;
@@ -160,6 +184,11 @@ impl Record {
         let mut stop = Stop::new(&selection)?;
         let (mut output, file) = OutputFile::create(&self.output)?;
         let tracking = self.tracker.for_sampling(!self.sampling.no_ebpf);
+        let command = match &selection {
+            Selection::Command { .. } => Some(None),
+            Selection::Client { client, .. } => Some(Some(client.program.clone())),
+            _ => None,
+        };
         let mut recorder = Recorder::start(selection, tracking, Mode::Sample(plan)).await?;
         let run =
             recorder.metadata().header().run.clone().context("the recorder is not sampling")?;
@@ -184,7 +213,9 @@ impl Record {
         let (tally, losses) = (recording.tally(), recorder.losses());
         let missed_cpus =
             recorder.source.sampler.as_ref().map(Sampler::missed_cpus).unwrap_or_default();
-        let no_match = recorder.source.selector.as_ref().and_then(Selector::explain_no_match);
+        let (included, mut warnings) =
+            command.map(|client| explain_containers(&recorder, client)).unwrap_or_default();
+        warnings.extend(recorder.source.selector.as_ref().and_then(Selector::explain_no_match));
         tracing::debug!(
             "{} of {} samples needed a copy of the stack",
             recorder.stack_copies(),
@@ -197,11 +228,10 @@ impl Record {
             if error.is::<CannotWrite>() { error.context(self.cannot_write()) } else { error }
         })?;
         if !self.quiet {
+            included.inspect(|line| tracing::info!("{line}"));
             self.print_closing_line(tally, losses, &missed_cpus, &missing_frames);
         }
-        if let Some(explanation) = no_match {
-            tracing::warn!("{explanation}");
-        }
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         exit_code
     }
 

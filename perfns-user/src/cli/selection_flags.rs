@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
+use crate::containers::Names;
 use crate::recorder::{Selection, Tracking};
 use crate::sys::Pid;
 use crate::tracker::{DEFAULT_MAX_THREADS, DEFAULT_RING_BYTES, Tier};
@@ -23,6 +24,11 @@ pub fn parse_container(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("give a container's name or id") } else { Ok(text.into()) }
 }
 
+pub fn parse_pod(text: &str) -> Result<String, &'static str> {
+    let is_name = text.split('/').all(|part| !part.is_empty()) && text.split('/').count() <= 2;
+    if is_name { Ok(text.into()) } else { Err("give a pod as NAME or NAMESPACE/NAME") }
+}
+
 pub fn parse_max_threads(text: &str) -> Result<u32, &'static str> {
     text.parse()
         .ok()
@@ -31,24 +37,26 @@ pub fn parse_max_threads(text: &str) -> Result<u32, &'static str> {
 }
 
 #[derive(Args, Clone, Debug, Default)]
-#[group(multiple = false)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionFlags {
     /// Every task on the machine
-    #[arg(short = 'a', long = "all-cpus")]
+    #[arg(short = 'a', long = "all-cpus", conflicts_with_all = ["pids", "tids", "cgroups", "containers", "pods"])]
     pub all: bool,
     /// These processes, and all that they start
-    #[arg(short = 'p', long = "pid", value_name = "PIDS", value_delimiter = ',', value_parser = parse_pid)]
+    #[arg(short = 'p', long = "pid", value_name = "PIDS", value_delimiter = ',', value_parser = parse_pid, conflicts_with_all = ["tids", "cgroups", "containers", "pods"])]
     pub pids: Vec<Pid>,
     /// These threads alone
-    #[arg(short = 't', long = "tid", value_name = "TIDS", value_delimiter = ',', value_parser = parse_pid)]
+    #[arg(short = 't', long = "tid", value_name = "TIDS", value_delimiter = ',', value_parser = parse_pid, conflicts_with_all = ["cgroups", "containers", "pods"])]
     pub tids: Vec<Pid>,
     /// This cgroup v2 folder and those below it, by its full path or relative to the mount
-    #[arg(short = 'G', long = "cgroup", value_name = "PATH")]
+    #[arg(short = 'G', long = "cgroup", value_name = "PATH", conflicts_with_all = ["containers", "pods"])]
     pub cgroups: Vec<PathBuf>,
     /// This container, also when it starts later or restarts
     #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',', value_parser = parse_container)]
     pub containers: Vec<String>,
+    /// The same for this Kubernetes pod's containers, or for those of them that --container names
+    #[arg(long = "pod", value_name = "[NAMESPACE/]NAME", value_delimiter = ',', value_parser = parse_pod)]
+    pub pods: Vec<String>,
 }
 
 impl SelectionFlags {
@@ -63,8 +71,11 @@ impl SelectionFlags {
             Self { cgroups, .. } if !cgroups.is_empty() => {
                 Some(Selection::Cgroups(cgroups.clone()))
             }
-            Self { containers, .. } if !containers.is_empty() => {
-                Some(Selection::Containers(containers.clone()))
+            Self { containers, pods, .. } if !containers.is_empty() || !pods.is_empty() => {
+                Some(Selection::Containers(Names {
+                    containers: containers.clone(),
+                    pods: pods.clone(),
+                }))
             }
             _ => None,
         })

@@ -1,6 +1,6 @@
 //! Finds cgroups' folders on the mounted hierarchies.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use perfns_common::LEGACY_CGROUP;
 use rustix::fs::{Mode, OFlags, fstat, fstatfs};
 
 use crate::model::CgroupId;
-use crate::sys::{Text, file_handle, procfs};
+use crate::sys::{Pid, Text, file_handle, procfs};
 
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
 const KERNFS_HANDLE: u32 = 0xfe;
@@ -69,6 +69,22 @@ impl Hierarchies {
             },
         )
     }
+}
+
+/// Reads one of the files in a cgroup's folder.
+pub(super) fn read(folder: &OwnedFd, name: &str) -> Option<String> {
+    String::from_utf8(procfs::read_at(folder.as_fd(), name).ok()?).ok()
+}
+
+pub(super) fn first_process(folder: &OwnedFd) -> Option<Pid> {
+    read(folder, "cgroup.procs")?.lines().next()?.parse().ok().map(Pid)
+}
+
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
 }
 
 /// Whether the controller by which perf tells cgroups apart is bound to a v1 hierarchy.

@@ -6,12 +6,13 @@ use crate::model::{CgroupInfo, Container, SYSTEMD, is_long_id};
 use crate::sys::Text;
 
 /// `PREFIX-ID`, with `.scope` after it under systemd. The monitors' `PREFIX-conmon-ID` is no match.
-const ID_PREFIXES: [(&str, &str); 5] = [
+const ID_PREFIXES: [(&str, &str); 6] = [
     ("docker", "docker"),
     ("cri-containerd", "containerd"),
     ("nerdctl", "containerd"),
     ("crio", "cri-o"),
     ("libpod", "podman"),
+    ("kata", "kata"),
 ];
 
 /// A name that the user chose, between a prefix and a suffix.
@@ -52,7 +53,8 @@ fn container_at(parent: &[u8], name: &[u8]) -> Option<Container> {
         ..Container::default()
     };
     // containerd without the systemd driver keeps systemd's `SLICE:PREFIX:ID` as one name.
-    let bare = name.strip_suffix(b".scope").unwrap_or(name).replace(":", "-");
+    let bare =
+        name.strip_suffix(b".scope").unwrap_or(name).replace(":", "-").replace("kata_", "kata-");
     if let Some((before, id)) =
         bare.split_at_checked(bare.len().saturating_sub(64)).filter(|(_, id)| is_long_id(id))
     {
@@ -78,6 +80,18 @@ fn container_at(parent: &[u8], name: &[u8]) -> Option<Container> {
             if is_long_id(&chosen) { unnamed(&chosen, runtime) } else { named(&chosen, runtime) }
         })
     })
+}
+
+/// What a container would be called that a user has given this cgroup, of no known layout.
+pub fn chosen_id(path: &Text) -> Option<Text> {
+    let name = path.file_name();
+    let id = match name.as_bytes().rsplit_once_str(".") {
+        // The systemd driver makes this of `SLICE:PREFIX:ID`.
+        Some((unit, b"scope")) => unit.split_once_str("-")?.1,
+        Some((_, b"slice" | b"service")) => return None,
+        _ => name.as_bytes(),
+    };
+    (!id.is_empty()).then(|| id.into())
 }
 
 pub fn named(name: &[u8], runtime: &str) -> Container {
@@ -150,6 +164,7 @@ mod tests {
                 "/system.slice/containerd.service/kubepods-podU_ID.slice:cri-containerd:ID",
                 "containerd ID in UID",
             ),
+            ("/kubepods/podUID/kata_ID", "kata ID in UID"),
             ("/libpod_parent/libpod-ID", "podman ID"),
             (
                 "/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope/container",

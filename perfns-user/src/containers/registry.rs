@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{describe_cgroup, layout, runtime_files, runtime_inits};
+use super::engine_folders::Shim;
+use super::{Hierarchies, describe_cgroup, layout, runtime_files, runtime_inits};
 use crate::model::{CgroupId, CgroupInfo, NsInfo, SYSTEMD, Usage};
 use crate::sys::Text;
 use crate::sys::clock::{self, Time};
@@ -97,15 +98,9 @@ impl Cgroups {
         let runtime = runtime_inits::runtime_of(comm);
         for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
-            let name = entry.info.path.file_name();
-            let is_unit = [".scope", ".slice", ".service"]
-                .iter()
-                .any(|suffix| name.as_bytes().ends_with(suffix.as_bytes()));
-            let is_unknown =
-                entry.info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
-            if let Some(runtime) = runtime
-                .filter(|_| has_own_cgroup && is_unknown && !is_unit && !name.as_bytes().is_empty())
-            {
+            let name = id_of_unknown(&entry.info)
+                .filter(|name| has_own_cgroup && *name == entry.info.path.file_name());
+            if let Some((runtime, name)) = runtime.zip(name) {
                 // Unless told otherwise, these runtimes name the cgroup after the container.
                 let container = Some(layout::named(name.as_bytes(), runtime));
                 entry.info = Arc::new(CgroupInfo { path: entry.info.path.clone(), container });
@@ -222,11 +217,27 @@ impl Cgroups {
     }
 }
 
+/// For a cgroup that is no known container, what one in it would be called.
+fn id_of_unknown(info: &CgroupInfo) -> Option<Text> {
+    let is_unknown = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
+    layout::chosen_id(&info.path).filter(|_| is_unknown)
+}
+
 /// Whether the container has no name, or only its cgroup's.
 fn is_in_doubt(info: &CgroupInfo) -> bool {
     let container = info.container.as_ref().filter(|found| found.runtime != SYSTEMD);
     container
         .is_some_and(|found| found.name.as_ref().is_none_or(|name| *name == info.path.file_name()))
+}
+
+fn completed(id: CgroupId, mut info: CgroupInfo) -> CgroupInfo {
+    let folder = Hierarchies::mounted().folder(id, &info.path);
+    // ctr's cgroups can have any name, so only a shim shows where to look for their files.
+    if let Some((folder, id)) = folder.as_ref().zip(id_of_unknown(&info)) {
+        Shim::of(folder, &id.inert());
+    }
+    runtime_files::complete(&mut info, folder.as_ref());
+    info
 }
 
 fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
@@ -243,9 +254,9 @@ fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
             Err(RecvTimeoutError::Disconnected) => return,
         };
         let done = match job {
-            Job::Complete(id, info) => Done::Completed(id, runtime_files::complete(info)),
+            Job::Complete(id, info) => Done::Completed(id, completed(id, info)),
             Job::Follow(id, info) => {
-                let info = runtime_files::complete(info);
+                let info = completed(id, info);
                 if is_in_doubt(&info) && pause <= LAST_PAUSE && retries.len() < MAX_QUEUED {
                     retries.insert((Instant::now() + pause, id), (2 * pause, info.clone()));
                 }

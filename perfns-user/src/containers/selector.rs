@@ -15,8 +15,10 @@ use rustc_hash::FxHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::{Hierarchies, describe_cgroup, open_cgroup, relative_path, runtime_files};
-use crate::model::{CgroupId, SYSTEMD};
+use super::{
+    Hierarchies, Names, describe_cgroup, hierarchy, open_cgroup, relative_path, runtime_files,
+};
+use crate::model::{CgroupId, CgroupInfo, SYSTEMD};
 use crate::sys::clock::{self, MILLISECOND, SECOND, Time};
 
 /// How long a new cgroup is given for its runtime's files to appear. runc writes them only after
@@ -33,7 +35,7 @@ pub enum CgroupChange {
 }
 
 enum Pattern {
-    Containers(Vec<String>),
+    Containers(Names),
     /// Folders on the v2 hierarchy.
     Cgroups(Vec<PathBuf>),
 }
@@ -60,11 +62,11 @@ pub struct Selector {
 
 impl Selector {
     /// Also returns the containers that are running now.
-    pub fn of_containers(names: Vec<String>) -> Result<(Self, Vec<CgroupChange>)> {
-        let called = names.join(" or ");
+    pub fn of_containers(names: Names) -> Result<(Self, Vec<CgroupChange>)> {
+        let called = names.to_string();
         let (selector, running) = Self::new(Pattern::Containers(names))?;
         if running.is_empty() {
-            tracing::warn!("no container called {called} is running");
+            tracing::warn!("no {called} is running");
         }
         Ok((selector, running))
     }
@@ -108,19 +110,19 @@ impl Selector {
         if self.has_matched {
             return None;
         }
-        let container = |folder: &PathBuf| {
-            runtime_files::complete(describe_cgroup(relative_path(folder))).container
-        };
+        let container = |folder: &PathBuf| describe(folder).container;
         let containers =
             self.watched.values().filter(|folder| has_processes(folder)).filter_map(container);
         // Services are many, and seldom what was meant.
         let running: BTreeSet<_> = containers
-            .map(|container| (container.is_systemd_service(), container.label().to_string()))
+            .filter_map(|container| {
+                Some((container.is_systemd_service(), names.suggest(&container)?))
+            })
             .collect();
         let listed: Vec<_> =
             running.iter().take(MAX_LISTED).map(|(_, label)| label.as_str()).collect();
         let others = match running.len() {
-            0 => "No container is running".into(),
+            0 => format!("No {} is running", names.kind()),
             1..=MAX_LISTED => format!("These are running: {}", listed.join(", ")),
             all => format!(
                 "These are running: {}, and {} more in `perfns-user ps`",
@@ -128,10 +130,7 @@ impl Selector {
                 all - MAX_LISTED
             ),
         };
-        Some(format!(
-            "there are no samples, because no container called {} ran. {others}",
-            names.join(" or ")
-        ))
+        Some(format!("there are no samples, because no {names} ran. {others}"))
     }
 
     pub fn poll(&mut self) -> Vec<CgroupChange> {
@@ -158,6 +157,13 @@ impl Selector {
                     self.undecided.remove(&path);
                     changes.extend(self.selected.remove(&path).map(CgroupChange::Removed));
                 }
+                // Its first process leads to its engine's files, wherever those are.
+                Some(path) if flags.contains(ReadFlags::MODIFY) => {
+                    let folder = path.parent().filter(|_| path.ends_with("cgroup.events"));
+                    if let Some(cgroup) = folder.and_then(|folder| self.undecided.get_mut(folder)) {
+                        (cgroup.retry_at, self.retried_at) = (0, 0);
+                    }
+                }
                 _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => self.scan_all(&mut changes),
                 _ => {}
             }
@@ -172,6 +178,7 @@ impl Selector {
                 if now >= cgroup.retry_at {
                     let age = now.saturating_sub(cgroup.made_at);
                     if self.consider(&path, true, &mut changes).is_some() || age > RETRY_FOR {
+                        self.watch(&path);
                         continue;
                     }
                     cgroup.retry_at = now + age.saturating_sub(RETRY_OFTEN_FOR) / 4;
@@ -212,17 +219,19 @@ impl Selector {
             _ => {}
         }
         // Watch first, so that a folder made during the listing is not missed.
-        let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ONLYDIR;
+        self.watch(folder);
+        hierarchy::children(folder).for_each(|child| self.scan(&child, is_new, changes));
+    }
+
+    fn watch(&mut self, folder: &Path) {
+        let mut flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ONLYDIR;
+        flags.set(WatchFlags::MODIFY, self.undecided.contains_key(folder));
         match inotify::add_watch(&self.inotify, folder, flags) {
             Ok(watch) => drop(self.watched.insert(watch, folder.into())),
             Err(Errno::NOSPC) => self.note_problem(
                 "cannot watch for new cgroups: raise fs.inotify.max_user_watches".into(),
             ),
             Err(_) => {}
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        for child in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-            self.scan(&child.path(), is_new, changes);
         }
     }
 
@@ -264,19 +273,20 @@ impl Selector {
 }
 
 /// `None` if that cannot be told yet.
-fn is_container_called(names: &[String], folder: &Path, is_new: bool) -> Option<bool> {
-    let info = runtime_files::complete(describe_cgroup(relative_path(folder)));
+fn is_container_called(names: &Names, folder: &Path, is_new: bool) -> Option<bool> {
+    let info = describe(folder);
     let is_bare = info.container.as_ref().is_none_or(|container| container.runtime == SYSTEMD);
-    // runc and crun name the cgroup after the container. They write their state only later,
-    // and with --root somewhere that we cannot know.
-    let is_wanted = names.iter().any(|name| {
-        info.container.as_ref().is_some_and(|container| container.is_called(name))
-            || (is_bare
-                && info.path.file_name().as_bytes() == name.as_bytes()
-                && (is_new || has_processes(folder)))
-    });
+    let is_wanted =
+        info.container.as_ref().is_some_and(|container| names.match_container(container))
+            || (is_bare && names.match_folder(&info) && (is_new || has_processes(folder)));
     let has_its_name = !is_bare && info.container.is_some_and(|container| container.name.is_some());
     (is_wanted || has_its_name).then_some(is_wanted)
+}
+
+fn describe(folder: &Path) -> CgroupInfo {
+    let mut info = describe_cgroup(relative_path(folder));
+    runtime_files::complete(&mut info, fs::File::open(folder).ok().map(OwnedFd::from).as_ref());
+    info
 }
 
 /// Where an open cgroup, which the user called `given`, is below the mount that is watched.

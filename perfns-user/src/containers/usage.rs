@@ -1,11 +1,10 @@
 //! A container's CPU quota, and how long it has been held back.
 
-use std::io::Read;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, openat};
 
-use super::Hierarchies;
+use super::hierarchy::{Hierarchies, read};
 use crate::model::{CgroupId, Usage};
 use crate::sys::Text;
 
@@ -54,13 +53,4 @@ fn quota(folder: &OwnedFd) -> Option<(u64, u64)> {
     })?;
     let mut numbers = both.split_whitespace().map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-}
-
-fn read(folder: &OwnedFd, name: &str) -> Option<String> {
-    let (file, mut text) = (
-        openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?,
-        String::new(),
-    );
-    std::fs::File::from(file).read_to_string(&mut text).ok()?;
-    Some(text)
 }

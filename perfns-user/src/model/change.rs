@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Identity, Ids, NsInfo, Thread};
+use super::{Cause, Identity, Ids, NsInfo, Outcome, Thread};
 use crate::sys::Text;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,7 @@ pub struct Change {
     pub now: ThreadState,
     /// For a fork, this is the parent. `None` if it was not tracked.
     pub before: Option<ThreadState>,
+    pub outcome: Option<Outcome>,
 }
 
 impl ThreadState {

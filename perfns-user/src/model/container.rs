@@ -52,6 +52,17 @@ impl Container {
             || self.name.as_ref().is_some_and(|name| name.as_bytes() == wanted)
             || (is_long_id(id) && wanted.len() >= 4 && id.starts_with(wanted))
     }
+
+    /// `wanted` is `NAME` or `NAMESPACE/NAME`.
+    pub(crate) fn is_in_pod(&self, wanted: &str) -> bool {
+        let is = |field: &Option<Text>, text: &str| {
+            field.as_ref().is_some_and(|own| own.as_bytes() == text.as_bytes())
+        };
+        match wanted.split_once('/') {
+            Some((namespace, name)) => is(&self.pod_namespace, namespace) && is(&self.pod, name),
+            None => is(&self.pod, wanted),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -114,6 +114,7 @@ impl Fact {
             identity,
             comm,
             nsinfo,
+            outcome: None,
         })
     }
 
@@ -166,6 +167,16 @@ pub struct ThreadChange {
     pub identity: Option<Identity>,
     pub comm: Text,
     pub nsinfo: Arc<NsInfo>,
+    pub outcome: Option<Outcome>,
+}
+
+/// What an exec or an exit has come to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// Its path in the mount namespace.
+    Program(Text),
+    Status(u8),
+    Signal(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

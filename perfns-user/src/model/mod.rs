@@ -43,7 +43,7 @@ pub use self::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
 pub use self::copied_text::SuspectedCopies;
 pub use self::counter::{CallGraph, Counter, EventDescription, Rate};
 pub use self::event::{
-    Addresses, Cause, Channel, Event, Fact, RawSample, SHORT_STACK, ThreadChange,
+    Addresses, Cause, Channel, Event, Fact, Outcome, RawSample, SHORT_STACK, ThreadChange,
 };
 pub use self::frame_table::{CodeFile, DescribedFunction, FrameTable, TableData, TableFormat};
 pub use self::go_values::go_values;

@@ -109,6 +109,8 @@ pub struct NsInfo {
 pub struct RootIdentity {
     pub mount: u64,
     pub inode: u64,
+    /// The major and the minor number.
+    pub device: (u32, u32),
     /// Equal among the live threads that one chroot call moves together.
     pub fs_group: u64,
 }

@@ -158,7 +158,7 @@ impl Reason {
             Self::RuntimeUnknown => (
                 "runtime_unknown",
                 "perfns does not know this version or build of the runtime",
-                "use a release of CPython from 3.9 to 3.14, or a newer perfns. From 3.12, -X perf also gives names",
+                "use a release of CPython from 3.9 to 3.14, or a newer perfns. From 3.12, -X perf also gives names. Java and Node.js are read only on x86-64",
             ),
             Self::RuntimeUnread => (
                 "runtime_unread",

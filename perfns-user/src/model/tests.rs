@@ -118,6 +118,7 @@ impl Machine {
             identity,
             comm: "t".into(),
             nsinfo,
+            outcome: None,
         };
         self.emit(Some(Channel::Tracker), Event::Fact(Fact::Thread(change)));
     }

@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
+use nix::sys::signal::Signal;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::differences::{Difference, differences, finer_differences, finer_places, plain};
 use super::thread_json::{ThreadJson, write_line};
-use crate::model::{Cause, Change, ThreadState};
+use crate::model::{Cause, Change, Outcome, ThreadState};
 use crate::profile::{Item, Metadata, Sink};
 use crate::sys::clock::{SECOND, Time};
 use crate::sys::{Pid, Text};
@@ -58,16 +60,9 @@ struct ChangeJson<'a> {
     parent_tid: Option<Pid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
+    #[serde(flatten)]
+    details: Map<String, Value>,
     old: Map<String, Value>,
-}
-
-/// One field that differs between two states of a thread.
-pub struct Difference {
-    /// A JSON field, or a namespace's name.
-    pub name: &'static str,
-    pub is_namespace: bool,
-    pub old: Value,
-    pub new: Value,
 }
 
 pub fn thread_json<'a>(state: &'a ThreadState, metadata: &'a dyn Metadata) -> ThreadJson<'a> {
@@ -81,45 +76,12 @@ pub fn thread_json<'a>(state: &'a ThreadState, metadata: &'a dyn Metadata) -> Th
     )
 }
 
-/// The differences in namespaces, root, cgroup and container.
-pub fn differences(
-    old: &ThreadState,
-    new: &ThreadState,
-    metadata: &dyn Metadata,
-) -> Vec<Difference> {
-    let (old, new) = (&old.nsinfo, &new.nsinfo);
-    let namespaces =
-        old.namespaces.named().zip(new.namespaces.named()).filter(|(old, new)| old != new);
-    let mut all: Vec<_> = namespaces
-        .map(|((name, old), (_, new))| Difference {
-            name,
-            is_namespace: true,
-            old: old.into(),
-            new: new.into(),
-        })
-        .collect();
-    let mut add = |name, old: Option<&Text>, new: Option<&Text>, is_moved: bool| {
-        if old != new || is_moved {
-            all.push(Difference {
-                name,
-                is_namespace: false,
-                old: old.map(Text::for_json).into(),
-                new: new.map(Text::for_json).into(),
-            });
-        }
-    };
-    // A pivot_root leads from one `/` to another.
-    add(
-        "root",
-        old.root.as_ref(),
-        new.root.as_ref(),
-        old.mount_ns_id == new.mount_ns_id && !old.root_identity.is_same_place(new.root_identity),
-    );
-    let [old, new] = [old, new].map(|nsinfo| metadata.cgroup_of(nsinfo));
-    add("cgroup", old.map(|cgroup| &cgroup.path), new.map(|cgroup| &cgroup.path), false);
-    let [old, new] = [old, new].map(|cgroup| Some(&cgroup?.container.as_ref()?.id));
-    add("container", old, new, false);
-    all
+fn field_of(outcome: &Outcome) -> (&'static str, Value) {
+    match outcome {
+        Outcome::Program(path) => ("program", path.for_json().into()),
+        Outcome::Status(status) => ("status", (*status).into()),
+        Outcome::Signal(signal) => ("signal", (*signal).into()),
+    }
 }
 
 fn write_change(
@@ -129,10 +91,11 @@ fn write_change(
     change: &Change,
     metadata: &dyn Metadata,
 ) -> io::Result<()> {
-    let Change { cause, now, before } = change;
+    let Change { cause, now, before, outcome } = change;
     let mut changed =
         before.as_ref().map(|before| differences(before, now, metadata)).unwrap_or_default();
     if let Some(before) = before {
+        changed.extend(finer_differences((before, now), &changed, metadata));
         let field = |name, old: Value, new: Value| {
             (old != new).then_some(Difference { name, is_namespace: false, old, new })
         };
@@ -152,6 +115,7 @@ fn write_change(
                 old.insert(name.into(), value);
             }
         }
+        let details = finer_places(now, metadata).into_iter().chain(outcome.as_ref().map(field_of));
         return write_line(
             out,
             &ChangeJson {
@@ -160,6 +124,7 @@ fn write_change(
                 thread: thread_json(now, metadata),
                 parent_tid,
                 count: None,
+                details: details.map(|(name, value)| (name.into(), value)).collect(),
                 old,
             },
         );
@@ -181,7 +146,20 @@ fn write_change(
     if let Some(parent) = parent_tid {
         write!(out, " parent {parent}")?;
     }
-    changed.iter().try_for_each(|field| {
+    if let (Cause::CgroupMove, None, Some(cgroup)) =
+        (cause, before, metadata.cgroup_of(&now.nsinfo))
+    {
+        write!(out, "  cgroup - -> {}", cgroup.path)?;
+    }
+    if let Some((name, value)) = outcome.as_ref().map(field_of) {
+        write!(out, "  {name} {}", plain(&value))?;
+    }
+    if let Some(Outcome::Signal(number)) = outcome
+        && let Ok(signal) = Signal::try_from(i32::from(*number))
+    {
+        write!(out, " ({signal})")?;
+    }
+    changed.iter().filter(|field| field.old != field.new).try_for_each(|field| {
         write!(out, "  {} {} -> {}", field.name, plain(&field.old), plain(&field.new))
     })?;
     writeln!(out)
@@ -206,18 +184,10 @@ fn write_loss(out: &mut impl Write, as_json: bool, time: Time, count: u64) -> io
             thread,
             parent_tid: None,
             count: Some(count),
+            details: Map::new(),
             old: Map::new(),
         },
     )
-}
-
-/// A value as inert text.
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => Text::from(text.as_str()).to_string(),
-        Value::Null => "-".into(),
-        number => number.to_string(),
-    }
 }
 
 fn seconds(time: Time) -> String {

@@ -3,6 +3,7 @@
 pub mod changes;
 mod command_line;
 pub mod diff;
+mod differences;
 pub mod events;
 pub mod firefox;
 pub mod flamegraph;

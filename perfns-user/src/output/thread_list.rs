@@ -5,8 +5,10 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::changes::{differences, plain, thread_json};
+use super::changes::thread_json;
+use super::differences::{differences, plain};
 use super::thread_json::{ThreadJson, write_line};
+use crate::capture::Runtimes;
 use crate::model::ThreadState;
 use crate::profile::Metadata;
 
@@ -15,6 +17,8 @@ struct ListedJson<'a> {
     #[serde(flatten)]
     thread: ThreadJson<'a>,
     differs_from_leader: bool,
+    language_runtime: Option<&'a str>,
+    frames_are_read: Option<bool>,
 }
 
 /// Each process's threads. The first is its leader, unless that has exited.
@@ -26,14 +30,21 @@ fn processes(threads: &mut [ThreadState]) -> impl Iterator<Item = &[ThreadState]
 pub fn write_json(
     out: &mut impl Write,
     threads: &mut [ThreadState],
+    runtimes: &Runtimes,
     metadata: &dyn Metadata,
 ) -> io::Result<()> {
     for process in processes(threads) {
         for thread in process {
             let differs_from_leader = !differences(&process[0], thread, metadata).is_empty();
+            let runtime = runtimes.get(&thread.ids.pid);
             write_line(
                 out,
-                &ListedJson { thread: thread_json(thread, metadata), differs_from_leader },
+                &ListedJson {
+                    thread: thread_json(thread, metadata),
+                    differs_from_leader,
+                    language_runtime: runtime.map(|found| &*found.title),
+                    frames_are_read: runtime.map(|found| found.is_read),
+                },
             )?;
         }
     }
@@ -43,6 +54,7 @@ pub fn write_json(
 pub fn write_text(
     out: &mut impl Write,
     threads: &mut [ThreadState],
+    runtimes: &Runtimes,
     metadata: &dyn Metadata,
 ) -> io::Result<()> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -67,6 +79,14 @@ pub fn write_text(
                 "  {:>8} {:>8} {:>8} {:>8} {mark} {}",
                 ids.pid, ids.tid, nsinfo.ns_pid, nsinfo.ns_tid, thread.comm
             )?;
+            if let Some(runtime) = runtimes.get(&ids.pid).filter(|_| thread.ids == leader.ids) {
+                write!(
+                    out,
+                    "  [{}{}]",
+                    runtime.title,
+                    if runtime.is_read { "" } else { ", not read" }
+                )?;
+            }
             if !own.is_empty() {
                 let own: Vec<_> = own
                     .iter()

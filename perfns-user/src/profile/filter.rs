@@ -57,11 +57,7 @@ impl Filter {
     pub fn accepts_container(&self, container: Option<&Container>) -> bool {
         any(&self.containers, |name| {
             container.map_or(name == names::HOST, |container| container.is_called(name))
-        }) && any(&self.pods, |name| {
-            container
-                .and_then(|container| container.pod.as_ref())
-                .is_some_and(|pod| pod.as_bytes() == name.as_bytes())
-        })
+        }) && any(&self.pods, |name| container.is_some_and(|container| container.is_in_pod(name)))
     }
 
     /// `cgroups` are the thread's v2 and v1 ones.

@@ -38,6 +38,7 @@ pub fn apply(model: &mut Model, time: Time, report: &ThreadChange) -> Vec<Change
         cause,
         now: now.clone(),
         before: before.clone(),
+        outcome: report.outcome.clone(),
     }));
     if let (Cause::Chroot | Cause::PivotRoot, Some(before)) = (report.cause, before) {
         changes.extend(move_others(model, time, report, &before.nsinfo));
@@ -99,12 +100,14 @@ fn move_others(model: &mut Model, time: Time, caller: &ThreadChange, old: &NsInf
             identity,
             comm: comm.clone(),
             nsinfo: nsinfo.clone(),
+            outcome: None,
         };
         model.apply(time, &Event::Fact(Fact::Thread(moved)));
         changes.push(Change {
             cause,
             now: ThreadState { ids, identity, comm, nsinfo },
             before: Some(before),
+            outcome: None,
         });
     }
     changes

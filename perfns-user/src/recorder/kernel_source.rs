@@ -3,6 +3,7 @@
 use anyhow::Result;
 use perfns_common::FileVersion;
 
+use super::client_scope::ClientScope;
 use super::wait_listings::WaitListings;
 use super::{Batch, Source};
 use crate::capture::Lesson;
@@ -22,6 +23,7 @@ pub struct KernelSource {
     pub tracker: Option<Tracker>,
     pub sampler: Option<Sampler>,
     pub selector: Option<Selector>,
+    pub client: Option<ClientScope>,
     pub wait_listings: WaitListings,
     _watches: Vec<Watch>,
     /// The tracker has announced code whose record perf had yet to write.
@@ -45,6 +47,7 @@ impl KernelSource {
             tracker,
             sampler,
             selector,
+            client: None,
             wait_listings: WaitListings::new(),
             _watches,
             expects_more: false,
@@ -116,6 +119,9 @@ impl Source for KernelSource {
             }
             if batch.side_band.iter().any(|(_, event)| matches!(event, Event::Gap(_, false))) {
                 tracker.rescan_all();
+            }
+            if let Some(client) = &mut self.client {
+                client.sift(batch, tracker)?;
             }
         }
         Ok(self.repaired_at.saturating_sub(SLACK))

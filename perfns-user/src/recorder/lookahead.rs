@@ -7,12 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::stream::Stream;
 use super::{Batch, LiveMetadata};
 use crate::capture::{Capture, ThreadRef, Witness};
-use crate::containers::may_run_itself_again;
+use crate::containers::{is_client, may_run_itself_again};
 use crate::model::{
     Cause, Channel, Event, Fact, Ids, Mapping, Model, NsInfo, SeenMapping, SentCode, ThreadChange,
 };
-use crate::sys::Pid;
 use crate::sys::clock::Time;
+use crate::sys::{Pid, Text};
 use crate::tracker::TrackerRecord;
 
 /// The tracked threads as of the latest records, which the model has yet to reach.
@@ -21,6 +21,8 @@ pub struct Lookahead {
     threads: FxHashMap<Pid, LatestThread>,
     /// The perf events see the whole machine, of which only the tracked threads are wanted.
     pub filters_side_band: bool,
+    /// The last such program that was run.
+    pub engine_client: Option<Text>,
 }
 
 struct LatestThread {
@@ -108,6 +110,9 @@ impl Lookahead {
         metadata: &mut LiveMetadata,
     ) {
         let ids = change.ids;
+        if change.cause == Cause::Exec && is_client(change.comm.as_bytes()) {
+            self.engine_client = Some(change.comm.clone());
+        }
         let cgroups = |state: &ThreadChange| (state.nsinfo.cgroup, state.nsinfo.legacy_cgroup);
         let before = match change.cause {
             Cause::Exec => change.other_tid.and_then(|tid| self.threads.remove(&tid)),

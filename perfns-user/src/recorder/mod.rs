@@ -4,6 +4,7 @@
 //! merge, to advance the model.
 
 mod changes;
+mod client_scope;
 mod kernel_source;
 mod limits;
 mod live_files;
@@ -38,7 +39,7 @@ use self::waits::Waits;
 use crate::model::{Event, Losses, Model};
 use crate::profile::{Awaited, Item, Metadata, Sink};
 use crate::sys::clock::Time;
-use crate::sys::{Waker, allocator};
+use crate::sys::{Text, Waker, allocator};
 use crate::tracker::TrackerRecord;
 
 /// How long a flush waits for symbols, so that a crash leaves no samples without their names.
@@ -205,6 +206,11 @@ impl<S: Source> Recorder<S> {
     pub fn missing_runtime_frames(&self) -> Vec<String> {
         let files = self.stream.metadata.capture.iter().map(|capture| &capture.files);
         files.flat_map(|files| self.stream.samples.missing_runtime_frames(files)).collect()
+    }
+
+    /// The client of a container engine that a selected thread has run.
+    pub fn engine_client(&self) -> Option<&Text> {
+        self.lookahead.engine_client.as_ref()
     }
 
     /// Whether a selected thread may still live.

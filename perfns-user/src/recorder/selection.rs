@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::containers::{CgroupChange, Selector, perf_is_on_v1};
+use crate::containers::{CgroupChange, Client, Names, Selector, perf_is_on_v1};
 use crate::model::Ids;
 use crate::sampler::{Cgroup, Target};
 use crate::sys::{Pid, procfs};
@@ -18,6 +18,11 @@ pub enum Selection {
         pid: Pid,
         inherit: bool,
     },
+    /// The same with all that it starts, and the containers that its engine starts or enters for it.
+    Client {
+        pid: Pid,
+        client: Client,
+    },
     Processes {
         pids: Vec<Pid>,
         inherit: bool,
@@ -25,8 +30,8 @@ pub enum Selection {
     Threads(Vec<Pid>),
     /// By path, including those that are made there again.
     Cgroups(Vec<PathBuf>),
-    /// By name or id, including those that start later.
-    Containers(Vec<String>),
+    /// Including those that start later.
+    Containers(Names),
     Machine,
 }
 
@@ -69,6 +74,7 @@ impl Selection {
         // perf cannot go by a v2 cgroup while its controller is on a v1 hierarchy.
         let filters_samples =
             is_for_sampling && matches!(target, Target::Cgroups(_)) && perf_is_on_v1();
+        let filters_samples = filters_samples || matches!(scope, Scope::Client(_));
         Ok(Resolved {
             scope,
             target: if filters_samples { Target::Machine } else { target },
@@ -99,6 +105,7 @@ impl Selection {
                 };
                 (scope, Target::Command { pid, inherit }, None)
             }
+            Self::Client { pid, .. } => (Scope::Client(pid), Target::Machine, None),
             Self::Processes { pids, inherit: true } => {
                 (Scope::ProcessTrees(pids.clone()), Target::Processes(pids), None)
             }

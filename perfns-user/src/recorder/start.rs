@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::client_scope::ClientScope;
 use super::kernel_source::KernelSource;
 use super::selection::Resolved;
 use super::teacher::Teacher;
@@ -54,7 +55,11 @@ impl Recorder {
             Mode::Watch => (Purpose::Watching, None),
             Mode::Sample(plan) => (Purpose::Sampling, Some(plan)),
         };
-        let Resolved { scope, target, selector, filters_samples } =
+        let client = match &selection {
+            Selection::Client { pid, client } => Some((*pid, client.clone())),
+            _ => None,
+        };
+        let Resolved { scope, mut target, selector, mut filters_samples } =
             selection.resolve(plan.is_some())?;
         let Tracking { tier, max_threads, ring_bytes, .. } = tracking;
         let options = tracker::Options {
@@ -83,6 +88,14 @@ impl Recorder {
             Some(Err(error)) => (None, Some(error)),
             started => (started.transpose()?, None),
         };
+        if let Some((pid, _)) = client.as_ref().filter(|_| tracker.is_none()) {
+            (target, filters_samples) = (Target::Command { pid: *pid, inherit: true }, false);
+        }
+        let mut client =
+            client.filter(|_| tracker.is_some()).map(|(pid, client)| ClientScope::new(pid, client));
+        if let (Some(client), Some(tracker)) = (&mut client, &mut tracker) {
+            client.sift(&mut batch, tracker)?;
+        }
         ensure!(
             !filters_samples || tracker.is_some(),
             "the perf_event controller is on a cgroup v1 hierarchy, so selecting by cgroup or container needs eBPF: run this with sudo and without --no-ebpf, or select with -p"
@@ -137,7 +150,7 @@ impl Recorder {
         );
         recorder.stream.samples.teacher =
             rules_in_kernel.filter(|_| options.unwinds).map(Teacher::new);
-        recorder.stream.waits = waits;
+        (recorder.stream.waits, recorder.source.client) = (waits, client);
         recorder.lookahead.filters_side_band = filters_samples;
         recorder.lookahead.take(&mut batch, &mut recorder.stream);
         recorder.list_existing().await?;
@@ -212,7 +225,7 @@ impl SamplingPlan {
         let existing = if has_tracker { Vec::new() } else { target.existing_threads() };
         let listings = Listings::new(&existing, matches!(target, Target::Command { .. }));
         let fetcher =
-            FetcherProcess::start(&self.store, tracker.map(Tracker::thread_map_fd), waker)?;
+            FetcherProcess::start(Some(&self.store), tracker.map(Tracker::thread_map_fd), waker)?;
         let vantage = Vantage { has_tracker, own_mount_ns: procfs::own_namespace("mnt")?.1 as u32 };
         // Without the tracker, a file can be had only while its process lives.
         Ok(Capture::new(

@@ -8,6 +8,7 @@ use object::{LittleEndian, ReadRef};
 use rustc_hash::FxHashMap;
 
 use crate::model::FileOffset;
+use crate::sys::arch;
 
 type Elf = FileHeader64<LittleEndian>;
 /// No table of a virtual machine's file is larger.
@@ -21,7 +22,7 @@ const MAX_NAMES: usize = 4096;
 /// Fills a buffer from an offset in the file, and says whether that worked.
 type Copier<'a> = Box<dyn Fn(u64, &mut [u8]) -> bool + 'a>;
 
-/// A program or library for x86-64.
+/// A program or library for this processor.
 pub struct Image<'a, R: ReadRef<'a>> {
     data: R,
     copy: Copier<'a>,
@@ -52,7 +53,7 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
             (header.program_headers(LittleEndian, data), header.sections(LittleEndian, data));
         let image =
             Self { data, copy: Box::new(copy), segments: segments.ok()?, sections: sections.ok()? };
-        (header.e_machine(LittleEndian) == elf::EM_X86_64).then_some(image)
+        (header.e_machine(LittleEndian).0 == arch::ELF_MACHINE).then_some(image)
     }
 
     /// The exported symbols whose names begin in one of these ways.
@@ -152,7 +153,7 @@ impl Symbols {
     }
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(test)]
 mod tests {
     use object::{Object, ObjectSymbol};
 

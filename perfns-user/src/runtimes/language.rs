@@ -1,6 +1,7 @@
 //! What the recorder and the readers need of each runtime whose frames the sample program reads.
 
 use perfns_common::runtime::CodeHead;
+use serde::{Deserialize, Serialize};
 
 use super::Code;
 use super::java::Java;
@@ -44,6 +45,15 @@ impl Recognised {
         let interpreter = Interpreter { language, title: title.into(), ..Interpreter::default() };
         Self { interpreter, names: Vec::new() }
     }
+}
+
+/// A runtime that a process has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FoundRuntime {
+    /// Such as `Python 3.12`.
+    pub title: String,
+    /// Whether a recording would have its frames.
+    pub is_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The runtimes that can write a perf map.
 
 use crate::model::{AddressSpace, Backing};
-use crate::sys::Text;
+use crate::sys::{Text, arch};
 
 /// A runtime that can write a perf map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +45,7 @@ impl Runtime {
     /// What gives names to its generated code, in a recording that has not read runtimes' frames.
     pub fn advice_on_recording(self) -> Option<&'static str> {
         Some(match self {
+            _ if arch::IS_ARM => return None,
             Self::Node => {
                 "record with `sudo perfns-user record -g`, which reads Node.js 20, 22 and 24 as they are"
             }

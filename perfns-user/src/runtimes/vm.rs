@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::image::Image;
 use super::{java, javascript};
 use crate::model::{FileOffset, Mapping};
+use crate::sys::arch;
 
 /// No file with a virtual machine is smaller.
 pub const SMALLEST_VM_FILE: u64 = 4 << 20;
@@ -44,6 +45,10 @@ impl FoundVm {
     }
 
     pub(super) fn new(title: String, description: Option<Vm>) -> Self {
+        // The walkers know the frames and the instructions of x86-64.
+        if arch::IS_ARM {
+            return Self { title: format!("{title} on {}", arch::NAME), ..Self::default() };
+        }
         let description = description.as_ref().map_or(&[][..], bytemuck::bytes_of).to_vec();
         Self { title, description, bytecode_sizes: Vec::new() }
     }

@@ -94,6 +94,12 @@ impl Sampler {
             // A sampled thread runs what its siblings map, even those that start later.
             side_band_attr.set_inherit(1);
             side_band_attr.set_inherit_thread(1);
+            anyhow::ensure!(
+                probe(&side_band_attr)
+                    .err()
+                    .is_none_or(|error| error.kind() != std::io::ErrorKind::InvalidInput),
+                "sampling single threads needs Linux 5.13 or later: select whole processes with -p"
+            );
         }
         let present = cpus::present();
         if let Some(absent) = config.cpus.iter().flatten().find(|cpu| !present.contains(cpu)) {

@@ -9,6 +9,7 @@ pub mod cpus;
 mod descriptor_passing;
 pub mod file_handle;
 mod http_client;
+pub mod in_root;
 mod mapped_file;
 mod output_file;
 mod perf_event;
@@ -36,4 +37,9 @@ pub use self::wake::{Waker, Watch, pollable};
 pub fn split<T: bytemuck::Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
     Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+/// The major and the minor number of a device, as the kernel keeps them.
+pub fn split_device(device: u32) -> (u32, u32) {
+    (device >> 20, device & 0xf_ffff)
 }

@@ -128,6 +128,7 @@ impl ScriptedSource {
             identity,
             comm: comm.into(),
             nsinfo,
+            outcome: None,
         };
         self.track(time + 1, Event::Fact(Fact::Thread(change)));
     }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use perfns_common::{
-    CgroupRecord, FILE_HEAD_SIZE, Header, MappingRecord, RangeRecord, Task, ThreadRecord, kind,
+    FILE_HEAD_SIZE, Header, MappingRecord, PathRecord, RangeRecord, Task, ThreadRecord, kind,
 };
+use rustc_hash::FxHashMap;
 
 use crate::model::{
     Address, Cause, CgroupId, Event, Fact, FileOffset, Identity, Ids, KernelPid, Mapping,
-    Namespaces, NsInfo, NsPid, RootIdentity, SeenMapping, ThreadChange,
+    Namespaces, NsInfo, NsPid, Outcome, RootIdentity, SeenMapping, ThreadChange,
 };
 use crate::symbols::ElfSummary;
 use crate::sys::clock::{self, Time};
-use crate::sys::{Pid, Text, split};
+use crate::sys::{Pid, Text, split, split_device};
 
 pub enum TrackerRecord {
     Event(Event),
@@ -29,7 +30,14 @@ pub fn is_announcement(bytes: &[u8]) -> bool {
     split::<Header>(bytes).is_some_and(|(header, _)| header.kind == kind::NEW_CODE)
 }
 
-pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, TrackerRecord)) -> Option<()> {
+/// The programs that have come ahead of their execs' records, by tid.
+pub type Programs = FxHashMap<Pid, (Time, Text)>;
+
+pub fn record(
+    bytes: &[u8],
+    programs: &mut Programs,
+    emit: &mut dyn FnMut(Time, TrackerRecord),
+) -> Option<()> {
     let (header, _) = split::<Header>(bytes)?;
     let range = || {
         let (RangeRecord { pid, tid, start, end, .. }, _) = split(bytes)?;
@@ -65,8 +73,13 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, TrackerRecord)) -> Option
             TrackerRecord::Event(Event::NewMemory { ids, range: start..end })
         }
         kind::NEW_CODE => return None,
+        kind::PROGRAM => {
+            let (record, rest) = split::<PathRecord>(bytes)?;
+            programs.insert(Pid(record.id as i32), (header.time, path(rest)?));
+            return None;
+        }
         kind::CGROUP => {
-            let (record, rest) = split::<CgroupRecord>(bytes)?;
+            let (record, rest) = split::<PathRecord>(bytes)?;
             TrackerRecord::Event(Event::Cgroup { id: CgroupId(record.id), path: path(rest)? })
         }
         kind::IDLE | kind::OUTSIDER => {
@@ -74,7 +87,10 @@ pub fn record(bytes: &[u8], emit: &mut dyn FnMut(Time, TrackerRecord)) -> Option
             TrackerRecord::Event(Event::Fact(Fact::PidZero { cpu: header.cpu, outside }))
         }
         _ => {
-            emit(header.time, TrackerRecord::Event(Event::Fact(Fact::Thread(thread(bytes)?))));
+            emit(
+                header.time,
+                TrackerRecord::Event(Event::Fact(Fact::Thread(thread(bytes, programs)?))),
+            );
             TrackerRecord::Event(descent(bytes)?)
         }
     };
@@ -103,8 +119,17 @@ pub fn identity(task: &Task) -> Identity {
     }
 }
 
-fn thread(bytes: &[u8]) -> Option<ThreadChange> {
-    let (ThreadRecord { header, task, other_tid, .. }, rest) = split(bytes)?;
+fn thread(bytes: &[u8], programs: &mut Programs) -> Option<ThreadChange> {
+    let (ThreadRecord { header, task, other_tid, exit_code, .. }, rest) = split(bytes)?;
+    let outcome = match (header.kind, exit_code as u8 & 0x7f) {
+        (kind::EXEC, _) => {
+            let sent = programs.remove(&Pid(task.tid as i32));
+            sent.filter(|(time, _)| *time == header.time).map(|(_, path)| Outcome::Program(path))
+        }
+        (kind::EXIT, 0) => Some(Outcome::Status((exit_code >> 8) as u8)),
+        (kind::EXIT, signal) => Some(Outcome::Signal(signal)),
+        _ => None,
+    };
     let view = task.view;
     let nsinfo = NsInfo {
         ns_pid: NsPid(task.ns_pid),
@@ -128,6 +153,7 @@ fn thread(bytes: &[u8]) -> Option<ThreadChange> {
         root_identity: RootIdentity {
             mount: view.root_mount,
             inode: view.root_inode,
+            device: split_device(view.root_device),
             fs_group: view.fs_group,
         },
     };
@@ -138,6 +164,7 @@ fn thread(bytes: &[u8]) -> Option<ThreadChange> {
         identity: Some(identity(&task)),
         comm: Text::until_nul(&task.comm[..15]),
         nsinfo: Arc::new(nsinfo),
+        outcome,
     })
 }
 

@@ -27,7 +27,7 @@ pub use self::maps::ThreadMap;
 use self::maps::{Plain, take};
 use self::programs::Loader;
 pub use self::rule_store::RuleStore;
-use crate::model::{CgroupId, Channel, Event, Losses};
+use crate::model::{CgroupId, Channel, Event, KernelPid, Losses};
 use crate::sys::Pid;
 use crate::sys::clock::{self, SECOND, Time};
 
@@ -45,6 +45,9 @@ pub enum Scope {
     Threads(Vec<Pid>),
     /// The tasks in these cgroups or below them.
     Cgroups(Vec<CgroupId>),
+    /// This process, the cgroups that are selected later, and any task that enters a cgroup, until
+    /// it is dismissed. Each comes with all that it starts.
+    Client(Pid),
 }
 
 /// How the calls that change a namespace or a root are hooked.
@@ -117,6 +120,7 @@ pub struct Tracker {
     dropped_samples: u64,
     unfinished_walks: u64,
     has_announced_code: bool,
+    programs: decode::Programs,
 }
 
 impl Tracker {
@@ -157,10 +161,11 @@ impl Tracker {
             dropped_samples: 0,
             unfinished_walks: 0,
             has_announced_code: false,
+            programs: decode::Programs::default(),
         };
         tracker.change_code_keys();
         match &options.scope {
-            Scope::All => tracker.list_threads(emit)?,
+            Scope::All | Scope::Client(_) => tracker.list_threads(emit)?,
             Scope::Cgroups(ids) => tracker.select_cgroups(ids, emit)?,
             Scope::ProcessTrees(pids) | Scope::Threads(pids) => {
                 let keys = || pids.iter().map(|pid| pid.0 as u64);
@@ -211,7 +216,7 @@ impl Tracker {
             while let Some(bytes) = ring.next() {
                 self.lacks_a_thread |= decode::is_of_untracked_thread(&bytes);
                 self.has_announced_code |= decode::is_announcement(&bytes);
-                decode::record(&bytes, emit);
+                decode::record(&bytes, &mut self.programs, emit);
             }
         }
         if let Some(logger) = &mut self.logger {
@@ -232,6 +237,11 @@ impl Tracker {
     ) -> Result<()> {
         ids.iter().try_for_each(|id| self.selected.insert(id.0, 1, 0))?;
         self.list_threads(emit)
+    }
+
+    /// Takes a thread out of the map, and so out of a scope that goes by descent.
+    pub fn dismiss(&mut self, tid: KernelPid) {
+        let _ = self.threads.0.remove(&tid.0);
     }
 
     pub fn deselect_cgroup(&mut self, id: CgroupId) {

@@ -85,6 +85,7 @@ impl Loader {
                 Scope::ProcessTrees(_) => scope::PROCESS_TREES,
                 Scope::Threads(_) => scope::THREADS,
                 Scope::Cgroups(_) => scope::CGROUPS,
+                Scope::Client(_) => scope::CLIENT,
             },
             wake_always: (options.purpose == Purpose::Watching).into(),
             verbose: tracing::enabled!(tracing::Level::DEBUG).into(),
@@ -96,7 +97,11 @@ impl Loader {
             unwinds: options.unwinds.into(),
             adds_leaf_function: options.adds_leaf_function.into(),
             wait_bits: options.wait_interval.map_or(0, u64::ilog2),
-            registers: arch::REGISTER_LAYOUT,
+            registers: arch::register_layout(),
+            has_pthread_below: arch::IS_ARM.into(),
+            names_programs: (options.purpose == Purpose::Watching).into(),
+            client: if let Scope::Client(pid) = options.scope { pid.0 as u32 } else { 0 },
+            padding: 0,
             allowed_ns_per_sample: if options.samples_are_timed {
                 allowed_ns_per_sample()
             } else {
@@ -237,7 +242,9 @@ fn hooks(options: &Options) -> impl Iterator<Item = (&'static str, &'static str)
     HOOKS.into_iter().filter(|&(hook, _)| match (options.purpose, hook) {
         (Purpose::Listing, _) | (Purpose::Watching, "on_mapping_store") => false,
         // A cgroup move cannot change what else is selected, and the thread's next sample finds it.
-        (Purpose::Sampling, "on_cgroup_move") => matches!(options.scope, Scope::Cgroups(_)),
+        (Purpose::Sampling, "on_cgroup_move") => {
+            matches!(options.scope, Scope::Cgroups(_) | Scope::Client(_))
+        }
         _ => true,
     })
 }

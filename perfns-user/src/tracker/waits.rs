@@ -45,7 +45,7 @@ fn read_next(bytes: &mut &[u8]) -> Option<ListedWait> {
     let WaitingThread { task, cpu, thread_pointer, stack_start, registers } = thread;
     let mut cursor = Cursor::zeroed();
     cursor.sampled_mut().iter_mut().zip(registers).for_each(|(slot, value)| *slot = value);
-    cursor.begin(arch::REGISTER_LAYOUT);
+    cursor.begin(arch::register_layout());
     let ids = Ids::new(task.pid as i32, task.tid as i32);
     let wait = Wait::read(bytes, RawSample { ids, cpu: cpu as u32, ..RawSample::default() })?;
     Some(ListedWait {

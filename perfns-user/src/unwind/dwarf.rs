@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{
     BaseAddresses, CfaRule, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice, LittleEndian,
     Operation, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
-    UnwindTableRow,
+    UnwindTableRow, Vendor,
 };
 use perfns_common::unwind::{Rule, Saved, register, rule_kind};
 
@@ -16,6 +16,8 @@ use crate::sys::arch;
 const MAX_DESCRIPTION_BYTES: usize = 256 << 10;
 const MAX_COMMON_BYTES: usize = 256;
 const PLT_STUB_BYTES: u64 = 16;
+/// aarch64 has an instruction of its own, for where the return address is signed.
+const VENDOR: Vendor = if arch::IS_ARM { Vendor::AArch64 } else { Vendor::Default };
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Row = UnwindTableRow<usize>;
@@ -30,10 +32,13 @@ pub fn rows(
     let (data, functions) = (table.bytes(file), table.functions_in(wanted));
     if let TableFormat::EhFrame(address) = table.format {
         let bases = BaseAddresses::default().set_eh_frame(address);
-        Table { section: EhFrame::new(data, LittleEndian), bases }.add_all(functions, wanted, add);
+        let mut section = EhFrame::new(data, LittleEndian);
+        section.set_vendor(VENDOR);
+        Table { section, bases }.add_all(functions, wanted, add);
     } else {
-        Table { section: DebugFrame::new(data, LittleEndian), bases: BaseAddresses::default() }
-            .add_all(functions, wanted, add);
+        let mut section = DebugFrame::new(data, LittleEndian);
+        section.set_vendor(VENDOR);
+        Table { section, bases: BaseAddresses::default() }.add_all(functions, wanted, add);
     }
 }
 

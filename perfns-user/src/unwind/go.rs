@@ -37,6 +37,8 @@ pub fn rows(
                 None => arch::go_rule(size, true),
                 Some(Special::First) => Rule::FIRST,
                 Some(Special::Leaves) => Rule::STOP,
+                // There, these functions overwrite the frame pointer too.
+                Some(_) if arch::IS_ARM => Rule::STOP,
                 Some(Special::CCall) if !has_frame => arch::OLD_CGO_RULE,
                 Some(_) if size > 0 => Rule::by_frame_pointer(rule_kind::SWITCH),
                 Some(_) => Rule::by_frame_pointer(rule_kind::BARE_SWITCH),

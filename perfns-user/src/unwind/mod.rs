@@ -3,6 +3,7 @@
 //! The sample program follows the same rules with the same code. A step is taken only by a table, by
 //! what the machine code does, or by frame pointer in generated code. Otherwise the stack ends.
 
+mod arm_code;
 mod dwarf;
 mod go;
 #[cfg(target_arch = "x86_64")]
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use self::rule_map::RuleMap;
 pub use self::shared_copy::SharedCopy;
 use crate::model::{Address, AddressSpace, Addresses, Backing, CodeFile, FileOffset, Mapping};
+use crate::sys::arch;
 
 const MAX_CACHED_RULES: usize = 1 << 16;
 /// Reading one rule can page in 64 KiB of its file, or more.
@@ -155,19 +157,22 @@ impl Unwinder {
 }
 
 fn rule_without_file(mapping: &Mapping) -> Rule {
-    if mapping.may_hold_generated_code() { Rule::GENERATED } else { Rule::STOP }
+    if mapping.may_hold_generated_code() { arch::GENERATED_RULE } else { Rule::STOP }
 }
 
 /// For a place that no table describes.
 pub fn rule_from_code(file: &dyn CodeFile, offset: FileOffset, has_called: bool) -> Rule {
     let is_start_code = |entry: FileOffset| offset.0.wrapping_sub(entry.0) < START_CODE_SIZE;
     let first = file.description().entry.is_some_and(is_start_code).then_some(Rule::FIRST);
+    if arch::IS_ARM {
+        let code = arm_code::Analysis::new(file.bytes(), offset.0, has_called);
+        let by_entry = || code.by_entry(arm_code::function_at(file, offset));
+        return code.by_return().or(first).or_else(by_entry).unwrap_or(Rule::STOP);
+    }
     #[cfg(target_arch = "x86_64")]
     let first = {
         let mut code = machine_code::Analysis::new(file, offset, has_called);
         code.by_return().or(first).or_else(|| code.by_entry())
     };
-    #[cfg(not(target_arch = "x86_64"))]
-    let first = first.filter(|_| has_called);
     first.unwrap_or(Rule::STOP)
 }

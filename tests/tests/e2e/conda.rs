@@ -66,7 +66,6 @@ fn a_stripped_program_of_a_new_go_has_lines_and_inlined_functions() {
     crate::lines::assert_go_has_lines(&format!("GOTOOLCHAIN=local {}/bin/go build", prefix()));
 }
 
-#[cfg(target_arch = "x86_64")]
 mod python {
     use crate::python::{
         assert_calls_gain_no_caller, assert_has_callers_in_container, assert_is_not_guessed,

@@ -1,4 +1,5 @@
 //! The cgroups and files of the engines that need a daemon, laid out as they would lay them out.
+//! The guests run the real Docker, containerd and kubelet.
 
 use perfns_tests::{Recording, Scratch, assert_contains};
 use serde_json::{Value, json};
@@ -100,6 +101,28 @@ fn readers_select_by_container_and_by_cgroup() {
             assert!(text.contains("hot_inner") && !text.contains("hot_other"), "{filter}:\n{text}");
         }
     }
+}
+
+#[test]
+fn a_pod_selects_its_containers_by_name_and_namespace() {
+    let scratch = Scratch::new();
+    let (host, pod) = (Host::new(&scratch), scratch.unique_name());
+    let script =
+        [("inner", "prod"), ("other", "prod"), ("decoy", "test")].map(|(tag, namespace)| {
+            let (id, mut spec) = (long_id(&format!("{pod}{tag}")), containerd_spec(tag, &pod));
+            spec["annotations"]["io.kubernetes.cri.sandbox-namespace"] = namespace.into();
+            scratch.write(
+                &format!("run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/config.json"),
+                spec.to_string(),
+            );
+            burn_in(&host, &format!("podUID/{id}"), tag).replace(" 100)", " 500)")
+        });
+    for (flags, wanted) in [("", &["inner", "other"][..]), ("--container other", &["other"])] {
+        let recording = host.record(&format!("--pod prod/{pod} {flags}"), &script.join("\n"));
+        assert!(recording.samples().values("/container_name").iter().eq(wanted), "{flags}");
+    }
+    let missed = host.record(&format!("--pod staging/{pod}"), "true");
+    assert_contains(&missed.messages, &format!("no pod called staging/{pod} ran"));
 }
 
 #[test]

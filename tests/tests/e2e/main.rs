@@ -38,7 +38,6 @@ mod perf_habits;
 mod perfs_files;
 mod perfs_odd_files;
 mod ps;
-#[cfg(target_arch = "x86_64")]
 mod python;
 mod report;
 mod runtimes;
@@ -52,7 +51,6 @@ mod threads;
 mod truth;
 #[cfg(target_arch = "x86_64")]
 mod vms;
-#[cfg(target_arch = "x86_64")]
 mod waits;
 mod watch;
 mod watch_loss;

@@ -72,6 +72,27 @@ fn a_cgroup_or_a_container_selects_its_own_threads() {
     assert_contains(&text, &format!("container {name} (lxc)"));
 }
 
+#[test]
+fn a_runtime_is_marked_by_its_content() {
+    let scratch = with_changes();
+    scratch.sh("cp /usr/bin/python3 renamed; cp changes python3");
+    let script = "PYTHONHOME=/usr exec ./renamed -Suc 'print(\"paused\"); input()'";
+    let [python, other] =
+        [script, "exec ./python3 pause"].map(|script| scratch.shell(script).start().paused());
+    let found = |process: &Running| {
+        let thread = ps(&scratch, &format!("-p {}", process.pid())).remove(0);
+        json!([thread["language_runtime"], thread["frames_are_read"]])
+    };
+    assert_eq!(
+        [found(&python), found(&other)],
+        [json!(["Python 3.11", true]), json!([null, null])]
+    );
+    assert_contains(
+        &scratch.perfns(&format!("ps -p {}", python.pid())).succeed(),
+        "renamed  [Python 3.11]",
+    );
+}
+
 #[track_caller]
 fn ps(scratch: &Scratch, selector: &str) -> Vec<Value> {
     json_lines(&scratch.perfns(&format!("ps --json {selector}")).succeed())

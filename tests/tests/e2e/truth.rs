@@ -110,6 +110,15 @@ fn old_values(before: &Value, event: &Value) -> Value {
             old[key] = before[key].clone();
         }
     }
+    for key in ["root_device", "root_inode", "root_mount", "cgroup_v1", "cgroup_v2"] {
+        let is_shown = match key.starts_with("root") {
+            true => event["event"] == "pivot_root",
+            false => (&before[key], &event[key]) != (&before["cgroup"], &event["cgroup"]),
+        };
+        if is_shown && before[key] != event[key] {
+            old[key] = before[key].clone();
+        }
+    }
     for kind in NAMESPACES.split(' ').filter(|kind| before["ns"][kind] != event["ns"][kind]) {
         old["ns"][kind] = before["ns"][kind].clone();
     }

@@ -153,6 +153,59 @@ fn text_shows_old_and_new_values() {
     assert_contains(&text, &format!("root / -> {}", scratch.path("jail0").display()));
 }
 
+#[test]
+fn an_exec_has_its_program_and_an_exit_its_status_or_signal() {
+    let scratch = Scratch::new();
+    scratch.sh("cp /bin/dash shell; ln -s shell link");
+    let script = "./link -c 'exit 3'; ./link -c 'kill -USR1 $$'; true";
+    let program = scratch.path("shell").display().to_string();
+    let events = json_lines(&scratch.perfns("watch --json -- sh -c").arg(script).succeed());
+    let ends =
+        of_kind(&events, "exit").into_iter().map(|exit| json!([exit["status"], exit["signal"]]));
+    assert_eq!(Value::from_iter(ends), json!([[3, null], [null, 10], [0, null]]));
+    assert_eq!(of_kind(&events, "exec")[1]["program"], program);
+    let text = scratch.perfns("watch -- sh -c").arg(script).succeed();
+    for part in [&format!("program {program}"), "status 3\n", "signal 10 (SIGUSR1)"] {
+        assert_contains(&text, part);
+    }
+}
+
+#[test]
+fn a_pivot_root_shows_the_new_roots_inode() {
+    let scratch = with_changes();
+    let [old, new] =
+        ["/", "new"].map(|root| scratch.sh(&format!("mkdir -p new; stat --printf %i {root}")));
+    let text = scratch.perfns("watch -- ./changes clone mnt { pivot new }").succeed();
+    assert_contains(&text, &format!("root_inode {old} -> {new}"));
+    assert!(!text.contains("/ -> /"), "{text}");
+}
+
+#[test]
+fn a_move_in_either_hierarchy_shows_where_to() {
+    let scratch = with_changes();
+    let (unified, with_cpu) = (Cgroup::new(&scratch), Scratch::new());
+    let with_cpu = Cgroup::with_cpu_controller(&with_cpu);
+    let steps = [&unified, &with_cpu]
+        .map(|cgroup| format!("cgroup {}/cgroup.procs", cgroup.path().display()));
+    let text = scratch.perfns(&format!("watch -- ./changes {}", steps.join(" "))).succeed();
+    let moves: Vec<_> = text.lines().filter(|line| line.contains(" cgroup ")).collect();
+    assert_eq!(moves.len(), 2, "{text}");
+    for (line, cgroup) in moves.into_iter().zip([unified, with_cpu]) {
+        assert_contains(line, &format!("-> /{}", cgroup.name()));
+    }
+}
+
+#[test]
+fn a_thread_that_enters_the_selection_shows_where_to() {
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::new(&scratch);
+    let mut watch = scratch.perfns(&format!("watch --cgroup {} -- sh -c", cgroup.name()));
+    assert_contains(
+        &watch.arg(cgroup.enter()).succeed(),
+        &format!("cgroup - -> /{}", cgroup.name()),
+    );
+}
+
 /// The events of `./changes STEPS`, which must agree with its own log.
 #[track_caller]
 fn watch(scratch: &Scratch, steps: &str) -> Vec<Value> {

@@ -79,7 +79,11 @@ fn a_frame_that_is_larger_than_a_copy_hides_no_caller() {
 
 #[test]
 fn prologues_epilogues_plt_stubs_and_the_vdso_skip_no_caller() {
-    for program in [optimised(), optimised().flags("-fno-omit-frame-pointer"), musl()] {
+    // musl finds nothing in the vDSO of newer kernels for aarch64.
+    let musl = (musl(), cfg!(target_arch = "x86_64"));
+    for (program, uses_vdso) in
+        [(optimised(), true), (optimised().flags("-fno-omit-frame-pointer"), true), musl]
+    {
         let samples = in_both_ways(&program, "calls").of("calls");
         samples.assert_all("its callers are there", |sample| {
             let stack = sample.stack();
@@ -89,7 +93,8 @@ fn prologues_epilogues_plt_stubs_and_the_vdso_skip_no_caller() {
             stack[at + 1] == "main" && (at == 0 || stack[at - 1] == "brief")
         });
         assert_whole(&samples);
-        assert!(samples.iter().any(|sample| sample.leaf().file == "[vdso]"), "none is in the vDSO");
+        let is_in_vdso = |sample: &Sample| sample.leaf().file == "[vdso]";
+        assert!(!uses_vdso || samples.iter().any(is_in_vdso), "none is in the vDSO");
     }
 }
 

@@ -50,8 +50,9 @@ impl Walker {
     /// Returns whether the thread with this thread pointer runs Python. Its `PyThreadState` is
     /// under a pthread key, also while it has let go of the GIL, and has the thread's own id.
     #[inline(always)]
-    pub fn find_thread<S: Sampled>(&mut self, sampled: &S, thread: u64) -> bool {
-        self.thread = thread;
+    pub fn find_thread<S: Sampled>(&mut self, sampled: &S, pointer: u64) -> bool {
+        self.thread = self.search.pthread(sampled, pointer);
+        let thread = S::opaque(&self.thread);
         let state = &mut self.state;
         self.search.find(sampled, thread, |value| {
             state.load(sampled, value, LAST_THREAD_FIELD)

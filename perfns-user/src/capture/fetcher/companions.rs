@@ -7,12 +7,13 @@ use object::ReadCache;
 use rustix::fs::OFlags;
 
 use super::copy::Candidate;
-use super::{debug_file, in_root};
+use super::debug_file;
 use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
 use crate::format::store::Store;
 use crate::model::{ContentHash, Reason, Stored};
 use crate::symbols::Companion;
+use crate::sys::in_root;
 
 /// They only add inlined functions, so they must not push programs out of the store.
 const STORE_SHARE: u64 = 4;

@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use dashmap::{DashMap, DashSet};
 use rustix::fs::{Stat, fstat, fstatfs};
 
-use super::in_root;
 use crate::capture::Stamp;
 use crate::format::store::Store;
 use crate::model::{ContentHash, FileId, Reason};
 use crate::symbols::ElfSummary;
 use crate::sys::clock::{self, MAX_FILE_TIME_LAG};
+use crate::sys::in_root;
 
 const MAX_REMEMBERED: usize = 8192;
 /// From this size on, the store remembers where a copy came from, so that no later run repeats it.

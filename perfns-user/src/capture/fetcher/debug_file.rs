@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{OFlags, fstat};
 
 use super::copy::Candidate;
-use super::{in_root, layer, routes};
+use super::layer;
 use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
 use crate::symbols::{ElfSummary, debug_folder};
 use crate::sys::Text;
+use crate::sys::in_root;
 
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 
@@ -39,7 +40,7 @@ pub fn find(
 pub fn roots(wanted: &Wanted, thread: Option<&ThreadDir<'_>>) -> impl Iterator<Item = OwnedFd> {
     once_with(move || thread?.root().ok())
         .chain(once_with(|| image_root(wanted)))
-        .chain(once_with(|| routes::our_root().ok().filter(|_| wanted.shares_our_root)))
+        .chain(once_with(|| in_root::our_root().ok().filter(|_| wanted.shares_our_root)))
         .flatten()
 }
 

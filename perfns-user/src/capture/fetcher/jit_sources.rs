@@ -6,13 +6,13 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::in_root;
 use crate::capture::ThreadRef;
 use crate::capture::protocol::JitRead;
 use crate::capture::task_proc::{Guard, ThreadDir};
 use crate::model::{JitEntry, Mapping};
 use crate::runtimes::{JitDump, ListedFunction, PerfMap};
 use crate::sys::clock::{self, FILE_TIME_LAG, MAX_FILE_TIME_LAG, MILLISECOND, Time};
+use crate::sys::in_root;
 
 /// A process may mount its /tmp after it has begun to generate code.
 const LOOK_FOR_TMP_EVERY: Time = 100 * MILLISECOND;

@@ -1,4 +1,5 @@
-//! Reaches a file on its own file system, below any overlay, through the recorder's own mounts.
+//! Reaches a file on its own file system, below any overlay, through the recorder's own mounts or
+//! the host's.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,11 +11,14 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use crate::sys::clock::{self, MILLISECOND, Time};
-use crate::sys::file_handle;
 use crate::sys::procfs::{self, Mount};
+use crate::sys::{file_handle, split_device};
 
 /// A busy host has thousands of mounts, and a burst of new files should not read them each time.
 const MOUNTS_STAY_FRESH: Time = 20 * MILLISECOND;
+
+/// With the time at which they were listed.
+type KnownMounts = Mutex<(Time, Vec<Mount>)>;
 
 pub fn by_handle(version: &FileVersion) -> io::Result<OwnedFd> {
     on_mounts_of(version, |mount| {
@@ -48,9 +52,13 @@ fn on_mounts_of(
     version: &FileVersion,
     open: impl Fn(&Mount) -> io::Result<OwnedFd>,
 ) -> io::Result<OwnedFd> {
-    let device = (version.device >> 20, version.device & 0xf_ffff);
+    static OURS: KnownMounts = Mutex::new((0, Vec::new()));
+    static HOSTS: KnownMounts = Mutex::new((0, Vec::new()));
+    let device = split_device(version.device);
+    let ours = mounts_of(device, &OURS, || procfs::mounts().unwrap_or_default());
+    let hosts = std::iter::once_with(|| mounts_of(device, &HOSTS, procfs::host_mounts));
     let mut result = Err(io::ErrorKind::NotFound.into());
-    for mount in mounts_of(device)? {
+    for mount in ours.into_iter().chain(hosts.flatten()) {
         result = open(&mount)
             .map(|found| if mount.point == Path::new("/") { found } else { detach(found) });
         if result.is_ok() {
@@ -68,19 +76,18 @@ fn detach(found: OwnedFd) -> OwnedFd {
     open_tree(found.as_fd(), "", flags).unwrap_or(found)
 }
 
-fn mounts_of(device: (u32, u32)) -> io::Result<Vec<Mount>> {
+fn mounts_of(device: (u32, u32), known: &KnownMounts, list: fn() -> Vec<Mount>) -> Vec<Mount> {
     const MAX_TRIED: usize = 8;
-    static KNOWN: Mutex<(Time, Vec<Mount>)> = Mutex::new((0, Vec::new()));
-    let mut known = super::lock(&KNOWN);
+    let mut known = super::lock(known);
     if clock::now() > known.0 + MOUNTS_STAY_FRESH
         || !known.1.iter().any(|mount| mount.device == device)
     {
-        *known = (clock::now(), procfs::mounts()?);
+        *known = (clock::now(), list());
     }
     let mut found: Vec<_> =
         known.1.iter().filter(|mount| mount.device == device).cloned().collect();
     // The widest view first.
     found.sort_by_key(|mount| mount.root.as_os_str().len());
     found.truncate(MAX_TRIED);
-    Ok(found)
+    found
 }

@@ -7,12 +7,12 @@ mod compare;
 mod copy;
 mod debug_file;
 mod follow;
-mod in_root;
 mod jit_sources;
 mod layer;
 mod routes;
 mod runtimes;
 mod shares;
+mod survey;
 mod waiting;
 
 use std::io::{self, BufReader, Write};
@@ -62,7 +62,10 @@ pub fn serve<L: Liveness + 'static>(open_thread_map: fn(OwnedFd) -> Result<L>) -
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let thread_map = receive_descriptor(&socket)?.map(open_thread_map).transpose()?;
     let mut requests = BufReader::new(socket.try_clone()?);
-    let store: StoreConfig = protocol::receive(&mut requests)?;
+    let guard = Guard::new(thread_map.map(|map| Box::new(map) as _));
+    let Some(store): Option<StoreConfig> = protocol::receive(&mut requests)? else {
+        survey::serve(&guard, requests, socket)
+    };
 
     let runtime = Builder::new_current_thread()
         .enable_all()
@@ -71,7 +74,7 @@ pub fn serve<L: Liveness + 'static>(open_thread_map: fn(OwnedFd) -> Result<L>) -
         .thread_name("perfns-fetcher")
         .build()?;
     let shared: &Shared = Box::leak(Box::new(Shared {
-        guard: Guard::new(thread_map.map(|map| Box::new(map) as _)),
+        guard,
         copier: Copier::new(Store::open(&store)?),
         shares: Shares::default(),
         runtime: runtime.handle().clone(),
@@ -177,7 +180,7 @@ impl Shared {
                 )
             }
             Request::Vm(file, namespace, wanted) => {
-                Reply::Vm(file, namespace, runtimes::examine(self, &wanted))
+                Reply::Vm(file, namespace, runtimes::examine(&self.guard, &wanted))
             }
             Request::Lines(key, thread, source) => {
                 Reply::Lines(key, runtimes::count_lines(self, thread, source))
@@ -193,7 +196,8 @@ impl Shared {
                 let thread = self.guard.enter(task).and_then(|thread| thread.describe()).ok();
                 Reply::Described { ids: task.ids, since, thread }
             }
-            Request::Follow(..)
+            Request::Runtime(_)
+            | Request::Follow(..)
             | Request::FollowDump(..)
             | Request::Pace(..)
             | Request::Unfollow(_) => return,

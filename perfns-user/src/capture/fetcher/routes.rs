@@ -4,15 +4,16 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use perfns_common::FileVersion;
-use rustix::fs::{CWD, OFlags, fstat, makedev};
+use rustix::fs::{OFlags, fstat, makedev};
 
 use super::copy::Candidate;
-use super::{Shared, companions, debug_file, in_root, layer};
+use super::{Shared, companions, debug_file, layer};
 use crate::capture::protocol::Wanted;
 use crate::capture::task_proc::ThreadDir;
 use crate::capture::{Captured, Reply};
 use crate::model::{Claim, FileId, Reason, Stored};
 use crate::sys::clock::{self, FILE_TIME_LAG};
+use crate::sys::in_root;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
@@ -81,20 +82,16 @@ fn follow(route: Route, thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> io::
         Route::Program => thread?.program(),
         Route::ThreadRoot => under(thread?.root()?),
         // A container's path must never choose a file of the host's.
-        Route::OurRoot if wanted.shares_our_root => under(our_root()?),
+        Route::OurRoot if wanted.shares_our_root => under(in_root::our_root()?),
         // Unless it leads to the very inode that was mapped.
         Route::OurRoot if wanted.real.is_none() => {
-            let found = under(our_root()?)?;
+            let found = under(in_root::our_root()?)?;
             let stat = fstat(&found)?;
             let is_it = matches!(mapping.claim, Claim::Inode { major, minor, inode, .. } if (stat.st_dev, stat.st_ino) == (makedev(major, minor), inode));
             if is_it { Ok(found) } else { Err(missing()) }
         }
         Route::OurRoot => Err(missing()),
     }
-}
-
-pub fn our_root() -> io::Result<OwnedFd> {
-    Ok(rustix::fs::openat(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?)
 }
 
 fn is_wanted(candidate: &Candidate, wanted: &Wanted, route: Route) -> bool {

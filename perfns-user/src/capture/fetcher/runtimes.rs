@@ -9,13 +9,14 @@ use object::ReadCache;
 use super::{Shared, routes};
 use crate::capture::ThreadRef;
 use crate::capture::protocol::Wanted;
+use crate::capture::task_proc::Guard;
 use crate::runtimes::{FoundVm, Image, Lines, NotRunning, Source};
 
 /// A JVM runs some milliseconds after its file is mapped. The pauses grow, and add up to 2 s.
 const LOOKS: u64 = 64;
 
-pub fn examine(shared: &Shared, wanted: &Wanted) -> Result<Option<FoundVm>, NotRunning> {
-    let thread = wanted.thread.and_then(|thread| shared.guard.enter(thread).ok());
+pub fn examine(guard: &Guard, wanted: &Wanted) -> Result<Option<FoundVm>, NotRunning> {
+    let thread = wanted.thread.and_then(|thread| guard.enter(thread).ok());
     let file = routes::find(thread.as_ref(), wanted).map_err(|_| NotRunning)?.file;
     let cache = ReadCache::new(&file);
     let Some(image) = Image::parse(&cache, |offset, into| read(&file, offset, into)) else {
@@ -41,6 +42,6 @@ pub fn count_lines(shared: &Shared, thread: ThreadRef, source: Source) -> Option
     source.read_lines(&|address, into| read(&memory, address, into))
 }
 
-fn read(file: &File, offset: u64, into: &mut [u8]) -> bool {
+pub fn read(file: &File, offset: u64, into: &mut [u8]) -> bool {
     file.read_exact_at(into, offset).is_ok()
 }

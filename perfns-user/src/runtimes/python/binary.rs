@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use object::{File, Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use object::{File, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadRef};
 use perfns_common::runtime::python::{LAYOUTS, Layout};
 
 use super::{plumbing, stripped};
 use crate::model::{CodeFile, CodeSegment, Interpreter};
+use crate::runtimes::Image;
 use crate::runtimes::language::Recognised;
 
 const LOOP: &str = "_PyEval_EvalFrameDefault";
@@ -24,6 +25,11 @@ struct Version {
     minor: u16,
     is_released: bool,
     is_free_threaded: bool,
+}
+
+/// A quick look, which spares other files a copy.
+pub fn may_have_python<'a>(image: &Image<'a, impl ReadRef<'a>>) -> bool {
+    image.section(STATE_SECTION).is_some() || image.exports(&[LOOP]).find(LOOP).is_some()
 }
 
 pub fn recognise(code: &dyn CodeFile) -> Option<Recognised> {

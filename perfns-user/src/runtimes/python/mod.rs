@@ -10,6 +10,7 @@ use std::sync::Arc;
 use perfns_common::runtime::python::LAYOUTS;
 use perfns_common::runtime::{CodeHead, TEXT_LIMITS, shape};
 
+pub use self::binary::may_have_python;
 use super::Code;
 use super::language::{Language, Recognised, Role};
 use crate::model::{CodeFile, RuntimeCode, RuntimeFunction};

@@ -28,8 +28,15 @@ pub const SAMPLED_REGISTERS: [(u8, u8); 33] = {
     }
     all
 };
-pub const REGISTER_LAYOUT: RegisterLayout =
-    RegisterLayout { ip: 32, sp: 31, fp: 29, extra: 30, words: 33, address_bits: 48 };
+
+/// A pointer's signature begins above the kernel's choice of address bits. Stacks are at the top.
+pub fn register_layout() -> RegisterLayout {
+    let on_the_stack = 0_u8;
+    let address_bits = (&raw const on_the_stack).addr().ilog2() as u16 + 1;
+    RegisterLayout { ip: 32, sp: 31, fp: 29, extra: 30, words: 33, address_bits }
+}
+
+pub const GENERATED_RULE: Rule = Rule::by_frame_pointer(rule_kind::GENERATED_WITH_LINK);
 pub const DWARF_SP: Register = AArch64::SP;
 pub const DWARF_FP: Register = AArch64::X29;
 pub const DWARF_EXTRA: Register = AArch64::X30;
@@ -45,7 +52,6 @@ pub const SIGNAL_RULE: Rule = Rule {
     ..Rule::bare(rule_kind::SIGNAL)
 };
 
-/// Here, a function that calls has always had a frame.
 pub const OLD_CGO_RULE: Rule = Rule::STOP;
 
 /// For a Go function whose stack pointer is `size` bytes below where it was on entry.

@@ -1,5 +1,8 @@
 //! Everything that depends on the processor's architecture.
 
+#[cfg(all(test, target_arch = "x86_64"))]
+#[expect(dead_code, reason = "it is here to be linted")]
+mod aarch64;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
@@ -8,6 +11,8 @@ use bytemuck::Zeroable;
 use gimli::Register;
 pub use native::*;
 use perfns_common::unwind::{Cursor, register};
+
+pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// How the names of the kernel's entries for interrupts and exceptions begin. Those of x86-64 and
 /// of aarch64 stand together, because a recording may be read on the other one.
@@ -36,6 +41,6 @@ pub fn innermost_frame(sampled: impl Fn(u64) -> Option<u64>) -> Cursor {
     for (number, word) in SAMPLED_REGISTERS {
         cursor.sampled_mut()[usize::from(word)] = sampled(number.into()).unwrap_or(0);
     }
-    cursor.begin(REGISTER_LAYOUT);
+    cursor.begin(register_layout());
     cursor
 }

@@ -26,8 +26,12 @@ pub const SAMPLED_REGISTERS: [(u8, u8); 17] = [
     (0, 10), (3, 12), (2, 11), (1, 5), (4, 13), (5, 14), (6, 4), (7, 19),
     (16, 9), (17, 8), (18, 7), (19, 6), (20, 3), (21, 2), (22, 1), (23, 0), (8, 16),
 ];
-pub const REGISTER_LAYOUT: RegisterLayout =
-    RegisterLayout { ip: 16, sp: 19, fp: 4, extra: 5, words: 20, address_bits: 63 };
+
+pub fn register_layout() -> RegisterLayout {
+    RegisterLayout { ip: 16, sp: 19, fp: 4, extra: 5, words: 20, address_bits: 63 }
+}
+
+pub const GENERATED_RULE: Rule = Rule::by_frame_pointer(rule_kind::GENERATED);
 pub const DWARF_SP: Register = X86_64::RSP;
 pub const DWARF_FP: Register = X86_64::RBP;
 pub const DWARF_EXTRA: Register = X86_64::RBX;

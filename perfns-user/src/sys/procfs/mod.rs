@@ -1,6 +1,7 @@
 //! Plain files in /proc. What a task's own entries say is read in `capture::task_proc`.
 
 mod mounts;
+mod process;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,7 +11,8 @@ use std::sync::LazyLock;
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat, openat2};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
-pub use self::mounts::{Mount, mounts};
+pub use self::mounts::{Mount, host_mounts, mounts};
+pub use self::process::Process;
 use super::Pid;
 
 /// A proc file system of our own pid namespace. Pids mean something else in any other.

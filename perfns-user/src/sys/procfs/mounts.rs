@@ -1,11 +1,13 @@
-//! The mounts of the recorder's own namespace.
+//! The mounts of the recorder's own namespace, and of the host's.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+
+use super::Process;
 
 #[derive(Clone)]
 pub struct Mount {
@@ -20,6 +22,18 @@ pub struct Mount {
 
 pub fn mounts() -> io::Result<Vec<Mount>> {
     Ok(super::read_at(super::root()?, "self/mountinfo")?.lines().filter_map(parse).collect())
+}
+
+/// Those of [`Process::host`], each with a path by which we reach it.
+pub fn host_mounts() -> Vec<Mount> {
+    let list = Process::host().map(|host| host.text("mountinfo")).unwrap_or_default();
+    let reached = |mount: Mount| {
+        Some(Mount {
+            point: Path::new("/proc/1/root").join(mount.point.strip_prefix("/").ok()?),
+            ..mount
+        })
+    };
+    list.lines().filter_map(|line| reached(parse(line.as_bytes())?)).collect()
 }
 
 // Paths are bytes, and the usual parsers take them for UTF-8 and leave them escaped.

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, fstatfs, openat2};
 use rustix::io::Errno;
 
-use crate::sys::procfs;
+use super::procfs;
 
 /// proc, sysfs, debugfs, tracefs, securityfs, bpf and both cgroups. Their regular files are views
 /// of the host, and reading some of them blocks or has effects.
@@ -46,4 +46,8 @@ pub fn open_regular(found: OwnedFd) -> io::Result<(File, Stat)> {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     Ok((procfs::reopen(found.as_fd())?, stat))
+}
+
+pub fn our_root() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
