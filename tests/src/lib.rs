@@ -8,6 +8,7 @@
 //! | `PERFNS_BIN` | the binary under test | `target/release/perfns-user` |
 //! | `PERFNS_TIER` | `fexit` or `tracepoints`, for `--tier` | the binary's choice |
 //! | `PERFNS_FIXTURES` | where compiled workloads are kept | `perfns-fixtures` in the target folder |
+//! | `PERFNS_PATH` | folders to search for programs before the usual ones | none |
 
 mod agent;
 mod browser;

@@ -57,7 +57,9 @@ impl Scratch {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.root()).env_clear();
-        command.env("PATH", PATH).env("HOME", self.path("home")).env("LC_ALL", "C");
+        let path =
+            std::env::var("PERFNS_PATH").map_or(PATH.into(), |first| format!("{first}:{PATH}"));
+        command.env("PATH", path).env("HOME", self.path("home")).env("LC_ALL", "C");
         command
     }
 

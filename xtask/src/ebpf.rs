@@ -34,6 +34,8 @@ pub fn build() -> Result<()> {
     cargo.args(["build", "--locked", "--package", "perfns-ebpf", "--profile", "ebpf"]);
     cargo.args(["--target", "bpfel-unknown-none", "-Zbuild-std=core"]);
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &sources);
+    // An incremental build makes other code, which the verifier refuses.
+    cargo.env("CARGO_INCREMENTAL", "0");
     shell::run(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))?;
 
     // The kernel reads BTF, so the DWARF that it was made from can go.

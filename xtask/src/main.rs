@@ -1,6 +1,8 @@
 //! The project's tasks: `cargo xtask --help`.
 
 mod api;
+mod arch;
+mod archive;
 mod bench;
 mod cross;
 mod demo;
@@ -16,6 +18,8 @@ mod vm;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use self::arch::Arch;
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -34,12 +38,16 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Build perfns-user for aarch64, to show that it compiles and links
+    /// Build perfns-user for aarch64
     Cross,
     /// Record a short-lived container and print the report
     Demo,
-    /// Build a .deb and a tarball in target/dist
-    Dist,
+    /// Build a .deb and a tarball for each processor in target/dist
+    Dist {
+        /// Only for this one
+        #[arg(long)]
+        arch: Option<Arch>,
+    },
     /// Check that each room imports only from the floors below it
     Rooms,
     /// Run all tests, installing the programs that they need
@@ -59,9 +67,9 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::build(),
-        Task::Cross => cross::run(),
+        Task::Cross => cross::build_portable(Arch::Aarch64).map(drop),
         Task::Demo => demo::run(),
-        Task::Dist => dist::run(),
+        Task::Dist { arch } => dist::run(arch),
         Task::Test { arguments } => test::run(&arguments),
         Task::Vm(options) => vm::run(&options),
     };

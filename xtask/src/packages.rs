@@ -1,11 +1,10 @@
 //! Installs packages of Debian and of conda-forge.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use tempfile::TempDir;
 
 use crate::shell;
 
@@ -23,26 +22,6 @@ pub fn install(packages: &[&str]) -> Result<()> {
     let mut apt = shell::as_root("env");
     apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "--yes", "--quiet"]);
     shell::run(apt.arg("--no-install-recommends").args(missing))
-}
-
-/// Makes `root`, a folder in the tool cache, from the files of `packages` and the work of `finish`.
-pub fn unpack(
-    packages: &[&str],
-    root: &Path,
-    finish: impl FnOnce(&Path) -> Result<()>,
-) -> Result<()> {
-    let cache = shell::tool_cache()?;
-    fs::create_dir_all(&cache)?;
-    // An interrupted download must not look like a whole one.
-    let draft = TempDir::new_in(cache)?;
-    let mut download = Command::new("apt-get");
-    shell::run(download.args(["download", "--quiet"]).args(packages).current_dir(&draft))?;
-    let files = draft.path().join("root");
-    for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
-        shell::run(Command::new("dpkg-deb").arg("--extract").arg(package.path()).arg(&files))?;
-    }
-    finish(&files)?;
-    Ok(fs::rename(files, root)?)
 }
 
 /// Installs them in the tool cache's folder of this name, and returns that.

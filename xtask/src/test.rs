@@ -8,7 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::{packages, shell};
+use crate::arch::Arch;
+use crate::{cross, packages, shell};
 
 /// The compilers, runtimes and peer tools that the end-to-end tests run.
 const PACKAGES: &[&str] = &[
@@ -126,8 +127,17 @@ pub fn install_packages() -> Result<()> {
 /// Builds the test program `tests/tests/NAME`, and returns its path.
 pub fn build_program(name: &str) -> Result<PathBuf> {
     shell::run(unit_tests().args(["--no-run", "--quiet"]))?;
-    let mut cargo = shell::cargo();
-    cargo.args(["test", "--locked", "--no-run", "--package", "perfns-tests", "--test", name]);
+    built_by(shell::cargo().args(["test", "--locked"]), name)
+}
+
+/// The same for another processor.
+pub fn cross_build_program(name: &str, arch: Arch) -> Result<PathBuf> {
+    let mut cargo = cross::cargo("test", arch)?;
+    built_by(cargo.args(["--config", "profile.release.package.perfns-tests.opt-level=0"]), name)
+}
+
+fn built_by(cargo: &mut Command, name: &str) -> Result<PathBuf> {
+    cargo.args(["--no-run", "--package", "perfns-tests", "--test", name]);
     let messages = shell::output(cargo.arg("--message-format=json-render-diagnostics"))?;
     (messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()))
         .filter(|message| message["target"]["name"] == name)

@@ -5,7 +5,8 @@ use std::env;
 use anyhow::Result;
 use perfns_tests::{AS_NOBODY, Cgroup, Scratch};
 
-use crate::{packages, shell};
+use crate::archive::Archive;
+use crate::packages;
 
 /// The load generators, and the servers' libraries. redis-tools has the server, but no service.
 const PACKAGES: &[&str] = &["iproute2", "libpq5", "libxml2", "redis-tools", "wrk"];
@@ -27,10 +28,7 @@ pub struct Service {
 /// Returns the setting that tells `install` where they are.
 pub fn fetch() -> Result<String> {
     packages::install(PACKAGES)?;
-    let root = shell::tool_cache()?.join("servers");
-    if !root.exists() {
-        packages::unpack(&["nginx", "postgresql-15"], &root, |_| Ok(()))?;
-    }
+    let root = Archive::Host.unpack("servers", &["nginx", "postgresql-15"], |_| Ok(()))?;
     Ok(format!("PERFNS_SERVERS={}", root.display()))
 }
 

@@ -10,18 +10,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::initramfs;
 use super::kernel::{Kernel, Series};
+use super::{initramfs, programs};
+use crate::arch::Arch;
 use crate::{packages, shell};
 
-const PACKAGES: &[&str] =
-    &["busybox-static", "cpio", "e2fsprogs", "kmod", "linux-perf", "qemu-system-x86"];
+const PACKAGES: &[&str] = &["busybox-static", "cpio", "e2fsprogs", "kmod", "linux-perf"];
 const MEMORY: &str = "2G";
 /// The file is sparse.
 const DISK_BYTES: u64 = 8 << 30;
-/// The guest-only tests look for `perfns.guest`. Most of the rest makes emulation faster.
-const KERNEL_ARGUMENTS: &str = "perfns.guest=1 console=ttyS0 quiet panic=-1 oops=panic \
-    mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests";
+/// The guest-only tests look for `perfns.guest`, and Docker would need the tools of AppArmor. Most of
+/// the rest makes emulation faster.
+const KERNEL_ARGUMENTS: &str = "perfns.guest=1 quiet panic=-1 oops=panic \
+    mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests apparmor=0";
 /// The status with which `timeout` says that it had to end its command.
 const TIMED_OUT: i32 = 124;
 /// With two emulated CPUs, QEMU now and then runs a stale translation of code that the kernel is
@@ -40,6 +41,11 @@ pub enum Cgroups {
 pub struct Guest {
     pub kernel: Kernel,
     pub cgroups: Cgroups,
+    /// The script runs as a service of systemd, which is then the first process.
+    pub has_systemd: bool,
+    arch: Arch,
+    /// The host's folder that is the guest's `/usr`.
+    usr: PathBuf,
     time_limit: Duration,
     /// The host's folders that the guest has at the same paths, as `ro` or `rw`. Parents sort first.
     shares: BTreeMap<PathBuf, &'static str>,
@@ -62,13 +68,25 @@ impl Cgroups {
 
 impl Guest {
     /// A guest that can read the host's programs, the workspace and the target folder.
-    pub fn new(series: Series, time_limit: Duration) -> Result<Self> {
-        packages::install(PACKAGES)?;
-        let kernel = Kernel::fetch(series)?;
-        let folders = ["/etc".into(), "/usr".into(), shell::workspace().into()];
+    pub fn new(series: Series, arch: Arch, time_limit: Duration) -> Result<Self> {
+        let (emulator, usr) = match arch {
+            Arch::X86_64 => ("qemu-system-x86", "/usr".into()),
+            Arch::Aarch64 => ("qemu-system-arm", programs::for_arm()?),
+        };
+        packages::install(&[PACKAGES, &[emulator]].concat())?;
+        let kernel = Kernel::fetch(series, arch)?;
+        let folders = ["/etc".into(), usr.clone(), shell::workspace().into()];
         let folders = folders.into_iter().chain([shell::target_dir(), shell::tool_cache()?]);
         let shares = folders.map(|folder| (folder, "ro")).collect();
-        Ok(Self { kernel, cgroups: Cgroups::Unified, time_limit, shares })
+        Ok(Self {
+            kernel,
+            cgroups: Cgroups::Unified,
+            has_systemd: false,
+            arch,
+            usr,
+            time_limit,
+            shares,
+        })
     }
 
     pub fn share_writable(&mut self, folder: &Path) {
@@ -114,7 +132,7 @@ impl Guest {
     }
 
     fn prepare(&self, folder: &Path, script: &str) -> Result<()> {
-        initramfs::write(&self.kernel, &folder.join("initramfs"))?;
+        initramfs::write(&self.kernel, &self.usr, &folder.join("initramfs"))?;
         File::create(folder.join("console"))?;
         File::create(folder.join("disk"))?.set_len(DISK_BYTES)?;
         let mut mkfs = Command::new("/sbin/mkfs.ext4");
@@ -124,8 +142,13 @@ impl Guest {
         fs::create_dir(&job)?;
         let shares = self.shares.iter().map(|(path, mode)| format!("{mode} {}\n", path.display()));
         fs::write(job.join("shares"), shares.collect::<String>())?;
-        let (cgroups, kernel) = (self.cgroups.name(), quote(&self.kernel.root));
-        fs::write(job.join("settings"), format!("CGROUPS={cgroups}\nKERNEL_ROOT={kernel}\n"))?;
+        let settings = [
+            format!("CGROUPS={}", self.cgroups.name()),
+            format!("HAS_SYSTEMD={}", self.has_systemd),
+            format!("KERNEL_ROOT={}", quote(&self.kernel.root)),
+            format!("USR={}", quote(&self.usr)),
+        ];
+        fs::write(job.join("settings"), settings.join("\n"))?;
         Ok(fs::write(job.join("script"), format!("cd {}\n{script}\n", quote(shell::workspace())))?)
     }
 
@@ -134,10 +157,21 @@ impl Guest {
         command.current_dir(folder).args(["--mount-proc", "--pid", "--kill-child"]);
         command.args(["sh", "-c", include_str!("host.sh"), "host.sh"]).arg(folder);
         command.args(["timeout", "--foreground", &self.time_limit.as_secs().to_string()]);
-        command.args(["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", MEMORY]);
+        command.arg(format!("qemu-system-{}", self.arch.name()));
+        let (model, console): (&[_], _) = match self.arch {
+            Arch::X86_64 => (&[], "ttyS0"),
+            // It has a cycle counter, and signs pointers in a way that is quick to emulate.
+            Arch::Aarch64 => (&["-machine", "virt", "-cpu", "max,pauth-impdef=on"], "ttyAMA0"),
+        };
+        command.args(model).args(["-accel", "tcg", "-smp", "2", "-m", MEMORY]);
         command.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]);
         command.arg("-kernel").arg(self.kernel.image());
-        command.args(["-initrd", "initramfs", "-append", KERNEL_ARGUMENTS]);
+        command.args([
+            "-initrd",
+            "initramfs",
+            "-append",
+            &format!("{KERNEL_ARGUMENTS} console={console}"),
+        ]);
         command.args(["-serial", "file:console"]);
         command.args([
             "-device",

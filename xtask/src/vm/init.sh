@@ -5,7 +5,7 @@
 # fails, the kernel panics and there is no status.
 set -eu
 
-if [ $# -eq 0 ]; then
+if [ "${1-}" != on-disk ]; then
     /busybox mkdir -p /bin /dev /proc /host /disk
     /busybox mount -t proc proc /proc
     /busybox --install -s /bin
@@ -14,14 +14,17 @@ if [ $# -eq 0 ]; then
     mount -t virtiofs host /host
     mount -t ext4 -o nobarrier,noinit_itable /dev/vda /disk
 
+    # shellcheck source=/dev/null
+    . /host/job/settings
     cd /disk
-    mkdir -p dev proc sys run root job var/lib var/tmp tmp
+    mkdir -p usr dev proc sys run root job var/lib var/tmp tmp
     chmod 1777 tmp var/tmp
     for folder in bin sbin lib lib64; do ln -s "usr/$folder" "$folder"; done
     while read -r _ folder; do
         mkdir -p ".$folder"
         mount -o bind "/host$folder" ".$folder"
     done </host/job/shares
+    [ "$USR" = /usr ] || mount -o bind "/host$USR" usr
     mount -o bind /host/job job
     cp /busybox /init .
     # pivot_root refuses to move the initramfs, so containers need a real root.
@@ -77,12 +80,27 @@ for user in first second; do
     mkdir "$instance"
     echo 0 >"$instance/tracing_on"
     for event in maple_tree/ma_write sched/sched_switch sched/sched_wakeup; do
-        echo 1 >"$instance/events/$event/enable"
+        [ ! -e "$instance/events/$event" ] || echo 1 >"$instance/events/$event/enable"
     done
 done
 umount /sys/kernel/tracing
 
-status=0
-/bin/sh /job/script </dev/null >/dev/vport0p1 2>&1 || status=$?
-echo "$status" >/job/status
-poweroff -f
+cat >/run-job <<'END'
+export HOME=/root TMPDIR=/tmp
+/bin/sh /job/script </dev/null >"$(echo /dev/vport*p1)" 2>&1
+echo $? >/job/status
+/busybox poweroff -f
+END
+"$HAS_SYSTEMD" || exec /bin/sh /run-job
+
+# Engines write to /etc.
+mkdir /etc-changes /etc-work
+mount -t overlay -o lowerdir=/etc,upperdir=/etc-changes,workdir=/etc-work etc /etc
+ln -s /run /var/run
+
+# systemd knows none of the host's units.
+mkdir /units
+echo '[Unit]' >/units/sysinit.target
+printf '[Service]\nExecStart=/bin/sh /run-job\nTasksMax=infinity\n' >/units/job.service
+export SYSTEMD_UNIT_PATH=/units SYSTEMD_GENERATOR_PATH=/none
+exec /lib/systemd/systemd --unit=job.service --default-standard-output=null

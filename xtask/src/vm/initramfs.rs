@@ -11,14 +11,14 @@ use tempfile::TempDir;
 use super::kernel::Kernel;
 use crate::shell;
 
-const DRIVERS: &[&str] = &["virtio_pci", "virtio_blk", "virtio_console", "virtiofs"];
+const DRIVERS: &[&str] = &["virtio_pci", "virtio_blk", "virtio_console", "virtiofs", "ext4"];
 
-pub fn write(kernel: &Kernel, archive: &Path) -> Result<()> {
+pub fn write(kernel: &Kernel, usr: &Path, archive: &Path) -> Result<()> {
     let tree = TempDir::new()?;
     let (init, drivers) = (tree.path().join("init"), tree.path().join("drivers"));
     fs::write(&init, include_str!("init.sh"))?;
     fs::set_permissions(&init, Permissions::from_mode(0o755))?;
-    fs::copy("/bin/busybox", tree.path().join("busybox"))?;
+    fs::copy(usr.join("bin/busybox"), tree.path().join("busybox"))?;
     fs::create_dir(&drivers)?;
     for (index, file) in kernel.module_files(DRIVERS)?.iter().enumerate() {
         let name = file.file_name().unwrap_or_default().display();

@@ -4,17 +4,40 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 
-use crate::{packages, shell};
+use crate::arch::Arch;
+use crate::archive::Archive;
+use crate::shell;
 
 const PACKAGE_PREFIX: &str = "linux-image-";
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Series {
+    #[value(name = "5.10")]
+    Linux5_10,
     #[value(name = "6.1")]
     Linux6_1,
     #[value(name = "6.12")]
     Linux6_12,
+    #[value(name = "6.18")]
+    Linux6_18,
+}
+
+impl Series {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    fn archive(self, arch: Arch) -> Archive {
+        match (self, arch) {
+            (Self::Linux6_1 | Self::Linux6_12, Arch::X86_64) => Archive::Host,
+            (Self::Linux5_10, _) => Archive::Suite("bullseye", arch),
+            (Self::Linux6_1, _) => Archive::Suite("bookworm", arch),
+            (Self::Linux6_12, _) => Archive::Suite("trixie", arch),
+            (Self::Linux6_18, _) => Archive::Suite("trixie-backports", arch),
+        }
+    }
 }
 
 pub struct Kernel {
@@ -26,18 +49,26 @@ pub struct Kernel {
 
 impl Kernel {
     /// The newest kernel of the series that apt knows of.
-    pub fn fetch(series: Series) -> Result<Self> {
-        if let Some(cached) = Self::newest(series)?.filter(|kernel| kernel.root.exists()) {
-            return Ok(cached);
+    pub fn fetch(series: Series, arch: Arch) -> Result<Self> {
+        let (archive, cache) = (series.archive(arch), shell::tool_cache()?);
+        let version = series.name().replace('.', r"\.");
+        let pattern = format!(r"^{PACKAGE_PREFIX}{version}\..*-cloud-{}$", arch.in_debian());
+        let newest = || anyhow::Ok(newest_release(&archive.search(&pattern)?));
+        let folder = |release: &String| format!("linux-{release}");
+        let mut release = newest()?.filter(|release| cache.join(folder(release)).exists());
+        if release.is_none() {
+            archive.update()?;
+            release = newest()?;
         }
-        // Old lists name packages that have left the archive.
-        shell::run(shell::as_root("apt-get").args(["update", "--quiet"]))?;
-        let kernel = Self::newest(series)?;
-        let kernel = kernel.context("apt has no such cloud kernel: the guests need Debian 12")?;
-        if !kernel.root.exists() {
-            kernel.unpack()?;
-        }
-        Ok(kernel)
+        let release = release.context("apt has no such cloud kernel: the guests need Debian 12")?;
+        let root = archive.unpack(
+            &folder(&release),
+            &[&format!("{PACKAGE_PREFIX}{release}")],
+            |root| {
+                shell::run(Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(&release))
+            },
+        )?;
+        Ok(Self { release, root })
     }
 
     pub fn image(&self) -> PathBuf {
@@ -58,37 +89,18 @@ impl Kernel {
         }
         Ok(files)
     }
-
-    fn newest(series: Series) -> Result<Option<Self>> {
-        let version = match series {
-            Series::Linux6_1 => r"6\.1",
-            Series::Linux6_12 => r"6\.12",
-        };
-        let pattern = format!(r"^{PACKAGE_PREFIX}{version}\..*-cloud-amd64$");
-        let mut search = Command::new("apt-cache");
-        let found = shell::output(search.args(["search", "--names-only", &pattern]))?;
-        let cache = shell::tool_cache()?;
-        Ok(newest_release(&found).map(|release| Self {
-            release: release.into(),
-            root: cache.join(format!("linux-{release}")),
-        }))
-    }
-
-    fn unpack(&self) -> Result<()> {
-        packages::unpack(&[&format!("{PACKAGE_PREFIX}{}", self.release)], &self.root, |root| {
-            shell::run(Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(&self.release))
-        })
-    }
 }
 
-/// Picks from the output of `apt-cache search`.
-fn newest_release(found: &str) -> Option<&str> {
+fn newest_release(packages: &[String]) -> Option<String> {
     let numbers = |release: &&str| -> Vec<u32> {
         release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect()
     };
-    let packages = found.lines().filter_map(|line| line.split(' ').next());
-    let signed = packages.filter(|package| package.ends_with("-cloud-amd64"));
-    signed.filter_map(|package| package.strip_prefix(PACKAGE_PREFIX)).max_by_key(numbers)
+    // A search also finds the unsigned ones, which provide the same names.
+    let signed = packages.iter().filter(|package| !package.ends_with("-unsigned"));
+    signed
+        .filter_map(|package| package.strip_prefix(PACKAGE_PREFIX))
+        .max_by_key(numbers)
+        .map(String::from)
 }
 
 #[cfg(test)]
@@ -97,10 +109,10 @@ mod tests {
 
     #[test]
     fn releases_are_ordered_by_number() {
-        let found = "linux-image-6.12.95+deb12-cloud-amd64 - Linux 6.12 (signed)\n\
-            linux-image-6.12.100+deb12-cloud-amd64 - Linux 6.12 (signed)\n\
-            linux-image-6.12.101+deb12-cloud-amd64-unsigned - Linux 6.12\n";
-        assert_eq!(newest_release(found), Some("6.12.100+deb12-cloud-amd64"));
-        assert_eq!(newest_release(""), None);
+        let found =
+            ["95+deb12-cloud-amd64", "100+deb12-cloud-amd64", "101+deb12-cloud-amd64-unsigned"]
+                .map(|end| format!("linux-image-6.12.{end}"));
+        assert_eq!(newest_release(&found).unwrap(), "6.12.100+deb12-cloud-amd64");
+        assert_eq!(newest_release(&[]), None);
     }
 }

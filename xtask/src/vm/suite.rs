@@ -1,56 +1,53 @@
 //! Runs the test programs in each guest, and adds up the results.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
-use super::Options;
-use super::guest::{Cgroups, Guest, quote};
-use super::plan::{NEEDS_V2_ALONE, Setup};
-use crate::{packages, shell, test};
+use super::guest::{Guest, quote};
+use super::plan::{self, Kind, Setup, Tier};
+use super::{Options, programs};
+use crate::arch::Arch;
+use crate::{cross, packages, shell, test};
 
 /// Only a guest that hangs may reach these. A busy host makes one twice as slow.
 const SELECTION_TIME_LIMIT: Duration = Duration::from_mins(30);
 const FULL_TIME_LIMIT: Duration = Duration::from_hours(3);
 
-/// A guest has no package database, and no root that an overlay could show whole.
-const NEEDS_THE_HOST: [&str; 2] = ["packaging::", test::NEEDS_CONDA];
-
-struct Suite {
-    binary: PathBuf,
-    fixtures: PathBuf,
-    guest_only: Program,
-    end_to_end: Program,
-    runs_selection: bool,
-}
-
-struct Program {
-    path: PathBuf,
-    /// Those that match the filters.
-    tests: Vec<String>,
-}
+/// The test programs, each with its flags.
+const PROGRAMS: [(&str, &str); 2] = [("guest", "--test-threads=1"), ("e2e", "")];
 
 pub fn run(options: &Options) -> Result<()> {
-    let suite = Suite::build(options)?;
-    if suite.runs_selection {
-        super::plan::check_selection(
-            &[&suite.guest_only.tests[..], &suite.end_to_end.tests].concat(),
-        )?;
+    test::install_packages()?;
+    packages::install(&["squashfs-tools"])?;
+    let [guest_only, end_to_end] =
+        PROGRAMS.map(|(name, _)| test::list(&test::build_program(name)?, &options.filters));
+    let tests = [&guest_only?[..], &end_to_end?];
+    if options.filters.is_empty() {
+        plan::check_selection(&tests.concat())?;
     }
+    let plans = plan::of(options, tests);
+    ensure!(!plans.is_empty(), "no test matches that such a guest can run");
+    let runs_selection = !options.all && options.filters.is_empty();
+    let time_limit = if runs_selection { SELECTION_TIME_LIMIT } else { FULL_TIME_LIMIT };
+
     let (mut lines, mut failures) = (Vec::new(), 0);
-    for setup in Setup::chosen_by(options) {
-        let time_limit = if suite.runs_selection { SELECTION_TIME_LIMIT } else { FULL_TIME_LIMIT };
-        let mut guest = Guest::new(setup.series, time_limit)?;
+    for (setup, parts) in plans {
+        let (mut guest, script) =
+            (setup.kind.guest(setup.series, time_limit)?, script(setup, &parts)?);
         guest.cgroups = setup.cgroups;
-        let (release, tier) = (&guest.kernel.release, setup.tier.name());
-        let title = format!("Linux {release}, {tier}, {} cgroups", setup.cgroups.name());
+        // What a guest has had to compile, slowly, stays for the next one.
+        guest.share_writable(&test::fixtures()?);
+        let (release, tier) = (&guest.kernel.release, setup.tier.map_or("no tracker", Tier::name));
+        let engines = if setup.kind == Kind::Engines { ", engines" } else { "" };
+        let title = format!("Linux {release}, {tier}, {} cgroups{engines}", setup.cgroups.name());
         eprintln!("xtask: booting {title}");
 
         let started = Instant::now();
-        let result = suite.run_in(guest, setup);
+        let result = run_in(&guest, &script, parts.concat().len());
         failures += usize::from(result.is_err());
         let verdict = match result {
             Ok(passed) => format!("ok. {passed} passed"),
@@ -63,80 +60,60 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-impl Suite {
-    fn build(options: &Options) -> Result<Self> {
-        test::install_packages()?;
-        packages::install(&["squashfs-tools"])?;
-        Ok(Self {
-            binary: binary_without_debug_info()?,
-            fixtures: test::fixtures()?,
-            guest_only: Program::build("guest", &options.filters)?,
-            end_to_end: Program::build("e2e", &options.filters)?,
-            runs_selection: !options.all && options.filters.is_empty(),
-        })
-    }
-
-    /// Returns the number of tests, all of which have passed.
-    fn run_in(&self, mut guest: Guest, setup: Setup) -> Result<usize> {
-        let Self { binary, fixtures, guest_only, end_to_end, runs_selection } = self;
-        let (mut own, mut common) = (guest_only.tests.clone(), end_to_end.tests.clone());
-        if *runs_selection {
-            (own, common) = (setup.part_of_guest_only(&own), setup.part_of_end_to_end(&common));
-        }
-        // It is marked as ignored, because a host with hybrid cgroups cannot run it.
-        let has_v2_alone = matches!(setup.cgroups, Cgroups::Unified);
-        let on_v2 = Vec::from_iter(
-            common.iter().find(|test| has_v2_alone && *test == NEEDS_V2_ALONE).cloned(),
-        );
-        common.retain(|test| {
-            test != NEEDS_V2_ALONE && !NEEDS_THE_HOST.iter().any(|start| test.starts_with(start))
-        });
-        let expected = own.len() + common.len() + on_v2.len();
-        ensure!(expected > 0, "no test matches");
-
-        // What a guest has had to compile, slowly, stays for the next one.
-        guest.share_writable(fixtures);
-        let script = [
-            format!("export PERFNS_BIN={} PERFNS_FIXTURES={}", quote(binary), quote(fixtures)),
-            format!("export PERFNS_TIER={} failed=0", setup.tier.name()),
-            guest_only.command("--ignored --test-threads=1", &own),
-            end_to_end.command("", &common),
-            end_to_end.command("--ignored", &on_v2),
-            "exit $failed".into(),
-        ];
-        let outcome = guest.run(&script.join("\n"))?;
-        let passed = count_passed(&outcome.output);
-        ensure!(outcome.succeeded && passed == expected, "{passed} of {expected} passed");
-        Ok(passed)
-    }
+/// Returns the number of tests, all of which have passed.
+fn run_in(guest: &Guest, script: &str, expected: usize) -> Result<usize> {
+    let outcome = guest.run(script)?;
+    let passed = count_passed(&outcome.output);
+    ensure!(outcome.succeeded && passed == expected, "{passed} of {expected} passed");
+    Ok(passed)
 }
 
-impl Program {
-    fn build(name: &str, filters: &[String]) -> Result<Self> {
-        let path = test::build_program(name)?;
-        Ok(Self { tests: test::list(&path, filters)?, path })
+/// Also builds what it runs.
+fn script(setup: Setup, parts: &[Vec<String>; 2]) -> Result<String> {
+    let arch = setup.kind.arch();
+    let (binary, mut fixtures) = (binary_without_debug_info(arch)?, test::fixtures()?);
+    if arch != Arch::HOST {
+        fixtures.push(arch.name());
     }
-
-    fn command(&self, flags: &str, tests: &[String]) -> String {
-        // With no names, it would run them all.
-        if tests.is_empty() {
-            return String::new();
-        }
+    let mut lines = vec![
+        format!("export PERFNS_BIN={} PERFNS_FIXTURES={}", quote(&binary), quote(&fixtures)),
+        format!("export PERFNS_TIER={} failed=0", setup.tier.map_or("", Tier::name)),
+    ];
+    if setup.kind == Kind::Engines {
+        let folders = env::join_paths(programs::engines()?)?;
+        lines.push(format!("export PERFNS_PATH={}", quote(Path::new(&folders))));
+    }
+    if setup.kind == Kind::Old {
+        lines.push(format!("export PERFNS_OLD_LIBRARIES={}", quote(&cross::old_libraries(arch)?)));
+    }
+    // With no names, a program would run all its tests.
+    for ((name, flags), tests) in PROGRAMS.iter().zip(parts).filter(|(_, tests)| !tests.is_empty())
+    {
+        let program = match arch {
+            Arch::X86_64 => test::build_program(name)?,
+            Arch::Aarch64 => test::cross_build_program(name, arch)?,
+        };
         // Failures show at once, in case the guest does not reach the end.
-        format!("{} {flags} --nocapture --exact {} || failed=1", quote(&self.path), tests.join(" "))
+        lines.push(format!(
+            "{} {flags} --include-ignored --nocapture --exact {} || failed=1",
+            quote(&program),
+            tests.join(" ")
+        ));
     }
+    Ok(lines.join("\n") + "\nexit $failed")
 }
 
 /// `record -a` samples and copies the recorder too, and five sixths of that would be debug info.
-fn binary_without_debug_info() -> Result<PathBuf> {
-    let binary = match env::var_os("PERFNS_BIN") {
+fn binary_without_debug_info(arch: Arch) -> Result<PathBuf> {
+    let binary = match env::var_os("PERFNS_BIN").filter(|_| arch == Arch::HOST) {
         Some(binary) => binary.into(),
-        None => shell::build_release()?,
+        None => cross::build_portable(arch)?,
     };
-    let folder = shell::target_dir().join("guest");
+    let folder = shell::target_dir().join("guest").join(arch.name());
     fs::create_dir_all(&folder)?;
-    let copy = folder.join("perfns-user");
-    shell::run(Command::new("strip").arg("--strip-debug").arg(binary).arg("-o").arg(&copy))?;
+    let (copy, mut strip) =
+        (folder.join("perfns-user"), Command::new(format!("{}-strip", arch.triple())));
+    shell::run(strip.arg("--strip-debug").arg(binary).arg("-o").arg(&copy))?;
     Ok(copy)
 }
 

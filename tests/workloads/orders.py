@@ -1,0 +1,48 @@
+"""The demo's job: it makes up orders, checks and prices them, and archives the invoices."""
+
+import decimal
+import json
+import random
+import re
+import time
+import zlib
+from typing import Dict, List
+
+Order = Dict[str, str]
+ADDRESS = re.compile(r"[a-z0-9.]+@[a-z]+\.[a-z]+")
+
+
+def receive(count: int) -> str:
+    prices = (random.randrange(9999) / 100 for _ in range(count))
+    return json.dumps([{"to": f"n{price}@shop.test", "price": str(price)} for price in prices])
+
+
+def checksum(text: str) -> int:
+    total = 0
+    for character in text:
+        total = (total * 31 + ord(character)) % 97
+    return total
+
+
+def validate(orders: List[Order]) -> List[Order]:
+    return [order for order in orders if ADDRESS.fullmatch(order["to"]) and checksum(order["to"])]
+
+
+def with_tax(order: Order) -> decimal.Decimal:
+    return (decimal.Decimal(order["price"]) * 119 / 100).quantize(decimal.Decimal("0.01"))
+
+
+def invoice(orders: List[Order]) -> str:
+    return "\n".join(f"{order['to']} {with_tax(order)}" for order in orders)
+
+
+def archive(invoices: str) -> bytes:
+    return zlib.compress(invoices.encode(), 9)
+
+
+def serve(seconds: float) -> None:
+    while time.process_time() < seconds:
+        archive(invoice(validate(json.loads(receive(2000)))))
+
+
+serve(1.0)
