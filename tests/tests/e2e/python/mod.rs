@@ -76,11 +76,14 @@ pub fn assert_reads_each_shape(python: &str) {
     assert!(reused.values("/comm").len() >= 10, "few functions from exec were sampled");
 
     let is_in_order = |sample: &Sample, parts: &[&str]| {
-        let mut names = sample.stack().into_iter();
-        parts.iter().all(|part| names.any(|name| name.contains(part)))
+        let mut frames = sample.user_frames();
+        parts.iter().all(|part| {
+            frames.any(|frame| frame.name().contains(part) || frame.file.contains(part))
+        })
     };
+    // libffi goes by its file, because on aarch64 `ffi_call` only jumps to a stripped function.
     samples.of("callback").assert_share(95, "C is between the callback and its caller", |sample| {
-        is_in_order(sample, &["hot", "compare", "qsort", "ffi_call", "callback", "<module>"])
+        is_in_order(sample, &["hot", "compare", "qsort", "libffi.so", "callback", "<module>"])
     });
     samples.of("compress").assert_share(60, "zlib runs on top, without the GIL", |sample| {
         is_in_order(sample, &["deflate", "hot"])
