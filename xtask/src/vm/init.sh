@@ -68,22 +68,24 @@ echo /modprobe >/proc/sys/kernel/modprobe
 # Emulated interrupts are so slow that the kernel would throttle sampling to a trickle.
 echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
 
-# The kernel patches its scheduler as the first perf event opens and the last one closes, which
-# QEMU can get wrong. One event that stays open leaves the scheduler alone.
-perf stat --event task-clock sleep infinity </dev/null >/dev/null 2>&1 &
-
-# It also patches a tracepoint as its first two users come and go, and these are hit all the time.
-# The two users stay, and record nothing.
+# The kernel patches a tracepoint as its first two users come and go, which QEMU can get wrong
+# while the other CPU runs that code. These are hit all the time, so two users stay and record nothing.
+events="maple_tree/ma_write sched/sched_switch sched/sched_wakeup"
+# On aarch64 the mistake is silent: the tracepoint stays off, and `watch` misses every call.
+[ "$(uname -m)" != aarch64 ] || events="$events raw_syscalls/sys_exit"
 mount -t tracefs tracefs /sys/kernel/tracing
 for user in first second; do
     instance=/sys/kernel/tracing/instances/$user
     mkdir "$instance"
     echo 0 >"$instance/tracing_on"
-    for event in maple_tree/ma_write sched/sched_switch sched/sched_wakeup; do
+    for event in $events; do
         [ ! -e "$instance/events/$event" ] || echo 1 >"$instance/events/$event/enable"
     done
 done
 umount /sys/kernel/tracing
+
+# It also patches its scheduler as the first perf event opens and the last one closes, so one stays open.
+perf stat --event task-clock sleep infinity </dev/null >/dev/null 2>&1 &
 
 cat >/run-job <<'END'
 export HOME=/root TMPDIR=/tmp
