@@ -129,7 +129,7 @@ fn assert_true_waits(kinds: &[&str]) {
     let scratch = with_image();
     for arguments in kinds {
         let (waits, accounts) = record(&scratch, "", arguments);
-        for account in accounts {
+        for account in &accounts {
             let blocked = if arguments.starts_with("io") { account.io } else { account.sleep };
             account.assert_near(arguments, blocked, account.waited - account.queued);
             account.assert_near(
@@ -143,7 +143,11 @@ fn assert_true_waits(kinds: &[&str]) {
             sample.json["complete"] == true && sample.stack().contains(&"measure")
         };
         let is_in_waiter = |sample: &Sample| is_whole(sample) && sample.stack().contains(&"waiter");
-        assert!(total(&waits.matching(is_in_waiter)) > 0.9 * total(&waits), "{}", waits[0].json);
+        // Not a share of all waits: a thread may also queue before it has read its clocks.
+        let waited: f64 = accounts.iter().map(|account| account.waited).sum();
+        let others = waits.matching(|sample| !is_in_waiter(sample));
+        let others: Vec<_> = others.iter().map(|sample| sample.json.to_string()).collect();
+        assert!(total(&waits.matching(is_in_waiter)) > 0.9 * waited, "of {waited}: {others:#?}");
         waits.assert_all("it has the kernel's frames, and its container's namespaces", |sample| {
             sample.frames[0].kind == "kernel"
                 && [1, 2].map(Value::from).contains(&sample.json["ns_pid"])
