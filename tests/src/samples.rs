@@ -154,10 +154,18 @@ impl Samples {
         self.of(tag).assert_stacks_start_with(&[format!("hot_{tag}")]);
     }
 
-    /// Every sample of `tag` has its whole chain, and then `callers`.
+    /// Every sample of `tag` has its whole chain, and then `callers`. A thread that is being killed
+    /// may have given up its stack, and must then have its leaf and say that the rest is missing.
     #[track_caller]
     pub fn assert_chain(&self, tag: &str, callers: &[&str]) {
-        self.of(tag).assert_all_in_chain(tag, callers);
+        let has_lost_its_stack = |sample: &Sample| {
+            sample.json["complete"] == false
+                && sample.frames.iter().any(|frame| frame.name() == "do_exit")
+        };
+        self.assert_named(tag);
+        self.of(tag)
+            .matching(|sample| !has_lost_its_stack(sample))
+            .assert_all_in_chain(tag, callers);
     }
 
     /// All of these samples have the whole chain of `tag`, and then `callers`.
