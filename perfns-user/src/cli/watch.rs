@@ -18,7 +18,7 @@ use crate::sys::OutputFile;
 use crate::sys::time_text::parse_duration;
 use crate::tracker::Tracker;
 
-/// Channel every fork, exec, exit and change of namespace, root, name or cgroup
+/// Stream every fork, exec, exit and change of namespace, root, name or cgroup
 #[derive(Args)]
 pub struct Watch {
     /// Print one JSON object a line

@@ -97,7 +97,10 @@ impl Store {
     }
 
     fn cannot_use(&self) -> String {
-        format!("cannot use the store {} (choose another with --store)", Text::from(&*self.path))
+        format!(
+            "cannot use the store {} (choose another with --store, or the agent's --dir)",
+            Text::from(&*self.path)
+        )
     }
 
     /// The entry that was made from `source`, if it is still there and sound.
