@@ -66,7 +66,7 @@ impl Filter {
         self
     }
 
-    /// A Kubernetes pod, by its name.
+    /// A Kubernetes pod, as `NAME` or `NAMESPACE/NAME`.
     pub fn pod(mut self, name: &str) -> Self {
         self.0.pods.push(name.into());
         self

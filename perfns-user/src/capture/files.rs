@@ -50,13 +50,13 @@ pub struct Files {
     loader: SymbolLoader,
     /// Evicted before they were parsed.
     to_fetch_again: Vec<FileId>,
-    ids: Ids,
+    ids: FileIds,
 }
 
 /// The next file's.
-struct Ids(u32);
+struct FileIds(u32);
 
-impl Ids {
+impl FileIds {
     const FIRST: u32 = 2;
 
     fn take(&mut self) -> FileId {
@@ -81,7 +81,7 @@ impl Files {
             interpreters: FxHashMap::default(),
             loader: SymbolLoader::new(store, waker),
             to_fetch_again: Vec::new(),
-            ids: Ids(Ids::FIRST),
+            ids: FileIds(FileIds::FIRST),
         }
     }
 

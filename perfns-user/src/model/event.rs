@@ -76,7 +76,7 @@ pub enum Event {
         since: Time,
         mappings: Vec<Arc<Mapping>>,
     },
-    /// Records of this stream may be missing from now on (`true`), or no longer (`false`).
+    /// Records of this channel may be missing from now on (`true`), or no longer (`false`).
     Gap(Channel, bool),
 }
 

@@ -120,9 +120,9 @@ impl Model {
         self.pid_zero_is_outside.get(&cpu).copied()
     }
 
-    /// Whether what the model says of this stream's subject may be out of date.
-    pub fn is_in_gap(&self, stream: Channel) -> bool {
-        match stream {
+    /// Whether what the model says of this channel's subject may be out of date.
+    pub fn is_in_gap(&self, channel: Channel) -> bool {
+        match channel {
             Channel::SideBand => self.side_band_gaps > 0,
             Channel::Tracker => self.tracker_gaps > 0,
         }
@@ -185,7 +185,7 @@ impl Model {
                 nsinfo.namespaces = *namespaces;
             }
             Event::Fact(fact) => self.learn(time, fact),
-            Event::Gap(stream, opens) => self.gap(time, *stream, *opens),
+            Event::Gap(channel, opens) => self.gap(time, *channel, *opens),
             Event::Cgroup { .. }
             | Event::CopiedText { .. }
             | Event::RuntimeCode(..)
@@ -294,13 +294,13 @@ impl Model {
         }
     }
 
-    fn gap(&mut self, time: Time, stream: Channel, opens: bool) {
-        let gaps = match stream {
+    fn gap(&mut self, time: Time, channel: Channel, opens: bool) {
+        let gaps = match channel {
             Channel::SideBand => &mut self.side_band_gaps,
             Channel::Tracker => &mut self.tracker_gaps,
         };
         *gaps = if opens { *gaps + 1 } else { gaps.saturating_sub(1) };
-        match stream {
+        match channel {
             Channel::SideBand => self.processes.values_mut().for_each(|process| {
                 process.forget_mappings(time);
                 (process.jit, process.awaits_tracker_exec) = (None, false);

@@ -34,7 +34,7 @@ enum Action {
     RawSample {
         page: u64,
     },
-    /// Starts or ends losing the records of a stream.
+    /// Starts or ends losing the records of a channel.
     Lose(Channel),
 }
 
@@ -95,9 +95,9 @@ impl Machine {
         Ids::new(self.threads[&tid].pid, tid)
     }
 
-    fn emit(&mut self, stream: Option<Channel>, event: Event) {
+    fn emit(&mut self, channel: Option<Channel>, event: Event) {
         self.now += 1;
-        if stream.is_none_or(|stream| !self.losing.contains(&stream)) {
+        if channel.is_none_or(|channel| !self.losing.contains(&channel)) {
             self.events.push((self.now + self.delay, self.now, event));
         }
     }
@@ -212,19 +212,19 @@ impl Machine {
                     }),
                 );
             }
-            Action::Lose(stream) if self.losing.contains(&stream) => {
-                self.losing.retain(|other| *other != stream);
-                if stream == Channel::Tracker {
+            Action::Lose(channel) if self.losing.contains(&channel) => {
+                self.losing.retain(|other| *other != channel);
+                if channel == Channel::Tracker {
                     self.threads
                         .clone()
                         .into_keys()
                         .for_each(|tid| self.report(tid, Cause::Existing));
                 }
-                self.emit(None, Event::Gap(stream, false));
+                self.emit(None, Event::Gap(channel, false));
             }
-            Action::Lose(stream) => {
-                self.emit(None, Event::Gap(stream, true));
-                self.losing.push(stream);
+            Action::Lose(channel) => {
+                self.emit(None, Event::Gap(channel, true));
+                self.losing.push(channel);
             }
         }
     }

@@ -47,7 +47,7 @@ pub struct Samples {
     /// The finished stacks of the waits that go on.
     pub kept_stacks: Vec<(WaitId, Stack)>,
     runtimes: RuntimeTally,
-    delayed: FxHashMap<Wait, Vec<Delayed>>,
+    delayed: FxHashMap<Blocker, Vec<Delayed>>,
     delayed_bytes: usize,
     /// Each thread's last delayed copy, which its next one is compared with.
     last_copies: FxHashMap<Pid, SharedCopy>,
@@ -73,7 +73,7 @@ enum Frames {
 
 /// What a sample waits for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Wait {
+enum Blocker {
     File(FileId),
     /// To hear whether this file has a virtual machine.
     Vm(FileId),
@@ -81,7 +81,7 @@ enum Wait {
     Sources(Pid),
 }
 
-impl Wait {
+impl Blocker {
     fn is_over(self, metadata: &mut LiveMetadata) -> bool {
         match (self, &metadata.capture) {
             (Self::File(file), _) => !matches!(metadata.file(file), FileStatus::Pending),
@@ -182,14 +182,14 @@ impl Samples {
                 rest = Some((*cursor, last.clone()));
             }
         }
-        if let Some(wait) =
+        if let Some(blocker) =
             awaited.or_else(|| self.finish((&mut stack, &frames), info.ids.pid, metadata, may_wait))
         {
             self.last_ticket.0 += 1;
             sink.accept(Item::Delayed(self.last_ticket, &info, &stack), metadata)?;
             let delayed = Delayed { ticket: self.last_ticket, info, stack, rest, frames, kept_for };
             self.delayed_bytes += delayed.bytes();
-            self.delayed.entry(wait).or_default().push(delayed);
+            self.delayed.entry(blocker).or_default().push(delayed);
             return Ok(());
         }
         self.kept_stacks.extend(kept_for.map(|wait| (wait, stack.clone())));
@@ -207,7 +207,7 @@ impl Samples {
         metadata: &mut LiveMetadata,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let is_due = |wait: &Wait, _: &mut _| !may_wait || wait.is_over(metadata);
+        let is_due = |blocker: &Blocker, _: &mut _| !may_wait || blocker.is_over(metadata);
         let due: Vec<_> =
             self.delayed.extract_if(is_due).flat_map(|(_, samples)| samples).collect();
         for mut sample in due {
@@ -217,11 +217,11 @@ impl Samples {
                 self.unwind((stack, frames), (cursor, copy), None, metadata, may_wait)
             });
             rest.take_if(|_| awaited.is_none());
-            if let Some(wait) =
+            if let Some(blocker) =
                 awaited.or_else(|| self.finish((stack, frames), info.ids.pid, metadata, may_wait))
             {
                 self.delayed_bytes += sample.bytes();
-                self.delayed.entry(wait).or_default().push(sample);
+                self.delayed.entry(blocker).or_default().push(sample);
                 continue;
             }
             self.kept_stacks.extend(sample.kept_for.map(|wait| (wait, sample.stack.clone())));
@@ -284,7 +284,7 @@ impl Samples {
         pid: Pid,
         metadata: &mut LiveMetadata,
         may_wait: bool,
-    ) -> Option<Wait> {
+    ) -> Option<Blocker> {
         // It was finished for an earlier part of the same wait.
         if stack.runtime_frames.is_some() {
             return None;
@@ -301,12 +301,12 @@ impl Samples {
         let capture = metadata.capture.as_mut().filter(|_| self.rules.has_runtime_frames)?;
         let vm =
             match stack.code.as_ref().map_or(Ok(None), |code| capture.vms.in_space(&code.space)) {
-                Err(file) if may_wait => return Some(Wait::Vm(file)),
+                Err(file) if may_wait => return Some(Blocker::Vm(file)),
                 found => found.ok().flatten(),
             };
         match (frames, vm) {
             (Frames::OfVm(_), _) if may_wait && capture.sources.are_awaited(pid) => {
-                return Some(Wait::Sources(pid));
+                return Some(Blocker::Sources(pid));
             }
             (Frames::OfVm(frames), vm) => {
                 let vm = vm.unwrap_or_default();
@@ -326,7 +326,7 @@ impl Samples {
             (Frames::None, None) => self.runtimes.complete(stack, None, &mut capture.files),
             (Frames::OfInterpreter(frames), _) => {
                 if let Some(file) = frames.awaited(stack, &mut capture.files).filter(|_| may_wait) {
-                    return Some(Wait::File(file));
+                    return Some(Blocker::File(file));
                 }
                 self.runtimes.complete(stack, Some(frames), &mut capture.files);
             }
@@ -342,7 +342,7 @@ impl Samples {
         lacking: Option<(u64, u64)>,
         metadata: &mut LiveMetadata,
         may_wait: bool,
-    ) -> Option<Wait> {
+    ) -> Option<Blocker> {
         let (Some(capture), Ok(code)) = (&mut metadata.capture, &stack.code) else { return None };
         // One rule serves all of a process's anonymous code, so none of that may be a file's.
         let has_copied_text = || code.space.mappings().iter().any(|mapping| mapping.is_copy);
@@ -358,6 +358,6 @@ impl Samples {
         };
         let keep_pointer = |pointer| pointers.iter_mut().for_each(|all| all.push(pointer as u32));
         let has_ended = stack.unwind(from, spans, &mut self.unwinder, &mut files, keep_pointer);
-        (!has_ended).then_some(Wait::File(files.awaited))
+        (!has_ended).then_some(Blocker::File(files.awaited))
     }
 }

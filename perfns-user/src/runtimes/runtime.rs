@@ -1,4 +1,4 @@
-//! The runtimes that can write a perf map.
+//! Knows a runtime by the name of its file, to say how its generated code can get names.
 
 use crate::model::{AddressSpace, Backing};
 use crate::sys::{Text, arch};
