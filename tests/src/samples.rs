@@ -56,6 +56,15 @@ impl Sample {
         Self { comm: json["comm"].as_str().unwrap_or_default().into(), frames, json }
     }
 
+    pub fn is_complete(&self) -> bool {
+        self.json["complete"] == true
+    }
+
+    /// A sample with no user stack is neither this nor complete.
+    pub fn is_cut(&self) -> bool {
+        self.json["complete"] == false
+    }
+
     pub fn user_frames(&self) -> impl Iterator<Item = &Frame> {
         self.frames.iter().filter(|frame| frame.kind != "kernel")
     }
@@ -159,8 +168,7 @@ impl Samples {
     #[track_caller]
     pub fn assert_chain(&self, tag: &str, callers: &[&str]) {
         let has_lost_its_stack = |sample: &Sample| {
-            sample.json["complete"] == false
-                && sample.frames.iter().any(|frame| frame.name() == "do_exit")
+            sample.is_cut() && sample.frames.iter().any(|frame| frame.name() == "do_exit")
         };
         self.assert_named(tag);
         self.of(tag)

@@ -1,6 +1,6 @@
 //! `--call-graph dwarf`, on programs without frame pointers.
 
-use perfns_tests::{Fixture, Recording, Scratch, assert_contains};
+use perfns_tests::{Fixture, Recording, Sample, Scratch, assert_contains};
 
 use crate::jit::WITH_HOST_PROGRAMS;
 
@@ -64,7 +64,7 @@ fn a_parallel_gcc_build_in_a_container_has_complete_stacks() {
         &format!("{WITH_HOST_PROGRAMS} {build}"),
     );
     let compiler = recording.samples().matching(|sample| sample.comm == "cc1");
-    compiler.assert_share(95, "the stack is complete", |sample| sample.json["complete"] == true);
+    compiler.assert_share(95, "the stack is complete", Sample::is_complete);
     compiler.assert_all("only a missing symbol leaves it unnamed", |sample| {
         matches!(sample.leaf().reason.as_deref(), None | Some("stripped" | "outside_symbols"))
     });

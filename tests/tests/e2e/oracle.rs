@@ -70,7 +70,7 @@ fn ebpf_and_framehop_agree_on_real_programs() {
         };
         if same.is_whole {
             assert_eq!(ours, same.addresses, "{}", sample.json);
-            assert_eq!(sample.json["complete"], true, "{}", sample.json);
+            assert!(sample.is_complete(), "{}", sample.json);
             compared += 1;
         }
     }

@@ -89,7 +89,7 @@ fn a_signal_trampoline_in_a_frame_pointer_stack_has_no_neighbours_name_and_hides
                     && frames
                         .get(1)
                         .is_none_or(|next| next.reason.as_deref() == Some("interrupted"))
-                    && sample.json["complete"] == false
+                    && sample.is_cut()
             },
         );
     }

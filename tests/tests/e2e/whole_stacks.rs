@@ -19,7 +19,7 @@ fn a_stack_past_the_limit_is_marked_and_its_advice_is_true() {
     let recording = record_twice(&scratch, &optimised(), "3210");
     recording.samples().of("inner").assert_all("it is cut at the limit", |sample| {
         let stack = sample.stack();
-        stack[3..] == ["descend"; MOST_FRAMES - 3] && sample.json["complete"] == false
+        stack[3..] == ["descend"; MOST_FRAMES - 3] && sample.is_cut()
     });
     let explanation = recording.read("report --explain");
     assert_contains(&explanation, "more than 3,200 frames");
@@ -117,15 +117,14 @@ pub fn assert_cgo_is_whole(go_build: &str) {
     let scratch = Scratch::new();
     scratch.install("app", &Fixture::new(go_build, "cgo.go"));
     let recorder = scratch.start_recording("-g -F 499", "until [ -e enough ]; do ./app; done");
-    let is_whole = |sample: &Sample| sample.json["complete"] == true;
     // The goroutine's stack is elsewhere, so a copy of C's does not have it.
     recorder.wait_until("whole stacks", || {
-        scratch.recording().samples_so_far().tagged("cgo").matching(is_whole).len() >= 10
+        scratch.recording().samples_so_far().tagged("cgo").matching(Sample::is_complete).len() >= 10
     });
     scratch.write("enough", "");
     let samples = scratch.finish_recording(recorder).samples();
     samples.assert_chain("cgo", &[]);
-    samples.of("cgo").matching(is_whole).assert_all("it has its Go callers", |sample| {
+    samples.of("cgo").matching(Sample::is_complete).assert_all("it has its Go callers", |sample| {
         sample.stack().windows(3).any(|names| names == ["main.callC", "main.main", "runtime.main"])
     });
 }
@@ -140,7 +139,7 @@ fn generated_code_without_a_frame_never_skips_its_caller_unmarked() {
         "it has a gap",
         |sample| {
             let frames: Vec<_> = sample.user_frames().collect();
-            sample.json["complete"] == false && frames[1].reason.as_deref() == Some("frameless")
+            sample.is_cut() && frames[1].reason.as_deref() == Some("frameless")
         },
     );
 }
@@ -255,5 +254,5 @@ fn record_twice<'a>(scratch: &'a Scratch, program: &Fixture, kind: &str) -> Reco
 
 #[track_caller]
 fn assert_whole(samples: &Samples) {
-    samples.assert_all("the stack is complete", |sample| sample.json["complete"] == true);
+    samples.assert_all("the stack is complete", Sample::is_complete);
 }

@@ -4,10 +4,6 @@ use perfns_tests::{Fixture, Run, Sample, assert_contains, json_lines};
 
 use crate::machine::{GENTLY, Machine};
 
-fn is_complete(sample: &Sample) -> bool {
-    sample.json["complete"] == true
-}
-
 #[test]
 #[ignore = "needs a guest"]
 fn cycles_give_whole_stacks_through_signed_pointers_in_a_container_that_has_gone() {
@@ -21,7 +17,7 @@ fn cycles_give_whole_stacks_through_signed_pointers_in_a_container_that_has_gone
     let samples = recording.samples();
     assert_eq!(samples.common("/event"), "cycles");
     samples.assert_chain("inner", &[["descend"; 40].as_slice(), &["main"]].concat());
-    samples.of("inner").assert_all("the stack is complete", is_complete);
+    samples.of("inner").assert_all("the stack is complete", Sample::is_complete);
     assert!(recording.samples_without_copy() >= 10, "{}", recording.messages);
 }
 
@@ -49,7 +45,7 @@ fn python_has_its_functions_and_its_collector() {
     samples.assert_share(80, "it has its Python callers", |sample| {
         let names =
             sample.user_frames().filter(|frame| frame.kind == "jit").map(|frame| frame.name());
-        names.eq(["sweep", "work", "<module>"]) && is_complete(sample)
+        names.eq(["sweep", "work", "<module>"]) && sample.is_complete()
     });
 }
 

@@ -1,6 +1,6 @@
 //! Linux 5.10, which lacks what the tracker needs, and the C library of its time.
 
-use perfns_tests::{Cgroup, Fixture, Run, assert_contains, json_lines};
+use perfns_tests::{Cgroup, Fixture, Run, Sample, assert_contains, json_lines};
 
 use crate::machine::{GENTLY, Machine};
 
@@ -48,7 +48,5 @@ fn a_running_container_has_whole_stacks_with_the_old_c_library() {
     // A process is looked up at its first sample, which is too late for that one.
     let samples = recording.samples();
     samples.assert_never_misnamed("inner");
-    samples
-        .of("inner")
-        .assert_share(80, "the stack is whole", |sample| sample.json["complete"] == true);
+    samples.of("inner").assert_share(80, "the stack is whole", Sample::is_complete);
 }

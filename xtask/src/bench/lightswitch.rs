@@ -5,7 +5,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::Result;
-use perfns_tests::{Agent, Cgroup, Run, Scratch, Signal};
+use perfns_tests::{Agent, Cgroup, Run, Sample, Scratch, Signal};
 
 use super::table::{self, Unit};
 use super::usage::Usage;
@@ -73,7 +73,7 @@ pub fn run(sources: &Path) -> Result<()> {
     for program in ["redis-server", "cc1"] {
         let all = samples
             .matching(|sample| sample.comm == program && sample.json["complete"].is_boolean());
-        let whole = all.matching(|sample| sample.json["complete"] == true).len();
+        let whole = all.matching(Sample::is_complete).len();
         let name = format!("whole stacks of {program}, which had {} samples", all.len());
         table::row(&[&name, &whole.to_string(), &samples_of(&graph, program).to_string()]);
     }

@@ -59,7 +59,7 @@ fn assert_true_stacks(samples: &Samples, output: &str) {
         let is_in_loop = *line == 0 || (first + 3..=first + 10).contains(line);
         (name.as_str(), file, callers) == ("hot", own_file, &wanted[1..]) && is_in_loop
     });
-    in_hot.assert_share(95, "the stack is complete", |sample| sample.json["complete"] == true);
+    in_hot.assert_share(95, "the stack is complete", Sample::is_complete);
     for tag in truth.keys().filter(|tag| !tag.starts_with("reuse")) {
         samples.of(tag);
     }
@@ -106,7 +106,7 @@ pub fn assert_calls_gain_no_caller(python: &str) {
         };
         places(sample).windows(2).all(is_call)
     });
-    samples.assert_share(95, "the stack is complete", |sample| sample.json["complete"] == true);
+    samples.assert_share(95, "the stack is complete", Sample::is_complete);
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn a_damaged_list_of_frames_ends_the_stack() {
         samples.assert_all("at most the sound frame is named, and the rest marked", |sample| {
             places(sample).iter().enumerate().all(|(at, place)| at == 0 && place.0 == "damaged")
                 && sample.frames.iter().any(|frame| frame.lacks("runtime_unread"))
-                && sample.json["complete"] == false
+                && sample.is_cut()
         });
         // Near the start of the evaluation loop, no frame of a broken list is trusted.
         samples.assert_all("only a leaf in that loop costs the sound frame", |sample| {

@@ -64,16 +64,19 @@ impl Source {
     fn assert_true_stacks(self, samples: &Samples, tags: &str) {
         for tag in tags.split(' ') {
             let samples = samples.of(tag);
-            samples.assert_share(90, "the stack is complete", is_complete);
-            samples.matching(is_complete).assert_all("it has the source's calls", |sample| {
-                let names = self.names(sample);
-                let depth = names.iter().filter(|name| *name == "deep").count();
-                self.has_calls(sample)
-                    && names.iter().any(|name| name == "burn")
-                    && depth == if matches!(tag, "deep" | "virtual") { DEPTH } else { 0 }
-                    && (names.last().is_some_and(|last| last == self.first)
-                        || matches!(tag, "virtual" | "async"))
-            });
+            samples.assert_share(90, "the stack is complete", Sample::is_complete);
+            samples.matching(Sample::is_complete).assert_all(
+                "it has the source's calls",
+                |sample| {
+                    let names = self.names(sample);
+                    let depth = names.iter().filter(|name| *name == "deep").count();
+                    self.has_calls(sample)
+                        && names.iter().any(|name| name == "burn")
+                        && depth == if matches!(tag, "deep" | "virtual") { DEPTH } else { 0 }
+                        && (names.last().is_some_and(|last| last == self.first)
+                            || matches!(tag, "virtual" | "async"))
+                },
+            );
         }
     }
 
@@ -86,7 +89,7 @@ impl Source {
         let process = scratch.shell(&format!("exec {command} 1 pause")).start().paused();
         let hung = waits::attach_until_seen(scratch, process.pid(), "t:pause");
         hung.assert_all("the stack is the source's", |sample| {
-            is_complete(sample)
+            sample.is_complete()
                 && self.has_calls(sample)
                 && self.names(sample).starts_with(&["pause".into(), "burn".into()])
         });
@@ -107,10 +110,6 @@ impl Source {
         });
         assert!(samples.values("/comm").len() >= 30, "few of the functions were sampled");
     }
-}
-
-fn is_complete(sample: &Sample) -> bool {
-    sample.json["complete"] == true
 }
 
 fn is_in_order(sample: &Sample, parts: &[&str]) -> bool {

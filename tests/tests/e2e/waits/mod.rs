@@ -139,9 +139,8 @@ fn assert_true_waits(kinds: &[&str]) {
             );
             account.assert_near("the whole", account.recorded(), account.waited);
         }
-        let is_whole = |sample: &Sample| {
-            sample.json["complete"] == true && sample.stack().contains(&"measure")
-        };
+        let is_whole =
+            |sample: &Sample| sample.is_complete() && sample.stack().contains(&"measure");
         let is_in_waiter = |sample: &Sample| is_whole(sample) && sample.stack().contains(&"waiter");
         // Not a share of all waits: a thread may also queue before it has read its clocks.
         let waited: f64 = accounts.iter().map(|account| account.waited).sum();
@@ -222,7 +221,7 @@ fn a_thread_that_never_wakes_is_shown_for_as_long_as_it_was_recorded() {
     let began = std::time::Instant::now();
     let waits = attach_until_seen(&scratch, process.pid(), "t:pause");
     waits.assert_all("the stack is whole", |sample| {
-        sample.json["complete"] == true
+        sample.is_complete()
             && sample.stack().contains(&"waiter")
             && sample.frames[0].kind == "kernel"
     });
@@ -262,7 +261,7 @@ fn a_python_lock_is_found_beside_an_idle_pool_and_so_is_a_deadlock() {
         "it has Python's frames",
         |sample| {
             let own = sample.user_frames().filter(|frame| frame.file.ends_with("waits.py"));
-            sample.json["complete"] == true
+            sample.is_complete()
                 && own.map(|frame| frame.name()).eq(["checkout", "deadlock", "<module>"])
         },
     );

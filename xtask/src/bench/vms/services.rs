@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use perfns_tests::{Agent, Cgroup, Run, Running, Scratch};
+use perfns_tests::{Agent, Cgroup, Run, Running, Sample, Scratch};
 
 use super::Tools;
 use crate::bench::table::{self, Unit};
@@ -97,7 +97,7 @@ pub fn measure_agent(scratch: &Scratch, tools: &Tools) -> Result<()> {
     table::row(&["CPU, of one core", &Unit::Share.show(cpu), ""]);
     agent.stop();
     let samples = scratch.history().samples();
-    let whole = samples.matching(|sample| sample.json["complete"] == true).len();
+    let whole = samples.matching(Sample::is_complete).len();
     table::row(&["whole stacks", &format!("{whole} of {}", samples.len()), ""]);
     Ok(())
 }

@@ -97,8 +97,7 @@ fn show_whole(title: &str, samples: &Samples) {
     for (which, samples) in
         [("with frames of the runtime", &with_stack.matching(is_in_runtime)), ("all", &with_stack)]
     {
-        let whole = samples.matching(|sample| sample.json["complete"] == true).len() as f64
-            / samples.len() as f64;
+        let whole = samples.matching(Sample::is_complete).len() as f64 / samples.len() as f64;
         table::row(&[
             which,
             &samples.len().to_string(),
