@@ -20,16 +20,25 @@ impl Cgroup {
 
     /// In whichever hierarchy has the cpu controller, which its children get too.
     pub fn with_cpu_controller(scratch: &Scratch) -> Self {
-        let legacy = scratch
+        Self::of_legacy_cpu(scratch).unwrap_or_else(|| {
+            let cgroup = Self::new(scratch);
+            cgroup.pass_on_cpu_controller();
+            cgroup
+        })
+    }
+
+    /// `None` unless the cpu controller is on v1.
+    pub fn of_legacy_cpu(scratch: &Scratch) -> Option<Self> {
+        let mounts = scratch
             .shell("findmnt --noheadings --list --types cgroup --options cpu --output TARGET")
             .finish();
-        if let Some(mount) = legacy.stdout.lines().next() {
-            return Self::create(mount.into(), scratch.unique_name());
-        }
-        let cgroup = Self::new(scratch);
-        fs::write(cgroup.path().join("cgroup.subtree_control"), "+cpu")
+        Some(Self::create(mounts.stdout.lines().next()?.into(), scratch.unique_name()))
+    }
+
+    /// Of one of v2.
+    pub fn pass_on_cpu_controller(&self) {
+        fs::write(self.path().join("cgroup.subtree_control"), "+cpu")
             .expect("this test needs the cpu controller");
-        cgroup
     }
 
     /// Allows it so many percent of a CPU.

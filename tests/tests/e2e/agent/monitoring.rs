@@ -81,12 +81,11 @@ fn prometheus_discovers_a_target_for_each_container() {
 #[test]
 fn the_metrics_have_each_containers_cores_and_throttling() {
     let site = Site::new();
-    let (quotas, agent) = (Cgroup::with_cpu_controller(&site.scratch), site.agent(QUICK));
+    let (quotas, agent) = (Cgroup::of_legacy_cpu(&site.scratch), site.agent(QUICK));
     let container = site.cgroup.child("lxc.payload.tight");
-    let limited = quotas.is_legacy().then(|| quotas.child("lxc.payload.tight"));
+    let limited = quotas.as_ref().map(|quotas| quotas.child("lxc.payload.tight"));
     if limited.is_none() {
-        site.scratch
-            .sh(&format!("echo +cpu > {}/cgroup.subtree_control", site.cgroup.path().display()));
+        site.cgroup.pass_on_cpu_controller();
     }
     let with_quota = limited.as_ref().unwrap_or(&container);
     with_quota.limit(10);
