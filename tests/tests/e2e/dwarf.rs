@@ -73,8 +73,9 @@ fn a_parallel_gcc_build_in_a_container_has_complete_stacks() {
 #[test]
 fn stock_perf_shows_the_stacks() {
     let scratch = with_image();
-    let stacks =
-        scratch.record("--call-graph dwarf", "image/app deep 100").stock_perf("script -F ip,sym");
+    let stacks = scratch
+        .record("-F 499 --call-graph dwarf", "image/app deep 200")
+        .stock_perf("script -F ip,sym");
     let names: Vec<_> = stacks.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
     let names = names.join(" ");
     assert_contains(&names, "hot_inner middle_inner outer_inner descend");

@@ -42,7 +42,8 @@ pub fn assert_reads_each_shape(java: &str) {
     let samples = recording.samples();
     SOURCE.assert_true_stacks(&samples, SHAPES);
     Source::assert_no_stale_name(&samples);
-    samples.of("compress").assert_share(70, "zlib runs on top of its native method", |sample| {
+    let in_zlib = samples.matching(|sample| is_in_order(sample, &["zip_Deflater_deflate"]));
+    in_zlib.of("compress").assert_share(90, "zlib runs on top of its native method", |sample| {
         is_in_order(sample, &["Java_java_util_zip_Deflater", "Deflater.deflate", "Shapes.compress"])
     });
     samples.of("upcall").assert_share(
