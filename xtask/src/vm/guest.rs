@@ -16,7 +16,7 @@ use crate::arch::Arch;
 use crate::{packages, shell};
 
 const PACKAGES: &[&str] = &["busybox-static", "cpio", "e2fsprogs", "kmod", "linux-perf"];
-const MEMORY: &str = "2G";
+const MEMORY: &str = "4G";
 /// The file is sparse.
 const DISK_BYTES: u64 = 8 << 30;
 /// The guest-only tests look for `perfns.guest`, and Docker would need the tools of AppArmor. Most of
@@ -25,8 +25,9 @@ const KERNEL_ARGUMENTS: &str = "perfns.guest=1 quiet panic=-1 oops=panic \
     mitigations=off tsc=reliable no_timer_check init_on_alloc=0 cryptomgr.notests apparmor=0";
 /// The status with which `timeout` says that it had to end its command.
 const TIMED_OUT: i32 = 124;
-/// With two emulated CPUs, QEMU now and then runs a stale translation of code that the kernel is
-/// patching, and the kernel dies of it. A crash that we cause would repeat, and still fail.
+/// QEMU now and then runs a stale translation of code that the kernel is patching, or leaves
+/// reserved flags set after `cmpxchg16b`, and the kernel dies of it. A crash that we cause would
+/// repeat, and still fail.
 const STOPPED_EARLY: &str = "the guest stopped early";
 const MAX_BOOTS: usize = 3;
 const CONSOLE_LINES_SHOWN: usize = 150;

@@ -17,6 +17,9 @@ use crate::{cross, packages, shell, test};
 const SELECTION_TIME_LIMIT: Duration = Duration::from_mins(30);
 const FULL_TIME_LIMIT: Duration = Duration::from_hours(3);
 
+/// Emulation would take longer over the host's number than a test waits.
+const STRESS_OPERATIONS: usize = 5000;
+
 /// The test programs, each with its flags.
 const PROGRAMS: [(&str, &str); 2] = [("guest", "--test-threads=1"), ("e2e", "")];
 
@@ -78,6 +81,7 @@ fn script(setup: Setup, parts: &[Vec<String>; 2]) -> Result<String> {
     let mut lines = vec![
         format!("export PERFNS_BIN={} PERFNS_FIXTURES={}", quote(&binary), quote(&fixtures)),
         format!("export PERFNS_TIER={} failed=0", setup.tier.map_or("", Tier::name)),
+        format!("export PERFNS_STRESS_OPERATIONS={STRESS_OPERATIONS}"),
     ];
     if setup.kind == Kind::Engines {
         let folders = env::join_paths(programs::engines()?)?;
