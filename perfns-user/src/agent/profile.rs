@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::background;
 use super::containers::MAX_CONTAINERS;
@@ -19,7 +19,7 @@ use crate::profile::{
 use crate::sys::clock::{self, SECOND, Time};
 
 pub const MAX_SECONDS: u64 = 300;
-/// How long after a profile's end the next request may come.
+/// How long after an answer the next request may come.
 const SEQUEL_WAIT: Time = 5 * SECOND;
 const MAX_SEQUELS: usize = 2 * MAX_CONTAINERS;
 /// How long the names of the last samples are waited for.
@@ -30,6 +30,8 @@ pub struct ProfileRequest {
     pub seconds: u64,
     pub client: IpAddr,
     pub reply: oneshot::Sender<Collected>,
+    /// Tells when the profile has been written, which can take long on a busy host.
+    pub answered: oneshot::Receiver<Time>,
 }
 
 /// The samples of a period. Writing them opens files, so it is not for the recorder's thread.
@@ -48,6 +50,8 @@ struct Collecting {
     sink: NamingSink<Profile>,
     /// `None` until the next request has come.
     reply: Option<oneshot::Sender<Collected>>,
+    /// Of the request that it follows.
+    answered: Option<oneshot::Receiver<Time>>,
     period: Range<Time>,
     ends_at: Instant,
     /// Samples of the period that are still to come.
@@ -70,7 +74,8 @@ impl LiveProfiles {
         profile.end_at(now + request.seconds * SECOND, metadata);
         profile.reply = Some(request.reply);
         if self.0.iter().filter(|profile| profile.reply.is_none()).count() < MAX_SEQUELS {
-            self.0.push(Collecting::new(asker, profile.period.end, metadata)?);
+            let sequel = Collecting::new(asker, profile.period.end, metadata)?;
+            self.0.push(Collecting { answered: Some(request.answered), ..sequel });
         }
         self.0.push(profile);
         Ok(())
@@ -88,14 +93,28 @@ impl Collecting {
             asker,
             sink,
             reply: None,
+            answered: None,
             period: since..since,
             ends_at: Instant::now(),
             delayed: FxHashSet::default(),
         };
-        this.end_at(since + SEQUEL_WAIT, metadata);
-        // Its request may come at the last moment, and move the end.
-        this.sink.filter.until = None;
+        this.await_request_from(since, metadata);
         Ok(this)
+    }
+
+    fn await_request_from(&mut self, time: Time, metadata: &dyn Metadata) {
+        self.end_at(time.max(self.period.start) + SEQUEL_WAIT, metadata);
+        // Its request may come at the last moment, and move the end.
+        self.sink.filter.until = None;
+    }
+
+    fn request_may_still_come(&mut self, metadata: &dyn Metadata) -> bool {
+        match self.answered.as_mut().map(oneshot::Receiver::try_recv) {
+            Some(Ok(time)) => self.await_request_from(time, metadata),
+            Some(Err(TryRecvError::Empty)) => self.await_request_from(clock::now(), metadata),
+            Some(Err(TryRecvError::Closed)) | None => {}
+        }
+        Instant::now() < self.ends_at
     }
 
     fn end_at(&mut self, until: Time, metadata: &dyn Metadata) {
@@ -149,7 +168,7 @@ impl Sink for LiveProfiles {
     fn flush(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
         for mut profile in std::mem::take(&mut self.0) {
             let Some(reply) = &profile.reply else {
-                self.0.extend((Instant::now() < profile.ends_at).then_some(profile));
+                self.0.extend(profile.request_may_still_come(metadata).then_some(profile));
                 continue;
             };
             let is_wanted = !reply.is_closed();

@@ -16,6 +16,7 @@ use crate::agent::background;
 use crate::agent::containers::MAX_CONTAINERS;
 use crate::agent::profile::{MAX_SECONDS, ProfileRequest};
 use crate::agent::query::Query;
+use crate::sys::clock;
 
 /// As in Go's own endpoint.
 const DEFAULT_SECONDS: u64 = 30;
@@ -96,7 +97,10 @@ pub async fn profile(
     let place = Places::take(if is_of_one { &places.of_one_container } else { &places.general })?;
     let ((reply, collected), seconds) =
         (oneshot::channel(), query.seconds.unwrap_or(DEFAULT_SECONDS));
-    let _ = shared.requests.send(ProfileRequest { query, seconds, client, reply });
+    let (tell_answered, answered) = oneshot::channel();
+    let _ = shared.requests.send(ProfileRequest { query, seconds, client, reply, answered });
     let collected = collected.await.context("the agent is stopping")?;
-    places.write(place, "application/octet-stream", || collected.into_pprof()).await
+    let answer = places.write(place, "application/octet-stream", || collected.into_pprof()).await;
+    let _ = tell_answered.send(clock::now());
+    answer
 }
