@@ -112,7 +112,7 @@ fn a_profile_has_source_lines_and_needs_no_segment() {
         site.scratch.shell(&format!("{}; exec ./lined 9000000", site.cgroup.enter())).start();
     site.wait_for_names(&agent, "lined");
     // Another user's folder is one that the agent neither reads nor writes.
-    site.scratch.sh("mv history/lock lock; chown nobody history");
+    site.scratch.sh("chown nobody history; mv history/lock lock");
     agent.wait_for_log("cannot write", 1);
     assert_eq!(status(&agent, BEARER, "1"), "200");
     let lines = site.scratch.sh("go tool pprof -top -lines body");
