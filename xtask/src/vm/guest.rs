@@ -28,8 +28,7 @@ const TIMED_OUT: i32 = 124;
 /// QEMU now and then runs a stale translation of code that the kernel is patching, or leaves
 /// reserved flags set after `cmpxchg16b`, and the kernel dies of it. A crash that we cause would
 /// repeat, and still fail.
-const STOPPED_EARLY: &str = "the guest stopped early";
-const MAX_BOOTS: usize = 3;
+const MAX_BOOTS: usize = 5;
 const CONSOLE_LINES_SHOWN: usize = 150;
 
 #[derive(Clone, Copy)]
@@ -96,18 +95,27 @@ impl Guest {
 
     /// Boots, runs `script` in the workspace while showing its output, and powers off.
     pub fn run(&self, script: &str) -> Result<Outcome> {
-        for _ in 1..MAX_BOOTS {
-            match self.boot(script) {
-                Err(error) if error.to_string().starts_with(STOPPED_EARLY) => {
-                    eprintln!("xtask: {error}\nxtask: booting again");
-                }
-                outcome => return outcome,
-            }
-        }
-        self.boot(script)
+        self.run_resuming(script.into(), |_| Ok(script.into()))
     }
 
-    fn boot(&self, script: &str) -> Result<Outcome> {
+    /// If the guest dies, `resume` gets its output, and returns the script for the next boot.
+    pub fn run_resuming(
+        &self,
+        mut script: String,
+        mut resume: impl FnMut(&str) -> Result<String>,
+    ) -> Result<Outcome> {
+        for _ in 0..MAX_BOOTS {
+            let (output, succeeded) = self.boot(&script)?;
+            match succeeded {
+                Some(succeeded) => return Ok(Outcome { succeeded, output }),
+                None => script = resume(&output)?,
+            }
+        }
+        bail!("the guest stopped early {MAX_BOOTS} times")
+    }
+
+    /// The output, and whether the script succeeded. That is `None` if the guest died first.
+    fn boot(&self, script: &str) -> Result<(String, Option<bool>)> {
         let folder = TempDir::with_prefix("perfns-guest-")?;
         let folder = folder.path();
         self.prepare(folder, script)?;
@@ -123,13 +131,14 @@ impl Guest {
         let ending = machine.wait()?;
 
         if let Ok(status) = fs::read_to_string(folder.join("job/status")) {
-            return Ok(Outcome { succeeded: status.trim() == "0", output });
+            return Ok((output, Some(status.trim() == "0")));
         }
         let console = console_tail(folder)?;
         if ending.code() == Some(TIMED_OUT) {
             bail!("the guest still ran after {:?}. Its console:\n{console}", self.time_limit);
         }
-        bail!("{STOPPED_EARLY} ({ending}). Its console:\n{console}")
+        eprintln!("xtask: the guest stopped early ({ending}). Its console:\n{console}");
+        Ok((output, None))
     }
 
     fn prepare(&self, folder: &Path, script: &str) -> Result<()> {

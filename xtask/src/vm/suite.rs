@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
         eprintln!("xtask: booting {title}");
 
         let started = Instant::now();
-        let result = run_in(&guest, &script, parts.concat().len());
+        let result = run_in(&guest, setup, parts, script);
         failures += usize::from(result.is_err());
         let verdict = match result {
             Ok(passed) => format!("ok. {passed} passed"),
@@ -64,11 +64,28 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Returns the number of tests, all of which have passed.
-fn run_in(guest: &Guest, script: &str, expected: usize) -> Result<usize> {
-    let outcome = guest.run(script)?;
-    let passed = count_passed(&outcome.output);
+fn run_in(
+    guest: &Guest,
+    setup: Setup,
+    mut parts: [Vec<String>; 2],
+    first_script: String,
+) -> Result<usize> {
+    let (expected, mut passed) = (parts.concat().len(), 0);
+    let outcome = guest.run_resuming(first_script, |output| {
+        passed += parts.iter_mut().map(|tests| remove_finished(tests, output)).sum::<usize>();
+        script(setup, &parts)
+    })?;
+    passed += count_passed(&outcome.output);
     ensure!(outcome.succeeded && passed == expected, "{passed} of {expected} passed");
     Ok(passed)
+}
+
+/// Returns how many of the removed tests have passed. One that failed gets no second try.
+fn remove_finished(tests: &mut Vec<String>, output: &str) -> usize {
+    let has = |test: &str, verdict| output.contains(&format!("test {test} ... {verdict}\n"));
+    let passed = tests.iter().filter(|test| has(test, "ok")).count();
+    tests.retain(|test| !has(test, "ok") && !has(test, "FAILED"));
+    passed
 }
 
 /// Also builds what it runs.
@@ -125,4 +142,17 @@ fn binary_without_debug_info(arch: Arch) -> Result<PathBuf> {
 fn count_passed(output: &str) -> usize {
     let results = output.lines().filter_map(|line| line.strip_prefix("test result: "));
     results.filter_map(|result| result.split(' ').nth(1)?.parse::<usize>().ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_that_died_goes_on_with_the_tests_that_have_no_verdict() {
+        let mut tests = ["a", "ab", "b", "c"].map(String::from).to_vec();
+        let output = "test ab ... ok\ntest b ... FAILED\ntest a has been running for long\n";
+        assert_eq!(remove_finished(&mut tests, output), 1);
+        assert_eq!(tests, ["a", "c"]);
+    }
 }
