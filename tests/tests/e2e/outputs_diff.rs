@@ -43,7 +43,7 @@ fn two_time_ranges_of_one_recording_are_compared() {
     let scratch = Scratch::new();
     scratch.burner("one", "inner");
     scratch.burner("two", "other");
-    scratch.record("-e cpu-clock:u", "./one 200; date -u +%FT%T.%NZ >middle; ./two 200");
+    scratch.record("-e cpu-clock:u", "./one 200; date -u +%FT%T.%NZ >middle; ./two 800");
     let middle = scratch.sh("cat middle");
     let [before, after] =
         shares(&scratch, &format!("--a-until {middle} --b-since {middle}"), "hot_other");

@@ -30,7 +30,9 @@ fn ranges_pickers_search_zoom_and_comparison_redraw_the_page() {
         set('search', 'MIDDLE_inner', 'input');
         seen.found = [rows().length, top(), Math.abs(parseFloat($('matches').textContent) - 25) < 15];
         $('reset').click();
-        fire('flames', 'click', $('flames').clientWidth * 0.9, 27);
+        const places = shares.map(share => share * $('flames').clientWidth).filter(x => tip('flames', x, 27).startsWith('aaaa'));
+        seen.beside = places[0] > 5;
+        fire('flames', 'click', places[1], 27);
         seen.zoomed = tip('flames', 5, 27).split('\n')[0];
         $('compare').click();
         drag(...first);
@@ -45,6 +47,7 @@ fn ranges_pickers_search_zoom_and_comparison_redraw_the_page() {
         "first": ["hot_inner", "aaaaaaaaaaaa"],
         "picked": "hot_inner",
         "found": [1, "middle_inner", true],
+        "beside": true,
         "zoomed": "aaaaaaaaaaaa",
         "compared": ["+hot_other", "-hot_inner"],
         "faults": true,
@@ -57,7 +60,7 @@ fn names_stay_text() {
     let scratch = Scratch::new();
     record_hostile_names(&scratch).read("export -o out.html");
     let script = "set('search', '<script>', 'input');
-        return [rows()[0][3].includes('</title><script>window.hacked=1<'), 'hacked' in page]";
+        return [rows().some(row => row[3].includes('</title><script>window.hacked=1<')), 'hacked' in page]";
     assert_eq!(scratch.explore_page("out.html", script), json!([true, false]));
 }
 

@@ -58,11 +58,16 @@ fn explain_lists_each_file_with_its_reason_and_fix() {
     scratch.burner("image/whole", "other");
     let script = "./contain image /bare 100; ./contain image /whole 100
         ./contain image /jit anonymous run code 100";
-    let explanation = scratch.record("", script).read("report --explain");
+    let recording = scratch.record("", script);
+    let explanation = recording.read("report --explain");
     for wanted in ["/bare", "stripped", "--symbol-dir", "perf map"] {
         assert_contains(&explanation, wanted);
     }
-    assert!(!explanation.contains("/whole"), "{explanation}");
+    // On a slow CPU a sample can fall in start-up code that has no symbol.
+    let unnamed = recording
+        .samples()
+        .matching(|sample| sample.frames[0].file == "/whole" && sample.frames[0].symbol.is_none());
+    assert_eq!(explanation.contains("/whole"), !unnamed.is_empty(), "{explanation}");
 }
 
 #[test]

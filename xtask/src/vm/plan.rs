@@ -100,7 +100,13 @@ impl Setup {
         let has_v2_alone = matches!(self.cgroups, Unified);
         match self.kind {
             Kind::Plain if test == NEEDS_V2_ALONE => has_v2_alone,
-            Kind::Plain => !is_in(&[NEEDS_THE_HOST, NEEDS_ENGINES, NEEDS_AN_OLD_KERNEL, NEEDS_ARM]),
+            Kind::Plain => !is_in(&[
+                NEEDS_THE_HOST,
+                NEEDS_A_REAL_CPU,
+                NEEDS_ENGINES,
+                NEEDS_AN_OLD_KERNEL,
+                NEEDS_ARM,
+            ]),
             // The kubelet is giving up cgroup v1.
             Kind::Engines if test.starts_with(NEEDS_CONDA) => {
                 has_v2_alone && shell::is_on_path("micromamba")

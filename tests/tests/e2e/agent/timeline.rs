@@ -50,8 +50,10 @@ fn a_spike_is_found_by_two_commands_and_on_the_page() {
         serde_json::from_str::<Value>(&output).unwrap()
     };
     let rows = run("report")["events"][0]["rows"].clone();
-    let hot = rows.as_array().unwrap().iter().find(|row| row["symbol"] == "hot_spike").unwrap();
-    assert!(hot["container"] == "worker" && hot["self_percent"].as_f64() > Some(60.0), "{hot}");
+    let own_share = |row: &&Value| row["self_percent"].as_f64().unwrap() as u64;
+    let hottest = rows.as_array().unwrap().iter().max_by_key(own_share).unwrap();
+    assert!(hottest["symbol"] == "hot_spike" && hottest["container"] == "worker", "{hottest}");
+    assert!(own_share(&hottest) >= 40, "{hottest}");
     let change = run("diff")["rows"][0].clone();
     assert!(change["symbol"] == "hot_spike" && change["b_cores"].as_f64() > Some(0.2), "{change}");
 

@@ -160,6 +160,8 @@ fn outputs_show_the_programs_methods_and_a_sample_without_a_stack_has_its_own() 
         assert!(!folded("").contains(plumbing), "{}", folded(""));
         assert_contains(&folded("--native"), plumbing);
     }
+    // Long enough that the wait for the compiler is a small part, on an emulated CPU too.
+    let java = format!("{DEBIAN} {QUIET} Shapes 1500 plain");
     let samples = scratch.record("-F 499", &java).samples().of("plain");
     samples.assert_share(70, "the leaf is the method", |sample| sample.stack() == ["Shapes.hot"]);
 }

@@ -108,7 +108,7 @@ fn diff_compares_the_functions_that_waited() {
 fn without_the_flag_report_suggests_it_for_what_hardly_ran() {
     let scratch = Scratch::new();
     scratch.burner("burn", "short");
-    let recording = scratch.record("", "./burn 5; sleep 2; ./burn 5");
+    let recording = scratch.record("", "./burn 5; sleep 8; ./burn 5");
     let report = recording.read("report");
     assert!(
         report.contains(" hardly ran: ") && report.contains("record with --off-cpu"),
