@@ -263,7 +263,9 @@ public final class Shapes {
                 deep(DEPTH, () -> burn(shape, nanos, Shapes::hot));
                 break;
             case "nap":
-                burn(shape, nanos / 4, Shapes::nap);
+                // On an emulated CPU the first call can take all the time that the loop has.
+                nap(0);
+                burn(shape, nanos / 2, Shapes::nap);
                 break;
             case "pause":
                 burn(shape, Long.MAX_VALUE / 2, Shapes::pause);
