@@ -10,6 +10,7 @@
 
 #include "chain.h"
 #include "control.h"
+#include "one_cpu.h"
 
 #define THREAD_STACK_BYTES (128 << 10)
 #define PAGES_AT_ONCE 250
@@ -92,10 +93,8 @@ FRAME void take_turns(long count)
 {
 	int there[2], back[2];
 	char byte = 0;
-	cpu_set_t one;
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	MUST(sched_setaffinity(0, sizeof one, &one) == 0 && pipe(there) == 0 && pipe(back) == 0);
+	stay_on_this_cpu();
+	MUST(pipe(there) == 0 && pipe(back) == 0);
 	const pid_t child = fork();
 	const int in = child ? back[0] : there[0], out = child ? there[1] : back[1];
 	MUST(child >= 0 && (child == 0 || write(out, &byte, 1) == 1));

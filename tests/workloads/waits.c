@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "control.h"
+#include "one_cpu.h"
 
 #define MAX_THREADS 512
 
@@ -60,14 +61,6 @@ static inline __attribute__((always_inline)) int nap(long microseconds)
 static int is_mode(const char *name)
 {
 	return strcmp(mode, name) == 0;
-}
-
-static void stay_on_this_cpu(void)
-{
-	cpu_set_t one;
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	MUST(sched_setaffinity(0, sizeof one, &one) == 0);
 }
 
 /* A parent that has called vfork sleeps uninterruptibly, with no disk to depend on. */
