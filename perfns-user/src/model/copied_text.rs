@@ -20,6 +20,10 @@ impl SuspectedCopies {
         self.0.push(suspect);
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter()
+    }
+
     pub(super) fn remove_within(&mut self, range: &Range<Address>) {
         self.0.retain(|suspect| suspect.start < range.start || range.end < suspect.end);
     }

@@ -170,9 +170,13 @@ impl Process {
                 sighted_inode: seen.sighted_inode,
                 ..Mapping::clone(known)
             },
-            // Code that was moved has the path of the place that it came from.
+            // Code that was moved has the path of the place that it came from. Code that is seen
+            // while it is being replaced is among the suspects already.
             None => {
-                let origin = self.space.mappings().iter().find(|known| known.file == seen.file);
+                let mapped = self.space.mappings().iter().map(Arc::as_ref);
+                let origin = mapped
+                    .chain(self.suspected_copies.iter())
+                    .find(|known| known.file == seen.file);
                 Mapping { path: origin.unwrap_or(seen).path.clone(), ..Mapping::clone(seen) }
             }
         };

@@ -340,6 +340,20 @@ fn a_sighting_confirms_the_same_mapping_and_replaces_another() {
 }
 
 #[test]
+fn a_file_that_is_sighted_while_it_is_replaced_keeps_its_path() {
+    let (mut model, ids) = (Model::default(), Ids::new(1, 1));
+    let mapping = |path: &str| {
+        let (path, file) = (path.into(), Some(FileId(7)));
+        Arc::new(Mapping { end: Address(9), path, file, ..Mapping::default() })
+    };
+    model.apply(0, &Event::Map { ids, mapping: mapping("/app") });
+    model.apply(1, &Event::NewMemory { ids, range: Address(0)..Address(9) });
+    model.apply(2, &Event::Sighting { ids, mapping: mapping("/?") });
+    let found = model.process(ids.pid).unwrap().space.find(Address(1)).unwrap();
+    assert_eq!(found.path.to_string(), "/app");
+}
+
+#[test]
 fn outsiders_leave_nothing_with_the_idle_task() {
     let (mut model, ids) = (Model::default(), Ids::new(0, 0));
     model.apply(
