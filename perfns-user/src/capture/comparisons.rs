@@ -12,15 +12,27 @@ const PATIENCE: Time = 300 * MILLISECOND;
 const PAUSE_PER_WAIT: Time = 9;
 /// The pause that may be owed before waiting stops.
 const MAX_OWED: Time = PATIENCE * PAUSE_PER_WAIT;
+/// A copy is usually filled and run this soon after its memory is mapped.
+const FIRST_SAMPLE_WITHIN: Time = 50 * MILLISECOND;
 
 #[derive(Default)]
 pub struct Comparisons {
     /// The thread whose answer is awaited, and since when.
     awaited: Option<(Ids, Time)>,
     pause_until: Time,
+    expected_until: Time,
 }
 
 impl Comparisons {
+    pub(super) fn saw_anonymous_code(&mut self, time: Time) {
+        self.expected_until = self.expected_until.max(time + FIRST_SAMPLE_WITHIN);
+    }
+
+    /// Whether a sample just after `time` may call for one, which its process must live to see.
+    pub fn are_expected_after(&self, time: Time) -> bool {
+        time < self.expected_until
+    }
+
     pub fn are_awaited(&mut self) -> bool {
         if self.awaited.is_some_and(|(_, since)| clock::now() > since + PATIENCE) {
             self.stop_waiting();

@@ -113,6 +113,9 @@ impl Capture {
         if mapping.backing() == Backing::File && !mapping.is_jitdump() {
             self.files.fetch_early(&mut *self.fetcher, mapping, witness);
         }
+        if mapping.backing() == Backing::Anonymous {
+            self.comparisons.saw_anonymous_code(mapping.time);
+        }
         // perf does not say whether a deleted file has a build id, so that waits for a sample.
         let is_generated = mapping.backing() == Backing::Anonymous || mapping.is_jitdump();
         is_generated.then(|| self.follow_if_generated(mapping, witness))?

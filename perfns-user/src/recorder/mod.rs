@@ -50,6 +50,8 @@ const SHORT_PAUSE: Duration = Duration::from_millis(50);
 const SETTLE_LIMIT: Duration = Duration::from_secs(2);
 /// How long it waits for the stacks of the threads that are still waiting.
 const WAIT_SETTLE_LIMIT: Duration = Duration::from_secs(4);
+/// A pause between reads that is a little more than the merge stays behind.
+const CLOSE_BEHIND: Duration = Duration::from_millis(12);
 /// What a file or cgroup goes unused for, at least, before it is forgotten.
 const TIDY_EVERY: Duration = Duration::from_secs(30);
 
@@ -66,10 +68,9 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// While busy, it is a little more than the merge stays behind.
     const WATCHING: Self = Self {
         read_every: Duration::from_millis(250),
-        read_while_busy: Duration::from_millis(12),
+        read_while_busy: CLOSE_BEHIND,
         flush_every: Duration::ZERO,
         measure_every: Duration::MAX,
     };
@@ -255,9 +256,12 @@ impl<S: Source> Recorder<S> {
         }
     }
 
-    fn time_to_next_read(&self) -> Duration {
+    pub(crate) fn time_to_next_read(&self) -> Duration {
+        let capture = self.stream.metadata.capture.as_ref();
         if self.source.expects_more() {
             Duration::from_micros(1)
+        } else if capture.is_some_and(|it| it.comparisons.are_expected_after(self.read_until)) {
+            CLOSE_BEHIND.min(self.pace.read_while_busy)
         } else if self.stream.has_events() {
             self.pace.read_while_busy
         } else {

@@ -26,7 +26,7 @@ use crate::replay::Replay;
 use crate::symbols::Object;
 use crate::sys::Text;
 use crate::sys::arch;
-use crate::sys::clock::Time;
+use crate::sys::clock::{SECOND, Time};
 
 const BASE: u64 = 0x10_0000;
 const CODE: Range<u64> = BASE..2 * BASE;
@@ -197,6 +197,18 @@ async fn a_sample_belongs_to_its_own_time_in_whatever_order_records_arrive() {
     assert_eq!(bench.run_to(450, 2).await.len(), 2, "a sample was passed on before its time");
     bench.answer_all();
     assert_eq!(bench.finish().await.0, ["200 first f", "400 second no_mapping", "500 second f"]);
+}
+
+#[tokio::test]
+async fn rings_are_read_sooner_while_text_may_just_have_been_copied() {
+    let mut bench = Bench::new(CallGraph::FramePointers);
+    bench.start(100, 5, "app");
+    assert_eq!(bench.recorder.time_to_next_read(), script::READ_EVERY);
+    bench.source().map(200, 5, CODE, "//anon", 0);
+    bench.run_to(300, 0).await;
+    assert!(bench.recorder.time_to_next_read() < script::READ_EVERY / 2);
+    bench.run_to(SECOND, 0).await;
+    assert_eq!(bench.recorder.time_to_next_read(), script::READ_EVERY);
 }
 
 #[tokio::test]

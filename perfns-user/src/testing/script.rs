@@ -20,6 +20,8 @@ use crate::sys::clock::{self, Time};
 use crate::sys::{Pid, Text, Waker, arch};
 use crate::tracker::TrackerRecord;
 
+pub const READ_EVERY: Duration = Duration::from_millis(50);
+
 /// What the next read brings.
 #[derive(Default)]
 pub struct ScriptedSource {
@@ -102,11 +104,10 @@ pub fn recorder(
         losses: Losses::default(),
         reached: 0,
     };
-    let soon = Duration::from_millis(1);
     let pace = Pace {
-        read_every: soon,
-        read_while_busy: soon,
-        flush_every: soon,
+        read_every: READ_EVERY,
+        read_while_busy: READ_EVERY,
+        flush_every: Duration::from_millis(1),
         measure_every: Duration::MAX,
     };
     Ok(Recorder::new(ScriptedSource::default(), waker, metadata, SampleRules::default(), pace))
