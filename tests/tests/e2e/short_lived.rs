@@ -24,8 +24,9 @@ fn a_storm_of_containers_that_all_call_their_program_app_is_named() {
 fn images_that_run_once_for_a_millisecond_have_libraries_and_callers_named() {
     let scratch = Scratch::new();
     install_plugin_images(&scratch, ".", IMAGES);
+    let life = std::env::var("PERFNS_SHORT_LIFE_MS").map_or(1, |life| life.parse().unwrap());
     let script = format!(
-        "for i in $(seq 0 {}); do ./contain image$i:base /steps plugin /work.so 1; done",
+        "for i in $(seq 0 {}); do ./contain image$i:base /steps plugin /work.so {life}; done",
         IMAGES - 1
     );
     assert_storm_is_named(&scratch.record(DENSE, &script), &PLUGIN_CALLERS);

@@ -19,6 +19,8 @@ const FULL_TIME_LIMIT: Duration = Duration::from_hours(3);
 
 /// Emulation would take longer over the host's number than a test waits.
 const STRESS_OPERATIONS: usize = 5000;
+/// While both of a guest's CPUs are busy, milliseconds can pass without a sample, for perf too.
+const SHORT_LIFE_MS: u32 = 5;
 
 /// The test programs, each with its flags.
 const PROGRAMS: [(&str, &str); 2] = [("guest", "--test-threads=1"), ("e2e", "")];
@@ -93,6 +95,7 @@ fn script(setup: Setup, parts: &[Vec<String>; 2]) -> Result<String> {
         format!("export PERFNS_BIN={} PERFNS_FIXTURES={}", quote(&binary), quote(&fixtures)),
         format!("export PERFNS_TIER={} failed=0", setup.tier.map_or("", Tier::name)),
         format!("export PERFNS_STRESS_OPERATIONS={STRESS_OPERATIONS}"),
+        format!("export PERFNS_SHORT_LIFE_MS={SHORT_LIFE_MS}"),
     ];
     if setup.kind == Kind::Engines {
         let folders = env::join_paths(programs::engines()?)?;
