@@ -55,6 +55,7 @@ layout! {
     task_on_cpu: "task_struct.on_cpu" | "absent",
     task_cpu: "task_struct.thread_info.cpu" | "absent",
     task_queue: "task_struct.se.cfs_rq" | "absent",
+    task_ran_at: "task_struct.se.exec_start",
     task_group: "task_struct.sched_task_group" | "absent",
     group_queues: "task_group.cfs_rq" | "absent",
     // From Linux 6.18.
@@ -66,6 +67,7 @@ layout! {
     queue_throttle_count: "cfs_rq.throttle_count" | "absent",
     queue_cpu: "cfs_rq.rq" | "absent",
     cpu_clock: "rq.clock" | "absent",
+    cpu_task_clock: "rq.clock_task" | "absent",
     cpu_load_clock: "rq.clock_pelt" | "absent",
     cpu_lost_idle_time: "rq.lost_idle_time" | "absent",
 

@@ -41,6 +41,8 @@ pub struct Settings {
     pub is_arm: u32,
     /// 0, or -1 on a kernel where reading user memory is not safe. It goes into each such address.
     pub user_address_spoiler: i32,
+    /// The numbers of futex and futex_wake.
+    pub futex_calls: [u32; 2],
 }
 
 /// The number of mmap, and where in `pt_regs` its arguments are.
@@ -81,6 +83,7 @@ impl Settings {
         client: 0,
         is_arm: 0,
         user_address_spoiler: 0,
+        futex_calls: [0; 2],
     };
 }
 

@@ -82,6 +82,12 @@ pub struct Lottery {
 }
 
 impl Lottery {
+    /// Whether [`Self::weigh`] would make a sample of a wait that is at least this long.
+    #[inline(always)]
+    pub fn would_choose(&self, length: u64, bits: u32) -> bool {
+        length >> bits != 0 || length > self.to_point
+    }
+
     /// What a wait counts for, with new intervals of 2 to the power of `bits` nanoseconds. A longer
     /// wait counts exactly.
     #[inline(always)]
@@ -132,7 +138,10 @@ pub struct WaitHead {
     pub kind: u32,
     pub kernel_len: u32,
     /// Nonzero if the last chain in the ring is this wait's user stack.
-    pub has_chain: u64,
+    pub has_chain: u32,
+    /// Nonzero if this is no wait, but the thread that ends one. It is then the tid of the thread
+    /// that waited, `since` is of that one's wait, and `lengths` begins with the time of its end.
+    pub woken: u32,
     pub since: u64,
     pub lengths: Lengths,
 }
@@ -154,6 +163,8 @@ pub struct WaitingThread {
     pub thread_pointer: u64,
     /// Where the main thread's stack began.
     pub stack_start: u64,
+    /// For how long at least it has not run, by the scheduler's clock, or 0.
+    pub idle_for: u64,
     /// The first words of `pt_regs`.
     pub registers: [u64; 34],
 }

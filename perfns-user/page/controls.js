@@ -9,9 +9,15 @@ const searchBox = /** @type {HTMLInputElement} */ (element("search"));
 const compareBox = /** @type {HTMLInputElement} */ (element("compare"));
 const eventPicker = /** @type {HTMLSelectElement} */ (element("event"));
 const containerPicker = /** @type {HTMLSelectElement} */ (element("container"));
-const events = data.series.map((series) => ({ name: series.name, series: [series] }));
-const ofTime = data.series.filter((series) => series.kind !== "count");
-if (ofTime.length > 1) events.push({ name: "wall clock", series: ofTime });
+const idleBox = /** @type {HTMLInputElement} */ (element("idle"));
+
+const events = [...new Set(data.series.map(({ name }) => name))].map((name) => ({
+  name,
+  series: data.series.filter((series) => series.name === name),
+}));
+const ofThreads = data.series.filter(({ kind }) => kind === "running" || kind === "waiting");
+if (new Set(ofThreads.map(({ kind }) => kind)).size > 1) events.push({ name: "wall clock", series: ofThreads });
+
 /** @type {{start: number, isBaseline: boolean} | undefined} */
 let drag;
 
@@ -20,6 +26,18 @@ function chooseContainer(container) {
   view.container = container;
   view.showContainers(chooseContainer);
   redraw();
+}
+
+/** Idle waits are one line, unless they are asked for or there is nothing else. */
+function chooseEvent() {
+  const all = events[eventPicker.selectedIndex]?.series ?? [];
+  const idle = all.filter(({ isIdle }) => isIdle);
+  const canHide = idle.length > 0 && idle.length < all.length;
+  view.shown = canHide && !idleBox.checked ? all.filter(({ isIdle }) => !isIdle) : all;
+  const { total, seconds } = view.tree.sums(idle, { from: 0, to: view.count }, 0);
+  element("idle-choice").hidden = !canHide;
+  element("idle-load").textContent = `Show ${View.number(view.rate(total[0], seconds))} idle ${view.unit}`;
+  chooseContainer(view.container);
 }
 
 function redraw() {
@@ -89,10 +107,7 @@ compareBox.onchange = () => {
   redraw();
 };
 containerPicker.onchange = () => chooseContainer(Number(containerPicker.value));
-eventPicker.onchange = () => {
-  view.shown = events[eventPicker.selectedIndex].series;
-  chooseContainer(view.container);
-};
+eventPicker.onchange = idleBox.onchange = chooseEvent;
 element("reset").onclick = () => {
   [searchBox.value, compareBox.checked] = ["", false];
   [view.range, view.baseline, view.zoom] = [undefined, undefined, 0];
@@ -103,4 +118,4 @@ addEventListener("resize", redraw);
 events.forEach(({ name }) => eventPicker.add(new Option(name)));
 element("warnings").textContent = data.warnings.join(" ");
 element("history").hidden = !data.isServed;
-chooseContainer(0);
+chooseEvent();

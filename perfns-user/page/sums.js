@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{name: string, file: string, kind: string}} Frame
- * @typedef {{name: string, kind: "running" | "waiting" | "count", unit: number,
+ * @typedef {{name: string, kind: "running" | "waiting" | "tasks" | "count", isIdle: boolean, unit: number,
  *   ends: number[], nodes: number[], amounts: number[]}} Series
  *   Each step's cells end at `ends[step]`. An amount times `unit` is nanoseconds, or a count.
  * @typedef {{frames: Frame[], parents: number[], nodeFrames: number[], series: Series[],

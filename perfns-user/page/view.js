@@ -46,6 +46,7 @@ class View {
 
   get unit() {
     const kinds = this.shown.map((series) => series.kind);
+    if (kinds.includes("tasks")) return "tasks";
     return kinds.includes("waiting") ? "threads" : kinds.includes("count") ? "a second" : "cores";
   }
 

@@ -1,4 +1,5 @@
-//! Unwinds a thread whose wait has just ended, in the interrupt that `scheduler` has asked for.
+//! Unwinds a thread whose wait has just ended, or that is ending another's, in the interrupt that
+//! `scheduler` has asked for.
 //!
 //! The thread is still in the kernel, so its own stack is as it was throughout the wait.
 
@@ -65,6 +66,7 @@ pub fn send(cpu: &mut Resumption, trigger: Trigger, has_chain: bool) {
     let record = bytemuck::bytes_of(wait).get(..opaque(&len));
     if !record
         .is_some_and(|record| trigger.write(&STACKS, record) || trigger.write(&SPARE_WAITS, record))
+        && wait.head.woken == 0
         && let Some(state) = maps::cpu_state()
     {
         state.dropped_samples += 1;

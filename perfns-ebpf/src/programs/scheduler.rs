@@ -5,7 +5,7 @@
 
 #![expect(unsafe_code, reason = "aya's macro gives arguments no types that the verifier knows")]
 
-use perfns_common::wait::Waiting;
+use perfns_common::wait::{Waiting, reason};
 
 use super::resumed;
 use crate::kernel::{self, Trigger, Typed, at, opaque, setting};
@@ -45,14 +45,20 @@ extern "C" fn on_switch(switch: &Switch) -> u32 {
         && waiting.since != Waiting::RUNNING
         && end_wait(waiting, cpu, if now == 0 { kernel::now() } else { now })
     {
-        cpu.work_began_at = kernel::now();
-        cpu.wait.head.kernel_len = switch.next.kernel_stack(&mut cpu.wait.kernel_frames);
         // The thread's memory cannot be read before the switch, so it is interrupted just after.
-        (cpu.stage, cpu.place) =
-            (resumption_stage::DUE, resumed::place(switch.next.user_registers()));
-        Trigger::of(switch).write(&DOORBELLS, bytemuck::bytes_of(&cpu.stage));
+        ask_for_stack(cpu, switch.next, 0, Trigger::of(switch));
     }
     0
+}
+
+/// Has `resumed` unwind the task, which must be the next to run here with interrupts on.
+#[inline(always)]
+fn ask_for_stack(cpu: &mut Resumption, task: Typed, woken: u32, trigger: Trigger) {
+    cpu.work_began_at = kernel::now();
+    cpu.wait.head.woken = woken;
+    cpu.wait.head.kernel_len = task.kernel_stack(&mut cpu.wait.kernel_frames);
+    (cpu.stage, cpu.place) = (resumption_stage::DUE, resumed::place(task.user_registers()));
+    trigger.write(&DOORBELLS, bytemuck::bytes_of(&cpu.stage));
 }
 
 /// Returns whether it is to be a sample.
@@ -73,6 +79,36 @@ fn end_wait(waiting: &mut Waiting, cpu: &mut Resumption, now: u64) -> bool {
         cpu.budget.spend(now, least_bits);
     }
     weight != 0
+}
+
+/// Samples the thread that releases a futex, if the wait that this ends is going to be a sample.
+/// Unlike `sched_wakeup`, this always runs on that thread's CPU.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tp_btf/sched_waking")]
+extern "C" fn on_waking(task: &Typed) -> u32 {
+    let Some(woken) = maps::tracked(task.load(at!(task_tid))) else { return 0 };
+    let (since, current) = (opaque(&woken.waiting.since), Typed::current_task());
+    let Some(cpu) = maps::resumption().filter(|_| since > Waiting::RUNNING) else { return 0 };
+    let (now, least_bits) = (kernel::now(), setting!(wait_bits) & 31);
+    let bits = cpu.budget.interval_bits(now, least_bits);
+    let lottery = &woken.waiting.lotteries[reason::SLEEP];
+    if (since == woken.waiting.listed || lottery.would_choose(now.saturating_sub(since), bits))
+        && cpu.stage == resumption_stage::NONE
+        && waits::of(current).is_some()
+        && is_in_futex_call(current)
+    {
+        cpu.budget.spend(now, least_bits);
+        (cpu.wait.head.since, cpu.wait.head.lengths[0]) = (since, now);
+        ask_for_stack(cpu, current, woken.task.tid, Trigger::of(task));
+    }
+    0
+}
+
+/// The wake-up may still come from an interrupt on top of the call, which the kernel's frames show.
+#[inline(always)]
+fn is_in_futex_call(task: Typed) -> bool {
+    let call: u32 = task.user_registers().read(at!(regs_syscall));
+    call == setting!(futex_calls[0]) || call == setting!(futex_calls[1])
 }
 
 #[unsafe(no_mangle)]

@@ -68,7 +68,19 @@ fn describe(thread: &mut WaitingThread, typed: Typed, task: KernelTask) {
     thread.cpu = if at!(task_cpu) == ABSENT { 0 } else { task.0.read::<u32>(at!(task_cpu)).into() };
     thread.thread_pointer = task.0.read(at!(task_thread_pointer));
     thread.stack_start = task.0.follow(at!(task_mm)).read(at!(mm_stack_start));
+    thread.idle_for = idle_for(task);
     if let Some(registers) = thread.registers.get_mut(..setting!(registers.words).into()) {
         typed.user_registers().read_words(registers);
     }
+}
+
+/// The clock is that of the task's CPU. It lags while the CPU is idle, and leaves out interrupts.
+#[inline(always)]
+fn idle_for(task: KernelTask) -> u64 {
+    if at!(task_queue) == ABSENT || at!(queue_cpu) == ABSENT || at!(cpu_task_clock) == ABSENT {
+        return 0;
+    }
+    let ran_at: u64 = task.0.read(at!(task_ran_at));
+    let cpu = task.0.follow(at!(task_queue)).follow(at!(queue_cpu));
+    if ran_at == 0 { 0 } else { cpu.read::<u64>(at!(cpu_task_clock)).saturating_sub(ran_at) }
 }

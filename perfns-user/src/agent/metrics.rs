@@ -67,7 +67,7 @@ impl Metrics {
 
     pub fn count(&self, item: &Item<'_>, metadata: &dyn Metadata) {
         match item {
-            Item::Sample(sample) => {
+            Item::Sample(sample) if !sample.info.is_of_a_waker() => {
                 self.0.samples.inc();
                 self.0.containers.count(sample.info, metadata);
             }

@@ -30,7 +30,7 @@ use self::profile::{LiveProfiles, ProfileRequest};
 pub use self::push::{PushTarget, parse_url};
 pub use self::settings::{Limits, Settings};
 pub use self::token::Token;
-use crate::recorder::{Mode, Pace, Recorder, SamplingPlan};
+use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, TaskReading};
 
 const TICK: Duration = Duration::from_millis(800);
 const PACE: Pace = Pace {
@@ -199,9 +199,10 @@ async fn start_recorder(settings: &Settings) -> Result<Recorder> {
         store: settings.store(),
         capture_early: false,
         pace: PACE,
+        task_reading: TaskReading::Sampled { cpu_share: 200 },
         first_walkers: perfns_common::runtime::WalkerId::ALL.into(),
     };
-    Recorder::start(settings.selection.clone(), settings.tracking, Mode::Sample(plan)).await
+    Recorder::start(settings.selection.clone(), settings.tracking, Mode::Sample(plan.into())).await
 }
 
 fn notify(state: NotifyState<'_>) {

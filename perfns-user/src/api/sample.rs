@@ -82,6 +82,17 @@ impl Sample<'_, '_> {
         self.named.wait.map(WaitReason::name)
     }
 
+    /// For a thread that was asleep, and for the event `task-wait`: `lock`, `gil`, `condition`,
+    /// `socket`, `pipe`, `poll`, `timer`, `child`, `disk` or `other`.
+    pub fn waits_for(&self) -> Option<&'static str> {
+        self.named.waits_for.map(|kind| kind.name())
+    }
+
+    /// The name that the thread's runtime gave it. Only a recording with waits has it.
+    pub fn thread_name(&self) -> Option<&Text> {
+        self.named.thread_name
+    }
+
     /// `None` for the idle task, and for a task outside the recorder's pid namespace.
     pub fn thread(&mut self) -> Option<&mut Thread> {
         self.named.thread.as_deref_mut()

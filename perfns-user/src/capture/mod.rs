@@ -20,7 +20,9 @@ pub use self::asking::access::{AccessRules, FileAccess};
 pub use self::asking::fetcher_keeper::FetcherKeeper;
 use self::asking::fetcher_process::FetcherProcess;
 use self::asking::protocol::FileInNamespace;
-pub use self::asking::protocol::{Captured, Fetcher, Reply, Request, Stamp, WaitingStack};
+pub use self::asking::protocol::{
+    Captured, Fetcher, InspectionOutcome, Reply, Request, Stamp, WaitingStack,
+};
 pub use self::asking::requests::Requests;
 use self::mapped_files::comparisons::Comparisons;
 use self::mapped_files::descriptions::Descriptions;
@@ -36,7 +38,7 @@ pub use self::task_proc::{own_vdso, parse_mapping};
 use crate::model::{
     Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
 };
-use crate::runtimes::{Code, RuntimeId, smallest_described_file};
+use crate::runtimes::{Code, Inspection, RuntimeId, smallest_described_file};
 use crate::sys::clock::{self, Time};
 use crate::sys::{Pid, Text};
 
@@ -63,6 +65,7 @@ pub enum Finding {
     ProcessName(Ids, Text),
     /// Of this thread's wait since this time. `None` if that has ended.
     Stack(Pid, Time, Option<WaitingStack>),
+    Inspected(InspectionOutcome),
 }
 
 impl Capture {
@@ -164,6 +167,10 @@ impl Capture {
         }
     }
 
+    pub fn inspect(&mut self, thread: ThreadRef, runtime: RuntimeId, inspection: Inspection) {
+        self.fetcher.send(Request::Inspect { thread, runtime, inspection: Box::new(inspection) });
+    }
+
     /// Takes in the fetcher's replies, up to the next one that is for the model.
     pub fn next_finding(&mut self) -> Result<Option<Finding>> {
         self.files.maintain(&mut *self.fetcher);
@@ -182,6 +189,7 @@ impl Capture {
                 Reply::Stack(tid, since, stack) => {
                     return Ok(Some(Finding::Stack(tid, since, stack)));
                 }
+                Reply::Inspected(outcome) => return Ok(Some(Finding::Inspected(outcome))),
                 Reply::Runtime(..) | Reply::Pong => {}
                 Reply::FollowersLost(time) => self.jits.lose_followers(time),
                 Reply::JitEnded(jit) => self.jits.ended(jit),

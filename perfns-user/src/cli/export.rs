@@ -11,10 +11,13 @@ use flate2::write::GzEncoder;
 use super::input_flags::{InputFlags, ReadingFlags};
 use super::report::parse_percent;
 use crate::output::events::Shown;
-use crate::output::folded::{self, Measure, Stacks};
+use crate::output::folded::{self, Measure, Stacks, WaitFrames};
 use crate::output::{events, firefox, flamegraph, page, perf_export, pprof, progress, speedscope};
+use crate::profile::Profile;
 use crate::replay::Replay;
 use crate::sys::OutputFile;
+use crate::sys::clock::Time;
+use crate::sys::time_text::rounded_duration;
 
 /// Write a recording as a page to explore or a flame graph, or for pprof, speedscope, the Firefox Profiler or stock perf
 #[derive(Args)]
@@ -25,7 +28,7 @@ pub struct Export {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The event to show in flamegraph, folded, speedscope and firefox, or wall for running and waiting together [default: the first, and wall in a flame graph that can show it]
+    /// The event to show in flamegraph, folded, speedscope and firefox, or wall for running and waiting together [default: the first, and in a flame graph that can show it, wall without idle threads]
     #[arg(short, long)]
     event: Option<String>,
     /// What flamegraph and folded count [default: samples, and period for waits]
@@ -151,10 +154,8 @@ impl Export {
         let prefers_wall_clock = format == Format::Flamegraph && events::has_wall_clock(all);
         let wanted = self.event.as_deref().or(prefers_wall_clock.then_some(events::WALL_CLOCK));
         let shown = events::choose_or_wall_clock(all, wanted, profile.first_event())?;
-        let (title, is_time) = match shown {
-            Shown::Event(event) => {
-                (events::name(all, event), profile.summary.wait_event() == Some(event))
-            }
+        let (mut title, is_time) = match shown {
+            Shown::Event(event) => (events::name(all, event), profile.summary.is_waiting(event)),
             Shown::WallClock => ("wall-clock time".into(), true),
         };
         let measure =
@@ -164,7 +165,14 @@ impl Export {
             Measure::Period if is_time => "ns",
             Measure::Period => "events",
         };
-        let stacks = Stacks::by_process(&profile, namer.functions(), shown, measure);
+        let mut waits =
+            if format == Format::Folded { WaitFrames::Reason } else { WaitFrames::Kind };
+        let is_default = self.event.is_none() && !self.input.reading.wants_only_waits();
+        if let Some(idle) = idle_time(&profile).filter(|_| prefers_wall_clock && is_default) {
+            title += &format!(", without {} of idle threads", rounded_duration(idle));
+            waits = WaitFrames::KindUnlessIdle;
+        }
+        let stacks = Stacks::by_process(&profile, namer.functions(), shown, measure, waits);
         self.write_text(|out| match format {
             Format::Folded => Ok(stacks.write(out)?),
             _ => flamegraph::write(&stacks, &title, unit, self.percent_limit, out),
@@ -183,6 +191,19 @@ impl Export {
             Ok(out.get_mut().try_finish()?)
         })
     }
+}
+
+/// That of idle threads, if there is enough other time to draw without it.
+fn idle_time(profile: &Profile) -> Option<Time> {
+    const LEAST_SHARE_OF_A_THREAD: u128 = 20;
+    let mut times = [0; 2];
+    for entry in profile.entries() {
+        let is_idle = profile.labels[entry.labels].is_idle_wait;
+        times[usize::from(is_idle)] += profile.nanoseconds(&entry).unwrap_or(0);
+    }
+    let [busy, idle] = times;
+    let is_enough = busy * LEAST_SHARE_OF_A_THREAD > profile.summary.cover.elapsed().into();
+    (is_enough && idle > 0).then(|| idle.try_into().unwrap_or(Time::MAX))
 }
 
 pub fn ensure_distinct(recording: &Path, output: &Path) -> Result<()> {

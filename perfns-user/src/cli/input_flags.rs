@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::selection_flags::parse_pid;
 use crate::containers;
-use crate::model::WaitReason;
+use crate::model::{WaitReason, WaitsFor};
 use crate::profile::{Filter, Key, SymbolOptions};
 use crate::replay::{Reading, Replay};
 use crate::sys::Pid;
@@ -40,7 +40,7 @@ pub struct ReadingFlags {
     /// Only this cgroup and those below it
     #[arg(long = "cgroup", value_name = "PATH")]
     cgroups: Vec<PathBuf>,
-    /// Only threads with these names
+    /// Only threads with these names, as the kernel or their runtime has them
     #[arg(
         short = 'c',
         long = "comm",
@@ -67,6 +67,10 @@ pub struct ReadingFlags {
     /// Only waits, and for these reasons
     #[arg(long = "wait", value_name = "REASONS", value_delimiter = ',', ignore_case = true)]
     waits: Vec<WaitReason>,
+
+    /// Only the threads and tasks that wait for these
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
+    pub waits_for: Vec<WaitsFor>,
     /// A folder of debug files or unstripped programs, which are matched by build id
     #[arg(long = "symbol-dir", value_name = "DIR")]
     symbol_dirs: Vec<PathBuf>,
@@ -93,7 +97,7 @@ pub struct ReadingFlags {
 
 impl ReadingFlags {
     pub fn wants_only_waits(&self) -> bool {
-        !self.waits.is_empty()
+        !(self.waits.is_empty() && self.waits_for.is_empty())
     }
 
     /// `keys`, for an output that ranks functions.
@@ -119,6 +123,7 @@ impl ReadingFlags {
             tids,
             files,
             waits,
+            waits_for,
             symbol_dirs,
             store,
             inline,
@@ -142,6 +147,7 @@ impl ReadingFlags {
             tids,
             files,
             waits,
+            waits_for,
             keeps_idle: false,
         };
         let options = SymbolOptions {

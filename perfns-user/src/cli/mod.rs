@@ -7,8 +7,10 @@ mod config_file;
 mod config_text;
 mod diff;
 mod doctor;
+mod dump;
 mod export;
 mod input_flags;
+mod live;
 mod logging;
 mod manuals;
 mod perf_habits;
@@ -21,6 +23,7 @@ mod script;
 mod selection_flags;
 mod stop;
 mod timeline;
+mod top;
 mod watch;
 
 use std::io;
@@ -51,6 +54,8 @@ enum Command {
     Script(script::Script),
     Export(export::Export),
     Diff(diff::Diff),
+    Dump(dump::Dump),
+    Top(top::Top),
     Ps(ps::Ps),
     Watch(watch::Watch),
     Agent(agent::Agent),
@@ -95,6 +100,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Script(script) => script.run()?,
         Command::Export(export) => export.run()?,
         Command::Diff(diff) => diff.run()?,
+        Command::Dump(dump) => dump.run()?,
+        Command::Top(top) => top.run()?,
         Command::Ps(ps) => ps.run()?,
         Command::Watch(watch) => return watch.run(),
         Command::Agent(agent) => agent.run()?,

@@ -22,7 +22,7 @@ use crate::format::store::{Store, StoreConfig};
 use crate::model::CallGraph;
 use crate::output::recording::{CannotWrite, RecordingWriter, Tally, Verbosity};
 use crate::profile::{FileSearch, Loss, SymbolOptions};
-use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, Selection};
+use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, Selection, TaskReading};
 use crate::runtimes::RuntimeId;
 use crate::sampler::Sampler;
 use crate::sys::time_text::parse_duration;
@@ -162,6 +162,7 @@ impl Record {
             store,
             capture_early: true,
             pace: PACE,
+            task_reading: TaskReading::Sampled { cpu_share: 40 },
             first_walkers: walkers_for(&self.command),
         };
         // Forked first, so that it inherits none of our limits, signal handlers or descriptors.
@@ -201,7 +202,7 @@ impl Record {
             Selection::Client { client, .. } => Some(Some(client.program.clone())),
             _ => None,
         };
-        let mut recorder = Recorder::start(selection, tracking, Mode::Sample(plan)).await?;
+        let mut recorder = Recorder::start(selection, tracking, Mode::Sample(plan.into())).await?;
         let run =
             recorder.metadata().header().run.clone().context("the recorder is not sampling")?;
         let stores = vec![run.store.as_path().into()];

@@ -16,7 +16,7 @@ use crate::profile::{Key, Set};
 /// On a terminal it prints an overview. With --stdio, a pipe or any flag for the layout, it prints every row.
 #[derive(Args)]
 pub struct Report {
-    /// What to group by [default: comm,dso,symbol, after container if there is one, and with wait and call for waits]
+    /// What to group by [default: comm,dso,symbol, after container if there is one, and with wait, waits_for, thread and call for waits]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Key>,
     /// Show only this event
@@ -106,8 +106,9 @@ impl Report {
         let options = report::Options {
             omits_sections: is_overview,
             keys,
-            event: chosen.transpose()?.or(profile.summary.wait_event().filter(|_| has_only_waits)),
+            event: chosen.transpose()?,
             has_only_waits,
+            ranks_idle_waits: !self.input.reading.waits_for.is_empty(),
             children: (self.children || self.no_children).then_some(self.children),
             call_graph: self.call_graph.clone().unwrap_or_default(),
             percent_limit: self.percent_limit.unwrap_or(0.0),

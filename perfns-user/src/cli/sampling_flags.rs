@@ -108,7 +108,7 @@ pub fn parse_cpus(list: &str) -> Result<String> {
     cpus::parse(list).map(|_| list.into())
 }
 
-fn parse_frequency(text: &str) -> Result<u64, String> {
+pub fn parse_frequency(text: &str) -> Result<u64, String> {
     let hertz = if text == "max" { Some(highest_frequency()) } else { text.parse().ok() };
     hertz
         .filter(|&hertz| hertz > 0)

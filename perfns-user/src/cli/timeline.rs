@@ -30,12 +30,12 @@ pub struct Timeline {
 impl Timeline {
     pub fn run(self) -> Result<()> {
         let reading = self.input.reading()?;
-        let reasons: Vec<_> = reading.filter.waits.iter().map(|reason| reason.name()).collect();
-        let flags = if reasons.is_empty() {
-            String::new()
-        } else {
-            format!(" --wait {}", reasons.join(","))
-        };
+        let reasons = Vec::from_iter(reading.filter.waits.iter().map(|reason| reason.name()));
+        let kinds = Vec::from_iter(reading.filter.waits_for.iter().map(|kind| kind.name()));
+        let given =
+            [("wait", reasons), ("waits-for", kinds)].into_iter().filter(|it| !it.1.is_empty());
+        let flags: String =
+            given.map(|(flag, list)| format!(" --{flag} {}", list.join(","))).collect();
         let timeline = timeline::Timeline::new(
             Load::read(reading, self.step, |_| Ok(()))?,
             self.step.is_some(),

@@ -26,6 +26,7 @@ pub use self::files::code_segment::CodeSegment;
 pub use self::files::frame_table::{
     CodeFile, DescribedFunction, FrameTable, TableData, TableFormat,
 };
+pub use self::files::globals::RuntimeGlobals;
 pub use self::files::go_values::go_values;
 pub use self::files::signal_returns::SignalReturns;
 pub use self::files::source_line::SourceLine;
@@ -45,18 +46,20 @@ pub use self::merge::{Merge, Ranked};
 pub use self::range_index::{RangeIndex, Ranged};
 pub use self::reason::Reason;
 pub use self::run_info::{Losses, RunInfo};
-pub use self::samples::counter::{CallGraph, Counter, EventDescription, Rate};
-pub use self::samples::raw_sample::{Addresses, RawSample, SHORT_STACK, WaitReason};
+pub use self::samples::counter::{CallGraph, Counter, EventDescription, Measure, Rate};
+pub use self::samples::raw_sample::{Addresses, RawSample, SHORT_STACK, WaitReason, Waking};
 pub use self::samples::runtime_frame::{
     Interpreter, RuntimeCode, RuntimeFrame, RuntimeFrames, RuntimeFunction, SampledWalk,
     SampledWalks, SentCode,
 };
 pub use self::samples::user_stack::{FramePointers, SampledCode, StackCopy, UserStack};
 pub use self::samples::wait::{ListedWait, Wait};
+pub use self::samples::waits_for::WaitsFor;
 pub use self::samples::walker_update::WalkerUpdate;
 pub use self::threads::attachments::Attachments;
 pub use self::threads::change::{Change, ThreadState};
 pub use self::threads::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
+pub use self::threads::names::{ThreadKey, ThreadNames};
 pub use self::threads::nsinfo::{Identity, Liveness, Namespaces, NsInfo, RootIdentity};
 pub use self::threads::process::{Ancestor, MAX_ANCESTORS, Process};
 pub use self::threads::thread::Thread;
@@ -94,6 +97,10 @@ impl Model {
         self.threads.values()
     }
 
+    pub fn threads_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
+        self.threads.values_mut()
+    }
+
     pub fn process(&self, pid: Pid) -> Option<&Process> {
         self.processes.get(&pid)
     }
@@ -110,6 +117,16 @@ impl Model {
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.values()
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.processes.keys().copied()
+    }
+
+    /// Those that have not exited.
+    pub fn threads_of(&self, pid: Pid) -> impl Iterator<Item = &Thread> {
+        let tids = self.process(pid).into_iter().flat_map(|process| &process.tids);
+        tids.filter_map(|&tid| self.thread(tid)).filter(|thread| thread.exited_at.is_none())
     }
 
     /// What the tracker last said that pid 0 means on this CPU.

@@ -17,7 +17,8 @@ pub enum Shown {
 
 /// The index of the event called `wanted`, with or without modifiers, or else `default`.
 pub fn choose(events: &[EventDescription], wanted: Option<&str>, default: usize) -> Result<usize> {
-    let names: Vec<_> = (0..events.len()).map(|index| name(events, index)).collect();
+    let shown = events.iter().take_while(|event| event.counter.is_shown()).count();
+    let names: Vec<_> = (0..shown).map(|index| name(events, index)).collect();
     let Some(wanted) = wanted else {
         if let (Some(shown), 2..) = (names.get(default), names.len()) {
             tracing::info!("showing {shown}: choose among {} with --event", names.join(", "));

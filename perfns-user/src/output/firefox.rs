@@ -126,7 +126,7 @@ impl Builder {
         let stack = sample.frames.iter().rev().map(|frame| frame.function).collect();
         let stack = self.stacks.insert_full(stack).0;
         let counter = &sample.event.counter;
-        let (cpu_time, weight) = match counter.is_off_cpu() {
+        let (cpu_time, weight) = match counter.measure.is_waiting() {
             true => (0, self.intervals_in(sample.period)),
             false => (counter.time_of_sample(sample.period), 1),
         };
@@ -186,8 +186,8 @@ impl Builder {
             || (self.profile.add_thread(group, tid.0.cast_unsigned(), time, false), None);
         let (thread, name) =
             self.threads.entry((group, sample.ids, sample.is_outside)).or_insert_with(add_thread);
-        if name.as_ref() != Some(sample.comm) {
-            let comm = name.insert(sample.comm.clone());
+        if name.as_ref() != Some(sample.best_name()) {
+            let comm = name.insert(sample.best_name().clone());
             let pid = if sample.ids.is_thread() { format!(" (pid {pid})") } else { String::new() };
             self.profile.set_thread_name(*thread, &format!("{comm}{pid}"));
         }

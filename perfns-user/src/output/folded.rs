@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 
 use super::events::Shown;
-use crate::model::WaitReason;
+use crate::model::{WaitReason, WaitsFor};
 use crate::profile::{CodeKind, Functions, Homonyms, Key, Map, Profile, Set, names};
 
 /// What a profile must keep for [`Stacks::by_process`].
@@ -16,6 +16,17 @@ pub const KEYS: [Key; 1] = [Key::ProcessName];
 pub enum Measure {
     Samples,
     Period,
+}
+
+/// What becomes of waits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WaitFrames {
+    /// A thread's is topped by its reason, which programs look for in the last frame.
+    Reason,
+    /// What it waits for goes on top of that.
+    Kind,
+    /// The same, and idle ones are left out.
+    KindUnlessIdle,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +57,11 @@ impl FoldedFrame {
 
     fn of_wait(reason: WaitReason) -> Self {
         Self { name: names::wait(reason), kind: None, wait: Some(reason) }
+    }
+
+    /// A task has no reason, and is drawn like a sleep.
+    fn of_kind(kind: WaitsFor, reason: Option<WaitReason>) -> Self {
+        Self { name: names::waits_for(kind), kind: None, wait: reason.or(Some(WaitReason::Sleep)) }
     }
 
     /// With the suffix by which flame graph tools know kernel and JIT code.
@@ -104,6 +120,7 @@ impl Stacks<u128> {
         functions: &Functions,
         shown: Shown,
         measure: Measure,
+        waits: WaitFrames,
     ) -> Self {
         let mut stacks = Self::default();
         let mut intern = |name: String, kind| stacks.intern(FoldedFrame::new(&name, kind));
@@ -123,12 +140,16 @@ impl Stacks<u128> {
                 Shown::Event(event) => (labels.event == event).then_some(entry.weight.period),
                 Shown::WallClock => profile.nanoseconds(&entry),
             };
-            let Some(period) = period else { continue };
+            let is_left_out = labels.is_idle_wait && waits == WaitFrames::KindUnlessIdle;
+            let Some(period) = period.filter(|_| !is_left_out) else { continue };
+            let kind =
+                labels.waits_for.filter(|_| waits != WaitFrames::Reason || labels.wait.is_none());
+            let kind = kind.map(|kind| stacks.intern(FoldedFrame::of_kind(kind, labels.wait)));
             let reason = labels.wait.map(|reason| stacks.intern(FoldedFrame::of_wait(reason)));
             let stack = roots[entry.labels]
                 .into_iter()
                 .chain(entry.stack.iter().rev().map(|&site| frames[site as usize]));
-            *stacks.count(stack.chain(reason)) += match measure {
+            *stacks.count(stack.chain(reason).chain(kind)) += match measure {
                 Measure::Samples => entry.weight.samples.into(),
                 Measure::Period => period,
             };

@@ -30,7 +30,7 @@ pub fn run(
 
 /// Adds up all of a replay's samples.
 pub fn collect(mut replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
-    let (mut profile, wants_waits) = (Profile::new(keys), !replay.filter_mut().waits.is_empty());
+    let (mut profile, wants_waits) = (Profile::new(keys), replay.filter_mut().wants_only_waits());
     profile.call_graph = replay.header().run.as_ref().map(|run| run.call_graph);
     profile.had_ebpf = replay.header().run.as_ref().is_some_and(|run| run.has_tracker);
     let Replayed { namer, summary } =
@@ -38,7 +38,7 @@ pub fn collect(mut replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
     profile.summary = summary;
     ensure!(
         !wants_waits || profile.summary.wait_event().is_some(),
-        "the recording has no waits: record with --off-cpu, or leave out --wait"
+        "the recording has no waits: record with --off-cpu, or leave out --wait and --waits-for"
     );
     if profile.is_empty() {
         tracing::warn!(

@@ -60,6 +60,7 @@ pub fn write(
     let mut containers = Map::<String, Sampled>::default();
     for entry in profile.entries() {
         let (labels, time) = (&profile.labels[entry.labels], profile.nanoseconds(&entry));
+        let is_time = time.is_some() || profile.summary.is_waiting(labels.event);
         let weight = match shown {
             Shown::Event(event) => {
                 (labels.event == event).then(|| time.unwrap_or(entry.weight.period))
@@ -72,7 +73,7 @@ pub fn write(
                 Sampled {
                     r#type: "sampled",
                     name: name.clone(),
-                    unit: if time.is_some() { "nanoseconds" } else { "none" },
+                    unit: if is_time { "nanoseconds" } else { "none" },
                     ..Sampled::default()
                 }
             });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Functions, NamedSample, names};
-use crate::model::{CgroupInfo, Container, WaitReason};
+use crate::model::{CgroupInfo, Container, WaitReason, WaitsFor};
 use crate::sys::{Pid, Text};
 
 /// A sample must match every list that is not empty.
@@ -22,6 +22,7 @@ pub struct Filter {
     /// The leaf's file, by its path or its name.
     pub files: Vec<String>,
     pub waits: Vec<WaitReason>,
+    pub waits_for: Vec<WaitsFor>,
     /// For outputs that list samples, and add none up.
     pub keeps_idle: bool,
 }
@@ -36,6 +37,10 @@ impl Filter {
             && self.until.is_none_or(|until| wall_time < until)
     }
 
+    pub fn wants_only_waits(&self) -> bool {
+        !(self.waits.is_empty() && self.waits_for.is_empty())
+    }
+
     pub fn accepts_wait(&self, wait: Option<WaitReason>) -> bool {
         any(&self.waits, |&reason| wait == Some(reason))
     }
@@ -46,8 +51,9 @@ impl Filter {
 
     /// Whether a sample's time and container are all that it looks at.
     pub fn goes_by_container_alone(&self) -> bool {
-        let Self { cgroups, comms, pids, tids, files, waits, .. } = self;
-        [cgroups.len(), comms.len(), pids.len(), tids.len(), files.len(), waits.len()] == [0; 6]
+        let Self { cgroups, comms, pids, tids, files, .. } = self;
+        [cgroups.len(), comms.len(), pids.len(), tids.len(), files.len()] == [0; 5]
+            && !self.wants_only_waits()
     }
 
     pub fn accepts_cgroup(&self, cgroup: Option<&Arc<CgroupInfo>>) -> bool {
@@ -76,7 +82,9 @@ impl Filter {
                 path.as_bytes() == name.as_bytes() || path.file_name().as_bytes() == name.as_bytes()
             })
         };
-        any(&self.comms, |comm| sample.comm.as_bytes() == comm.as_bytes())
+        let names = [sample.comm, sample.best_name()].map(Text::as_bytes);
+        any(&self.comms, |comm| names.contains(&comm.as_bytes()))
+            && any(&self.waits_for, |&kind| sample.waits_for == Some(kind))
             && any(&self.pids, |&pid| sample.pid() == Some(pid))
             && any(&self.tids, |&tid| sample.tid() == Some(tid))
             && any(&self.files, is_leaf_in)

@@ -198,6 +198,10 @@ impl Functions {
         })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Function> {
+        self.all.iter()
+    }
+
     /// Those of a source file's versions that have been seen. `None` if its runtime gives none.
     pub fn file_digests(&self, file: &Text) -> Option<&FxHashSet<u32>> {
         self.file_digests.get(file)

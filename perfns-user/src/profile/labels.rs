@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 
-use super::{NamedSample, names};
-use crate::model::{CgroupInfo, Container, NsPid, WaitReason};
+use super::{FunctionId, NamedSample, names};
+use crate::model::{CgroupInfo, Container, NsPid, WaitReason, WaitsFor};
 use crate::sys::{Pid, Text};
 
 /// Something that a profile keeps of each sample, and that a report can be sorted by.
@@ -26,7 +26,9 @@ pub enum Key {
     Mntns,
     NsPid,
     Wait,
+    WaitsFor,
     Call,
+    Thread,
     #[value(skip)]
     ProcessName,
     #[value(skip)]
@@ -37,14 +39,20 @@ pub enum Key {
 }
 
 /// What no [`Key`] asked for is left empty, so that it does not multiply a profile's entries.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     pub event: usize,
     pub wait: Option<WaitReason>,
+    pub waits_for: Option<WaitsFor>,
+    pub is_idle_wait: bool,
+    /// The function that ended a wait for a lock, if that is known.
+    pub released_by: Option<FunctionId>,
     /// What a thread that was asleep had called.
     pub call: Option<Text>,
     pub cgroup: Option<Arc<CgroupInfo>>,
     pub comm: Option<Text>,
+    /// As its runtime has it.
+    pub thread_name: Option<Text>,
     pub process_name: Option<Text>,
     pub pid: Option<Pid>,
     pub tid: Option<Pid>,
@@ -58,12 +66,21 @@ impl Labels {
     pub fn of(sample: &NamedSample<'_>, keys: &[Key]) -> Self {
         let has = |key| keys.contains(&key);
         let nsinfo = |key| sample.nsinfo.filter(|_| has(key));
+        let has_thread = has(Key::Tid) || has(Key::Thread);
+        let is_lock = matches!(sample.waits_for, Some(WaitsFor::Lock | WaitsFor::Gil));
         Self {
             event: sample.event_index,
             wait: sample.wait,
+            waits_for: sample.waits_for,
+            is_idle_wait: sample.is_idle_wait,
+            released_by: sample
+                .woken_by
+                .filter(|_| is_lock && has(Key::Waiter))
+                .map(|it| it.released_by),
             call: None,
             cgroup: sample.cgroup.cloned(),
-            comm: (has(Key::Comm) || has(Key::Tid)).then(|| sample.comm.clone()),
+            comm: (has(Key::Comm) || has_thread).then(|| sample.comm.clone()),
+            thread_name: sample.thread_name.filter(|_| has_thread).cloned(),
             process_name: (has(Key::ProcessName) || has(Key::Pid))
                 .then(|| sample.process_name.clone()),
             pid: sample.pid().filter(|_| has(Key::Pid)),
@@ -82,14 +99,17 @@ impl Labels {
 
     /// `None` if the value is not known, or if `key` is about code.
     pub fn text(&self, key: Key) -> Option<String> {
-        let task = |id: Option<Pid>, name: &Option<Text>| {
-            Some(format!("{}:{}", id.map_or("-".into(), |id| id.to_string()), name.as_ref()?))
+        let task = |id: Option<Pid>, name: Option<&Text>| {
+            Some(format!("{}:{}", id.map_or("-".into(), |id| id.to_string()), name?))
         };
+        let thread = self.thread_name.as_ref().or(self.comm.as_ref());
         match key {
             Key::Comm => self.comm.as_ref().map(Text::to_string),
             Key::ProcessName => self.process_name.as_ref().map(Text::to_string),
-            Key::Pid => task(self.pid, &self.process_name),
-            Key::Tid => task(self.tid, &self.comm),
+            Key::Pid => task(self.pid, self.process_name.as_ref()),
+            Key::Tid => task(self.tid, thread),
+            Key::Thread => thread.map(Text::to_string),
+            Key::WaitsFor => self.waits_for.map(|kind| kind.name().into()),
             Key::Cpu => self.cpu.map(|cpu| format!("{cpu:03}")),
             Key::Container => Some(names::container(self.container())),
             Key::Pod => names::pod(self.container()?),

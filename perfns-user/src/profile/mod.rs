@@ -21,7 +21,7 @@ mod stack;
 mod steps;
 mod summary;
 mod sums;
-mod waiter;
+mod waits;
 mod weight;
 
 pub use self::cover::Cover;
@@ -42,9 +42,9 @@ pub use self::sample::SampleInfo;
 pub use self::sink::{
     Awaited, Discard, ForeignCode, ForeignFile, Item, MappedSample, Metadata, Sink, Ticket,
 };
-pub use self::stack::{Frame, ProcessCode, Stack, StackCache, StackTable};
+pub use self::stack::{Frame, ProcessCode, Stack, StackCache, StackId, StackTable};
 pub use self::steps::Steps;
 pub use self::summary::{CpuLimit, Summary};
 pub use self::sums::{Entry, Map, Profile, Set, Site};
-pub use self::waiter::waiter;
+pub use self::waits::{WakingThread, WokenBy, unread_tasks, waiter};
 pub use self::weight::{Weight, percent, running_event};

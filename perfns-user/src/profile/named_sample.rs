@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::stack::StackId;
-use super::{Ending, NamedFrame};
+use super::{Ending, NamedFrame, WokenBy};
 use crate::model::{
-    Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread, WaitReason,
+    Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread, WaitReason, WaitsFor,
 };
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
@@ -25,10 +25,20 @@ pub struct NamedSample<'a> {
     pub wait: Option<WaitReason>,
     /// Set for a wait whose period is a stretch of time that began then.
     pub wait_began_at: Option<Time>,
+    /// For a thread that is asleep, and for a task.
+    pub waits_for: Option<WaitsFor>,
+    /// It is the wait of a thread or a task that seems to have nothing to do.
+    pub is_idle_wait: bool,
+    /// Why a task is suspended, in its runtime's words.
+    pub task_reason: Option<&'a Text>,
+    /// Only a recording has it, for the last part of a wait on a futex.
+    pub woken_by: Option<&'a WokenBy>,
     /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
     pub ids: Ids,
     pub is_outside: bool,
     pub comm: &'a Text,
+    /// The name that the thread's runtime has given it.
+    pub thread_name: Option<&'a Text>,
     /// The name of the process's leader.
     pub process_name: &'a Text,
     pub nsinfo: Option<&'a NsInfo>,
@@ -62,6 +72,11 @@ impl NamedSample<'_> {
         let Some(began_at) = self.wait_began_at else { return moment..moment.saturating_add(1) };
         let start = moment.wrapping_add_unsigned(began_at.wrapping_sub(self.time));
         start..start.saturating_add_unsigned(self.period.max(1))
+    }
+
+    /// Its runtime's name for the thread, or else the kernel's.
+    pub fn best_name(&self) -> &Text {
+        self.thread_name.unwrap_or(self.comm)
     }
 
     pub fn container(&self) -> Option<&Container> {

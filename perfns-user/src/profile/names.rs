@@ -1,7 +1,7 @@
 //! What every output calls a function, a file and a container. All of it is inert text.
 
 use super::{CodeKind, Function, Module};
-use crate::model::{Container, Mapping, RuntimeFunction, WaitReason};
+use crate::model::{Container, Mapping, RuntimeFunction, WaitReason, WaitsFor};
 use crate::sys::Text;
 
 pub const HOST: &str = "[host]";
@@ -32,6 +32,16 @@ pub(super) fn runtime_function(function: &RuntimeFunction, signature: &str) -> S
 /// The frame that a wait's stack ends in.
 pub fn wait(reason: WaitReason) -> String {
     format!("[{}]", reason.name())
+}
+
+pub fn waits_for(kind: WaitsFor) -> String {
+    format!("[{}]", kind.name())
+}
+
+/// What a thread or a task waits for, or else why it does not run.
+pub fn state(reason: Option<WaitReason>, kind: Option<WaitsFor>) -> Option<&'static str> {
+    let kind = kind.filter(|&kind| kind != WaitsFor::Other || reason != Some(WaitReason::Io));
+    kind.map(WaitsFor::name).or(reason.map(WaitReason::name))
 }
 
 /// With perf's mark of kernel or user code.

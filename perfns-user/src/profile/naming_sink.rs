@@ -7,13 +7,17 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::stack::StackId;
+use super::waits::Wakers;
 use super::{
     Awaited, Filter, Frame, Functions, Item, MappedSample, Metadata, NamedSample, Namer,
-    SampleInfo, Sink, Stack, Summary, running_event,
+    SampleInfo, Sink, Stack, Summary, WokenBy, running_event,
 };
 use crate::format::file::Header;
 use crate::format::records::KERNEL_NAME;
-use crate::model::{Address, CgroupId, CgroupInfo, Event, EventDescription, FileStatus, Usage};
+use crate::model::{
+    Address, CgroupId, CgroupInfo, Event, EventDescription, FileStatus, Measure, Usage, WaitReason,
+    Waking,
+};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
@@ -41,8 +45,8 @@ pub struct NamingSink<V> {
     pub namer: Namer,
     pub summary: Summary,
     pub filter: Filter,
-    /// Each of the recording's events, and where it is in the summary.
-    events: Vec<(EventDescription, usize)>,
+    /// Each of the recording's events, and where it is in the summary if it is shown.
+    events: Vec<(EventDescription, Option<usize>)>,
     running_event: Option<usize>,
     wall_offset: Option<i64>,
     kernel_text: Option<Address>,
@@ -50,11 +54,12 @@ pub struct NamingSink<V> {
     first_time: Option<Time>,
     /// The samples of a live run whose names are still to come.
     waiting: VecDeque<(SampleInfo, Stack, StackId)>,
+    wakers: Wakers,
 }
 
 impl<V: Visitor> NamingSink<V> {
     pub fn new(namer: Namer, filter: Filter, visitor: V) -> Self {
-        let (summary, events, waiting) = Default::default();
+        let (summary, events, waiting, wakers) = Default::default();
         Self {
             visitor,
             namer,
@@ -66,6 +71,7 @@ impl<V: Visitor> NamingSink<V> {
             kernel_text: None,
             first_time: None,
             waiting,
+            wakers,
         }
     }
 
@@ -79,8 +85,12 @@ impl<V: Visitor> NamingSink<V> {
         self.events = header
             .events
             .iter()
-            .map(|event| (event.clone(), self.summary.event_index(event)))
+            .map(|event| {
+                let is_shown = event.counter.is_shown();
+                (event.clone(), is_shown.then(|| self.summary.event_index(event)))
+            })
             .collect();
+        self.wakers = Wakers::default();
         (self.wall_offset, self.kernel_text, self.first_time) = (header.wall_offset, None, None);
         Ok(())
     }
@@ -90,6 +100,7 @@ impl<V: Visitor> NamingSink<V> {
             Event::LostSamples(count) if self.is_in_range(time) => {
                 self.summary.lost_samples = self.summary.lost_samples.saturating_add(*count)
             }
+            Event::Exit(ids) => self.wakers.forget(ids.tid),
             Event::Throttled if self.is_in_range(time) => self.summary.throttles += 1,
             Event::Map { mapping, .. }
                 if mapping.path.as_bytes().starts_with(KERNEL_NAME.as_bytes()) =>
@@ -102,7 +113,13 @@ impl<V: Visitor> NamingSink<V> {
 
     /// Applies the filters that need no names.
     fn is_wanted(&mut self, info: &SampleInfo, metadata: &dyn Metadata) -> bool {
-        let took = self.events[info.event].0.counter.time_of_sample(info.period);
+        let counter = &self.events[info.event].0.counter;
+        self.summary.has_tasks |= counter.measure == Measure::TaskWaitingTime;
+        let took = if counter.measure == Measure::TaskWaitingTime {
+            0
+        } else {
+            counter.time_of_sample(info.period)
+        };
         self.first_time.get_or_insert(info.time.saturating_sub(took));
         if self.wanted_part(info, metadata).is_none() {
             return false;
@@ -147,14 +164,53 @@ impl<V: Visitor> NamingSink<V> {
         })
     }
 
-    fn pass_on(&mut self, sample: MappedSample<'_>, metadata: &mut dyn Metadata) -> Result<()> {
+    /// It comes before the filters, since the thread that ends a wait need not be a wanted one.
+    fn join_waker(
+        &mut self,
+        sample: &MappedSample<'_>,
+        metadata: &mut dyn Metadata,
+    ) -> Option<WokenBy> {
+        // A live run's samples can come out of order.
+        let (info, waking) = (sample.info, sample.info.waking.filter(|_| !metadata.is_live())?);
+        let (stack, functions) = self.namer.name(sample, metadata);
+        let Waking::Wakes(woken) = waking else {
+            return self.wakers.take(info, stack.wait.as_ref()?.waits_for);
+        };
+        let name = info.thread_name(metadata.thread_names());
+        self.wakers.add(woken, info, name, (stack.id, &stack.frames), functions);
+        None
+    }
+
+    fn sample(&mut self, sample: MappedSample<'_>, metadata: &mut dyn Metadata) -> Result<()> {
+        let woken_by = self.join_waker(&sample, metadata);
+        if self.events[sample.info.event].1.is_none() || !self.is_wanted(sample.info, metadata) {
+            return Ok(());
+        }
+        if !metadata.is_live()
+            || awaited_by(sample.stack, sample.info.time, metadata) == Awaited::Nothing
+        {
+            return self.pass_on(sample, woken_by.as_ref(), metadata);
+        }
+        self.waiting.push_back((sample.info.clone(), sample.stack.clone(), sample.stack_id));
+        Ok(())
+    }
+
+    fn pass_on(
+        &mut self,
+        sample: MappedSample<'_>,
+        woken_by: Option<&WokenBy>,
+        metadata: &mut dyn Metadata,
+    ) -> Result<()> {
         let info = sample.info;
         let Some(Part { time, period, began_at }) = self.wanted_part(info, metadata) else {
             return Ok(());
         };
         let wall_time = self.wall_time(time);
         let (stack, functions) = self.namer.name(&sample, metadata);
-        let (event, event_index) = &self.events[info.event];
+        let (event, Some(event_index)) = &self.events[info.event] else { return Ok(()) };
+        let is_task = event.counter.measure == Measure::TaskWaitingTime;
+        let is_asleep = is_task || matches!(info.wait, Some(WaitReason::Sleep | WaitReason::Io));
+        let wait_stack = stack.wait.as_ref().filter(|_| is_asleep);
         let made_up;
         let comm = match &info.comm {
             Some(comm) => comm,
@@ -174,9 +230,14 @@ impl<V: Visitor> NamingSink<V> {
             period,
             wait: info.wait,
             wait_began_at: began_at,
+            waits_for: wait_stack.map(|stack| stack.waits_for),
+            is_idle_wait: wait_stack.is_some_and(|stack| stack.is_idle(info.wait)),
+            task_reason: wait_stack.and_then(|stack| stack.task_reason.as_ref()),
+            woken_by,
             ids: info.ids,
             is_outside: info.is_outside,
             comm,
+            thread_name: info.thread_name(metadata.thread_names()).filter(|_| !is_task),
             process_name: info.leader_comm.as_ref().unwrap_or(comm),
             nsinfo: info.nsinfo.as_deref(),
             cgroup: info.nsinfo.as_ref().and_then(|nsinfo| metadata.cgroup_of(nsinfo)),
@@ -212,6 +273,7 @@ impl<V: Visitor> NamingSink<V> {
                         thread: None,
                         ticket: None,
                     },
+                    None,
                     metadata,
                 )?;
             } else {
@@ -275,19 +337,8 @@ impl<V: Visitor> Sink for NamingSink<V> {
                 }
                 self.event(time, event)
             }
-            Item::Sample(sample) if self.is_wanted(sample.info, metadata) => {
-                if !metadata.is_live()
-                    || awaited_by(sample.stack, sample.info.time, metadata) == Awaited::Nothing
-                {
-                    return self.pass_on(sample, metadata);
-                }
-                self.waiting.push_back((
-                    sample.info.clone(),
-                    sample.stack.clone(),
-                    sample.stack_id,
-                ));
-            }
-            Item::Sample(_) | Item::Delayed(..) | Item::Change(..) | Item::Gap(_) => {}
+            Item::Sample(sample) => self.sample(sample, metadata)?,
+            Item::Delayed(..) | Item::Change(..) | Item::Gap(_) => {}
         }
         Ok(())
     }

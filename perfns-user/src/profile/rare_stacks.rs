@@ -96,7 +96,7 @@ impl Profile {
             }
             let mut labels = old.labels[entry.labels].clone();
             if !is_exact {
-                labels = Labels { pid: None, tid: None, comm: None, ..labels };
+                labels = Labels { pid: None, tid: None, comm: None, thread_name: None, ..labels };
             }
             let stack = self.intern_stack(&stack);
             self.add_weight(labels, stack, entry.weight, old.label_times[entry.labels]);
@@ -119,19 +119,7 @@ mod tests {
             profile.sites.insert_full(Site { offset, ..Site::whole(FunctionId(function)) }).0 as u32
         };
         let stack = Vec::from_iter(functions.iter().map(site));
-        let labels = Labels {
-            event: 0,
-            wait: None,
-            call: None,
-            cgroup: None,
-            comm: None,
-            process_name: None,
-            pid: None,
-            tid: Some(Pid(tid)),
-            cpu: None,
-            ns_pid: None,
-            mount_ns: None,
-        };
+        let labels = Labels { tid: Some(Pid(tid)), ..Labels::default() };
         let stack = profile.intern_stack(&stack);
         profile.add_weight(labels, stack, Weight { period: 3, samples: 1 }, (0, 0));
         if profile.bytes() > LIMIT {

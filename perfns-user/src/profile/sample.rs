@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::{Channel, Identity, Ids, Model, NsInfo, RawSample, WaitReason};
+use crate::model::{
+    Channel, Identity, Ids, Model, NsInfo, RawSample, ThreadKey, ThreadNames, WaitReason, Waking,
+};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
@@ -19,6 +21,7 @@ pub struct SampleInfo {
     pub wait: Option<WaitReason>,
     /// As in [`RawSample`].
     pub wait_began_at: Time,
+    pub waking: Option<Waking>,
     pub in_kernel: bool,
     /// The task is outside the recorder's pid namespace.
     pub is_outside: bool,
@@ -45,6 +48,7 @@ impl SampleInfo {
             period,
             wait,
             wait_began_at,
+            waking: sample.waking,
             in_kernel,
             is_outside: ids.pid.0 == 0
                 && model.pid_zero_is_outside(cpu).unwrap_or_else(seems_outside),
@@ -55,6 +59,16 @@ impl SampleInfo {
                 .filter(|_| !model.is_in_gap(Channel::Tracker))
                 .and_then(|thread| thread.nsinfo.clone()),
         }
+    }
+
+    /// The name that the thread's runtime has given it.
+    pub fn thread_name<'a>(&self, names: &'a ThreadNames) -> Option<&'a Text> {
+        Some(&names.at(ThreadKey::new(self.ids.tid, self.identity?), self.time)?.1)
+    }
+
+    /// Whether it is only there to be joined to another thread's wait.
+    pub fn is_of_a_waker(&self) -> bool {
+        matches!(self.waking, Some(Waking::Wakes(_)))
     }
 
     pub fn is_idle(&self) -> bool {

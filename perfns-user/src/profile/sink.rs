@@ -10,7 +10,7 @@ use super::{SampleInfo, Stack};
 use crate::format::file::Header;
 use crate::model::{
     Address, CgroupId, CgroupInfo, Change, Event, FileId, FileStatus, JitCode, JitId, JitProgress,
-    Losses, Mapping, NsInfo, Reason, Thread, Usage,
+    Losses, Mapping, NsInfo, Reason, Thread, ThreadNames, Usage,
 };
 use crate::symbols::{Object, SourceLines};
 use crate::sys::Text;
@@ -140,6 +140,8 @@ pub trait Metadata {
     }
 
     fn cgroup(&self, id: CgroupId) -> Option<&Arc<CgroupInfo>>;
+
+    fn thread_names(&self) -> &ThreadNames;
 
     /// The readings of cgroups' CPU usage since the last call.
     fn take_usage(&mut self) -> Vec<(CgroupId, Time, Usage)>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Cover, Loss, Weight, running_event};
-use crate::model::{CgroupId, CgroupInfo, EventDescription, Losses, Usage};
+use crate::model::{CgroupId, CgroupInfo, EventDescription, Losses, Measure, Usage};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
@@ -26,6 +26,8 @@ pub struct Summary {
     pub throttles: u64,
     /// Those that were left out, because an idle CPU is not in use.
     pub idle_samples: u64,
+    /// Whether any task was read, whatever the filter says.
+    pub has_tasks: bool,
     pub losses: Losses,
     pub cover: Cover,
     /// Why some files could be read only in part, in a sentence each.
@@ -125,6 +127,15 @@ impl Summary {
     /// The place of the waits among the events.
     pub fn wait_event(&self) -> Option<usize> {
         self.events.iter().position(|event| event.counter.is_off_cpu())
+    }
+
+    pub fn task_event(&self) -> Option<usize> {
+        self.events.iter().position(|event| event.counter.measure == Measure::TaskWaitingTime)
+    }
+
+    /// Whether the event is the waits of threads, or of tasks.
+    pub fn is_waiting(&self, event: usize) -> bool {
+        self.events.get(event).is_some_and(|event| event.counter.measure.is_waiting())
     }
 
     pub fn event_index(&mut self, event: &EventDescription) -> usize {

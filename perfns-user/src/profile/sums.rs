@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use super::weight::{Weight, running_event};
 use super::{
     Ending, FunctionId, Functions, Key, Labels, NamedFrame, NamedSample, StackCache, Summary,
-    Visitor, waiter,
+    Visitor, waiter, waits,
 };
 use crate::model::{CallGraph, Container, FileOffset, SourceLine, WaitReason};
 use crate::sys::Text;
@@ -198,7 +198,11 @@ impl Profile {
             return known.clone();
         }
         let (callees, stack) = sample.frames.split_at(waiter(sample.frames, functions));
-        let wait = (self.add_stack(stack), waiter::call(callees, functions));
+        // An interpreter's frames say more than its reason, and Go's say less.
+        let is_native = |leaf: &NamedFrame| functions[leaf.function].module.language.is_none();
+        let reason = sample.task_reason.filter(|_| callees.first().is_none_or(is_native));
+        let wait =
+            (self.add_stack(stack), reason.cloned().or_else(|| waits::call(callees, functions)));
         self.index_of_wait.insert(sample.stack_id, wait).clone()
     }
 
@@ -244,10 +248,10 @@ impl Profile {
 
     /// The event to show if none is chosen. It is the waits if the filters have left nothing else.
     pub fn first_event(&self) -> usize {
-        let is_all = |&waits: &usize| {
-            !self.is_empty() && self.labels.iter().all(|labels| labels.event == waits)
-        };
-        self.summary.wait_event().filter(is_all).unwrap_or(0)
+        let has = |event| self.labels.iter().any(|labels| labels.event == event);
+        let has_only_waits = self.labels.iter().all(|labels| self.summary.is_waiting(labels.event));
+        let of_waits = [self.summary.wait_event(), self.summary.task_event()].into_iter().flatten();
+        of_waits.into_iter().find(|&event| has_only_waits && has(event)).unwrap_or(0)
     }
 
     /// The time that an entry stands for, if its event counts towards the wall clock.
@@ -266,7 +270,8 @@ impl Profile {
 impl Visitor for Profile {
     fn visit(&mut self, sample: &mut NamedSample<'_>, functions: &Functions) -> Result<()> {
         let mut labels = Labels::of(sample, &self.keys);
-        let stack = if sample.event.counter.is_off_cpu() && self.keys.contains(&Key::Waiter) {
+        let stack = if sample.event.counter.measure.is_waiting() && self.keys.contains(&Key::Waiter)
+        {
             let (stack, call) = self.add_wait(sample, functions);
             let was_ready =
                 matches!(sample.wait, Some(WaitReason::Runqueue | WaitReason::Throttled));

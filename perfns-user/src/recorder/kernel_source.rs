@@ -5,7 +5,7 @@ use perfns_common::FileVersion;
 
 use super::client_scope::ClientScope;
 use super::event_sharing::EventSharing;
-use super::wait_listings::WaitListings;
+use super::waits::WaitListings;
 use super::{Batch, Source};
 use crate::containers::{CgroupChange, Selector};
 use crate::model::{CgroupId, Event, Losses, WalkerUpdate};

@@ -6,7 +6,8 @@ use crate::capture::Capture;
 use crate::containers::Cgroups;
 use crate::format::file::Header;
 use crate::model::{
-    CgroupId, CgroupInfo, FileId, FileStatus, JitCode, JitId, JitProgress, Losses, Reason, Usage,
+    CgroupId, CgroupInfo, FileId, FileStatus, JitCode, JitId, JitProgress, Losses, Reason,
+    ThreadNames, Usage,
 };
 use crate::profile::Metadata;
 use crate::sys::clock::{self, Time};
@@ -16,14 +17,22 @@ pub struct LiveMetadata {
     pub cgroups: Cgroups,
     /// `None` without sampling.
     pub capture: Option<Capture>,
+    pub thread_names: ThreadNames,
     pub losses: Losses,
     pub reached: Time,
 }
 
 impl LiveMetadata {
     pub fn new() -> anyhow::Result<Self> {
-        let (header, losses) = Default::default();
-        Ok(Self { header, cgroups: Cgroups::new()?, capture: None, losses, reached: clock::now() })
+        let (header, thread_names, losses) = Default::default();
+        Ok(Self {
+            header,
+            cgroups: Cgroups::new()?,
+            capture: None,
+            thread_names,
+            losses,
+            reached: clock::now(),
+        })
     }
 }
 
@@ -59,6 +68,10 @@ impl Metadata for LiveMetadata {
 
     fn cgroup(&self, id: CgroupId) -> Option<&Arc<CgroupInfo>> {
         self.cgroups.get(id)
+    }
+
+    fn thread_names(&self) -> &ThreadNames {
+        &self.thread_names
     }
 
     fn take_usage(&mut self) -> Vec<(CgroupId, Time, Usage)> {

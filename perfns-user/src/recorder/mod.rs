@@ -19,7 +19,6 @@ mod source;
 mod stack_maker;
 mod start;
 mod stream;
-mod wait_listings;
 mod waits;
 
 use std::time::{Duration, Instant};
@@ -35,11 +34,12 @@ pub use self::selection::Selection;
 pub use self::source::{Batch, Source};
 pub use self::start::{Mode, SamplingPlan, Tracking};
 use self::stream::Stream;
+pub use self::waits::TaskReading;
 use self::waits::Waits;
-use crate::model::{Event, Losses, Model};
+use crate::model::{Event, Losses, Model, ThreadKey};
 use crate::profile::{Awaited, Item, Metadata, Sink};
 use crate::sys::clock::Time;
-use crate::sys::{Text, Waker, allocator};
+use crate::sys::{Pid, Text, Waker, allocator, clock};
 use crate::tracker::TrackerRecord;
 
 /// How long a flush waits for symbols, so that a crash leaves no samples without their names.
@@ -107,7 +107,14 @@ impl<S: Source> Recorder<S> {
             pace,
             batch,
             lookahead,
-            stream: Stream { merge, model, samples: Samples::new(rules), waits: None, metadata },
+            stream: Stream {
+                merge,
+                model,
+                samples: Samples::new(rules),
+                waits: None,
+                inspections: None,
+                metadata,
+            },
             read_until: 0,
             has_begun: false,
             flushed_at: now,
@@ -127,7 +134,10 @@ impl<S: Source> Recorder<S> {
                 true => Duration::MAX,
                 false => flush_at.checked_duration_since(Instant::now()).unwrap_or(SHORT_PAUSE),
             };
-            self.wait(self.time_to_next_read().min(until_flush)).await;
+            let look_at = self.stream.inspections.as_ref().and_then(|it| it.next_look_at());
+            let until_look = look_at.map_or(Time::MAX, |time| time.saturating_sub(clock::now()));
+            let limit = until_flush.min(Duration::from_nanos(until_look));
+            self.wait(self.time_to_next_read().min(limit)).await;
             self.poll(sink)?;
             if let Some(late_by) = Instant::now().checked_duration_since(flush_at) {
                 let awaited = sink.awaited(&mut self.stream.metadata)?;
@@ -158,6 +168,7 @@ impl<S: Source> Recorder<S> {
     pub fn stop(&mut self) -> Result<()> {
         self.source.read_last(&mut self.batch)?;
         self.stream.waits.iter_mut().for_each(Waits::stop);
+        self.stream.inspections.iter_mut().for_each(waits::Inspections::stop);
         self.take_batch(Time::MAX)?;
         self.stream.metadata.cgroups.measure_all();
         Ok(())
@@ -207,6 +218,11 @@ impl<S: Source> Recorder<S> {
     pub fn missing_runtime_frames(&self) -> Vec<String> {
         let files = self.stream.metadata.capture.iter().map(|capture| &capture.files);
         files.flat_map(|files| self.stream.samples.missing_runtime_frames(files)).collect()
+    }
+
+    /// After the stop, for how long at least each thread that is asleep has been so.
+    pub fn wait_ages(&self) -> impl Iterator<Item = (Pid, Time)> {
+        self.stream.waits.iter().flat_map(Waits::ages)
     }
 
     /// The client of a container engine that a selected thread has run.
@@ -349,6 +365,10 @@ impl<S: Source> Recorder<S> {
             .tidy(&nsinfos.flat_map(|nsinfo| [nsinfo.cgroup, nsinfo.legacy_cgroup]).collect());
         let files =
             metadata.capture.as_mut().map(|capture| capture.tidy(model)).unwrap_or_default();
+        metadata.thread_names.tidy(|key| {
+            let identity = model.thread(key.tid).and_then(|thread| thread.identity);
+            identity.is_some_and(|identity| ThreadKey::new(key.tid, identity) == key)
+        });
         self.source.forget(&cgroups, &files);
         samples.tidy();
         allocator::release_free_memory();

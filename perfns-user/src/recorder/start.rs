@@ -9,13 +9,13 @@ use super::client_scope::ClientScope;
 use super::kernel_source::KernelSource;
 use super::rule_uploader::RuleUploader;
 use super::selection::Resolved;
-use super::waits::Waits;
+use super::waits::{Inspections, TaskReading, Waits};
 use super::{Batch, LiveMetadata, Pace, Recorder, SampleRules, Selection, limits};
 use crate::capture::{AccessRules, Capture, FetcherKeeper, Files, Listings};
 use crate::containers::Selector;
 use crate::format::file::Header;
 use crate::format::store::{Store, StoreConfig};
-use crate::model::RunInfo;
+use crate::model::{Counter, RunInfo};
 use crate::sampler::{self, SampleHook, Sampler, Target};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::{Pid, Waker, allocator, arch, procfs};
@@ -27,7 +27,7 @@ const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 pub enum Mode {
     List,
     Watch,
-    Sample(SamplingPlan),
+    Sample(Box<SamplingPlan>),
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +39,7 @@ pub struct SamplingPlan {
     pub pace: Pace,
     /// The walkers to load before sampling begins. Others follow when a process needs them.
     pub first_walkers: Vec<WalkerId>,
+    pub task_reading: TaskReading,
 }
 
 /// How to run the tracker.
@@ -56,7 +57,7 @@ impl Recorder {
         let (purpose, plan) = match mode {
             Mode::List => (Purpose::Listing, None),
             Mode::Watch => (Purpose::Watching, None),
-            Mode::Sample(plan) => (Purpose::Sampling, Some(plan)),
+            Mode::Sample(plan) => (Purpose::Sampling, Some(*plan)),
         };
         let (waker, mut batch) = (Waker::default(), Batch::default());
         let mut resolved = selection.resolve(plan.is_some())?;
@@ -90,8 +91,13 @@ impl Recorder {
         let pace = plan.as_ref().map_or(Pace::WATCHING, |plan| plan.pace);
         let mut recorder = Self::new(source, waker, metadata, rules, pace);
         recorder.stream.samples.stacks.rule_uploader = rule_store.map(RuleUploader::new);
-        recorder.stream.waits =
-            config.filter(|config| config.off_cpu).map(|config| Waits::new(config.counters.len()));
+        if let Some(plan) = plan.as_ref().filter(|plan| plan.sampler.off_cpu) {
+            let counters = &plan.sampler.counters;
+            let (event, interval) = (counters.len(), counters.first().map_or(0, Counter::interval));
+            recorder.stream.waits = Some(Waits::new(event));
+            recorder.stream.inspections =
+                Some(Inspections::new(event + 1, plan.task_reading, interval));
+        }
         (recorder.source.client, recorder.lookahead.filters_side_band) = (client, filters_samples);
         recorder.learn_what_exists(batch).await?;
         Ok(recorder)
@@ -105,6 +111,7 @@ impl Recorder {
             sampler.set_sampling(true);
             if let (Some(tracker), Some(_)) = (&mut self.source.tracker, &self.stream.waits) {
                 self.source.wait_listings.begin(tracker, sampler.awaits_exec())?;
+                self.stream.inspections.iter_mut().for_each(Inspections::begin);
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::waits::Waits;
+use super::waits::{Inspections, Waits};
 use super::{LiveMetadata, Samples, changes};
 use crate::capture::Finding;
 use crate::containers::open_cgroup;
@@ -17,13 +17,14 @@ pub struct Stream {
     pub model: Model,
     pub samples: Samples,
     pub waits: Option<Waits>,
+    pub inspections: Option<Inspections>,
     pub metadata: LiveMetadata,
 }
 
 impl Stream {
     /// Takes in what the fetcher and the reader of containers' files have finished.
     pub fn collect(&mut self) -> Result<()> {
-        let LiveMetadata { cgroups, capture, .. } = &mut self.metadata;
+        let LiveMetadata { cgroups, capture, thread_names, reached, .. } = &mut self.metadata;
         cgroups.collect();
         let Some(capture) = capture else { return Ok(()) };
         while let Some(finding) = capture.next_finding()? {
@@ -36,6 +37,11 @@ impl Stream {
                         let access =
                             capture.access_rules.for_thread_in(&self.model, sent.ids, clock::now());
                         self.samples.stacks.runtime_code.take(&sent, capture, access);
+                    }
+                }
+                Finding::Inspected(outcome) => {
+                    if let Some(all) = &mut self.inspections {
+                        all.answered(outcome, &self.model, *reached, &mut self.merge, thread_names);
                     }
                 }
                 Finding::Thread(time, ids, (comm, mut nsinfo, cgroup)) => {
@@ -103,11 +109,14 @@ impl Stream {
         self.samples.kept_stacks.drain(..).for_each(|(id, stack)| waits.unwound(id, stack));
         waits.ask_for_stacks(&mut self.model, &self.merge, time, capture);
         waits.count(time, &mut self.merge);
+        self.inspections.iter_mut().for_each(|all| all.ask(&self.model, time, capture));
         self.advance_to(time, sink)
     }
 
     pub fn has_uncounted_waits(&self) -> bool {
+        let inspections = self.inspections.as_ref().zip(self.metadata.capture.as_ref());
         self.waits.as_ref().is_some_and(Waits::is_busy)
+            || inspections.is_some_and(|(inspections, capture)| inspections.is_busy(capture))
     }
 
     pub fn give_up_on_waits(&mut self, sink: &mut dyn Sink) -> Result<()> {

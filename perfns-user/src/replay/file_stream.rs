@@ -10,7 +10,7 @@ use crate::containers::describe_cgroup;
 use crate::format::file::{Header, Reader};
 use crate::model::{
     Backing, CallGraph, CgroupId, CgroupInfo, Event, FileId, FileStatus, JitCode, JitId, Losses,
-    Mapping, Model, RawSample, Usage,
+    Mapping, Model, RawSample, ThreadNames, Usage,
 };
 use crate::profile::{
     FileSearch, ForeignCode, ForeignFile, Item, MappedSample, Metadata, SampleInfo, Sink, Stack,
@@ -137,6 +137,10 @@ impl Metadata for FileMetadata {
 
     fn cgroup(&self, id: CgroupId) -> Option<&Arc<CgroupInfo>> {
         self.reader.catalog.cgroups.get(&id).or_else(|| self.other_cgroups.get(&id))
+    }
+
+    fn thread_names(&self) -> &ThreadNames {
+        &self.reader.catalog.thread_names
     }
 
     fn take_usage(&mut self) -> Vec<(CgroupId, Time, Usage)> {

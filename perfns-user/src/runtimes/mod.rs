@@ -4,10 +4,12 @@
 //! knows one runtime from another.
 
 mod dotnet;
+mod go;
 mod interface;
 mod java;
 mod javascript;
 mod listed;
+pub mod native;
 mod python;
 mod registry;
 mod unread;

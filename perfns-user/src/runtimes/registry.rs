@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::interface::Runtime;
 use super::unread::UNREAD;
-use super::{dotnet, java, javascript, python};
+use super::{dotnet, go, java, javascript, python};
 use crate::model::{AddressSpace, Backing, FramePointers, RuntimeFunction};
 use crate::sys::Text;
 
 static RUNTIMES: &[&dyn Runtime] =
-    &[&javascript::JavaScript, &java::Java, &python::Python, &dotnet::DotNet];
+    &[&javascript::JavaScript, &java::Java, &python::Python, &dotnet::DotNet, &go::Go];
 
 /// One of the runtimes. It is never written to a file, where the language's name stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -31,6 +31,10 @@ impl RuntimeId {
     /// Those that perfns reads or names.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..RUNTIMES.len() as u8).map(Self)
+    }
+
+    pub fn number(self) -> u8 {
+        self.0
     }
 
     pub fn named(language: &[u8]) -> Option<Self> {

@@ -61,9 +61,10 @@ impl Config {
         Some(1 << (SECOND / rate.max(1)).max(SHORTEST_WAIT_INTERVAL).ilog2())
     }
 
-    /// The recording's events, of which waits are the last.
+    /// The recording's events, of which those of waits are the last.
     pub fn events(&self) -> Vec<Counter> {
-        self.counters.iter().cloned().chain(self.wait_interval().map(Counter::off_cpu)).collect()
+        let waits = self.wait_interval().into_iter().flat_map(Counter::of_waits);
+        self.counters.iter().cloned().chain(waits).collect()
     }
 
     /// A precise event has registers that the kernel's own part of the stack cannot be followed from a

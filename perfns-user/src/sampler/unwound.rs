@@ -51,8 +51,12 @@ impl Assembler {
             return Some((time, Event::RuntimeCode(Box::new(SentCode::read(sample.ids, data)?))));
         }
         if kind == stack_kind::WAIT {
-            let (WaitHead { has_chain, .. }, _) = split(data)?;
-            let sample = self.of_wait.take().filter(|_| has_chain != 0).unwrap_or(sample);
+            let (WaitHead { has_chain, woken, lengths, .. }, _) = split(data)?;
+            let unwound = self.of_wait.take().filter(|_| has_chain != 0);
+            // A wait without its stack still has its time, but a waker has nothing else.
+            let sample = unwound.or((woken == 0).then_some(sample))?;
+            // The woken thread may have run, and been written, while its waker was being unwound.
+            let time = if woken == 0 { time } else { lengths[0] };
             return Some((time, Event::Resumed(Box::new(Wait::read(&mut &*data, sample)?))));
         }
         if !matches!(kind, stack_kind::WHOLE | stack_kind::CUT | stack_kind::UNFINISHED) {

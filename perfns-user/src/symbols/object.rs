@@ -11,8 +11,8 @@ use super::elf::{MAX_SECTION_BYTES, section_data};
 use super::table::{Builder, Strength};
 use super::{ElfSummary, SymbolTable, dynamic, go, kernel, plt};
 use crate::model::{
-    CodeFile, CodeSegment, Description, FileOffset, FrameTable, Interpreter, Reason, SignalReturns,
-    Symbol, SymbolFile,
+    CodeFile, CodeSegment, Description, FileOffset, FrameTable, Interpreter, Reason,
+    RuntimeGlobals, SignalReturns, Symbol, SymbolFile,
 };
 use crate::sys::{MappedFile, Text, arch};
 
@@ -23,6 +23,7 @@ pub struct Object {
     pub description: Description,
     pub signal_returns: SignalReturns,
     pub interpreter: Option<Arc<Interpreter>>,
+    pub globals: Option<Arc<RuntimeGlobals>>,
     symbols: SymbolTable,
     /// For functions that have no symbol, by where they begin.
     other_names: Vec<(FileOffset, &'static str)>,

@@ -37,6 +37,11 @@ pub fn nanoseconds(time: Timespec) -> i64 {
     time.tv_sec.wrapping_mul(SECOND as i64).wrapping_add(time.tv_nsec)
 }
 
+/// What the calling thread has used.
+pub fn thread_cpu_time() -> Time {
+    nanoseconds(clock_gettime(ClockId::ThreadCPUTime)) as Time
+}
+
 /// The clock of samples and tracker records.
 pub fn now() -> Time {
     let time = (nanoseconds(clock_gettime(ClockId::Monotonic)) - OWN_SHIFT.monotonic) as Time;

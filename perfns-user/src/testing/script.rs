@@ -98,6 +98,7 @@ pub fn recorder(
         Listings::new(&[], false),
     );
     let metadata = LiveMetadata {
+        thread_names: Default::default(),
         header: Header::of_run(&run),
         cgroups: Cgroups::new()?,
         capture: Some(capture),

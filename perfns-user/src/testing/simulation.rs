@@ -119,7 +119,7 @@ pub fn simulate(cpus: u64, threads: usize, folder: &Path) -> Result<Cost> {
 }
 
 fn fill(ring: &mut Vec<u8>, cpu: u64, ticks: Range<u64>) {
-    let encoder = Encoder { has_call_chains: true, wait_event: None, ns_device: 0 };
+    let encoder = Encoder { has_call_chains: true, weighted_events: Vec::new(), ns_device: 0 };
     // Each CPU runs a thread of its own, and its timer has a phase of its own.
     let (ids, phase) =
         (Ids::new((1 + cpu % PROCESSES) as i32, (1000 + cpu) as i32), cpu * 7919 % PERIOD);

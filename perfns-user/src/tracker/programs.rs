@@ -30,8 +30,9 @@ const HOOKS: [(&str, &str); 6] = [
 pub(super) const MAPPING_HOOK: &str = "on_mapping_store";
 pub(super) const SAMPLE_PROGRAM: &str = "on_sample";
 pub(super) const RESUME_PROGRAM: &str = "on_resume";
-pub(super) const SCHEDULER_HOOKS: [(&str, &str); 3] = [
+pub(super) const SCHEDULER_HOOKS: [(&str, &str); 4] = [
     ("on_switch", "sched_switch"),
+    ("on_waking", "sched_waking"),
     ("on_wakeup", "sched_wakeup"),
     ("on_migration", "sched_migrate_task"),
 ];
@@ -95,6 +96,7 @@ impl Loader {
             page_shift: rustix::param::page_size().trailing_zeros(),
             syscalls: arch::SYSCALLS,
             mmap: arch::MMAP,
+            futex_calls: arch::FUTEX_CALLS,
             filters_samples: options.filters_samples.into(),
             announces_code: options.announces_code.into(),
             unwinds: options.unwinds.into(),

@@ -41,7 +41,7 @@ impl Tracker {
 fn read_next(bytes: &mut &[u8]) -> Option<ListedWait> {
     let thread: WaitingThread;
     (thread, *bytes) = split(bytes)?;
-    let WaitingThread { task, cpu, thread_pointer, stack_start, registers } = thread;
+    let WaitingThread { task, cpu, thread_pointer, stack_start, idle_for, registers } = thread;
     let mut cursor = Cursor::zeroed();
     cursor.sampled_mut().iter_mut().zip(registers).for_each(|(slot, value)| *slot = value);
     cursor.begin(arch::register_layout());
@@ -53,5 +53,6 @@ fn read_next(bytes: &mut &[u8]) -> Option<ListedWait> {
         cursor,
         thread_pointer,
         stack_start,
+        idle_for,
     })
 }

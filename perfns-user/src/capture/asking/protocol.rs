@@ -16,7 +16,7 @@ use crate::model::{
     Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitEntry, JitId, Mapping, NsInfo, Reason,
     Rewrite, Stored,
 };
-use crate::runtimes::{Described, NotRunning, RuntimeId};
+use crate::runtimes::{Described, Inspected, Inspection, NotRunning, RuntimeId};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
@@ -49,6 +49,12 @@ pub enum Request {
     },
     /// Read the stack of a thread that is waiting.
     Stack(WantedStack),
+    /// Have the runtime read the process's tasks and the names of its threads.
+    Inspect {
+        thread: ThreadRef,
+        runtime: RuntimeId,
+        inspection: Box<Inspection>,
+    },
     /// List the process's mappings.
     Listing(ThreadRef),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
@@ -81,6 +87,7 @@ impl Request {
             | Self::Describe(thread)
             | Self::ProcessName(thread)
             | Self::ReadLater { thread, .. }
+            | Self::Inspect { thread, .. }
             | Self::Stack(WantedStack { thread, .. }) => Some(*thread),
             _ => None,
         }
@@ -99,6 +106,9 @@ impl Request {
             Self::ReadLater { key, .. } => Reply::ReadLater(key, None),
             Self::Stack(wanted) => {
                 Reply::Stack(wanted.thread.ids.tid, wanted.since, Some(WaitingStack::default()))
+            }
+            Self::Inspect { thread, runtime, .. } => {
+                Reply::Inspected(InspectionOutcome { thread, runtime, found: None, cpu_time: 0 })
             }
             Self::Listing(thread) => Reply::Listing { ids: thread.ids, since: 0, mappings: None },
             Self::Describe(thread) => Reply::Described { ids: thread.ids, since: 0, thread: None },
@@ -148,6 +158,16 @@ pub struct WaitingStack {
     pub code: Vec<Vec<u8>>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InspectionOutcome {
+    pub thread: ThreadRef,
+    pub runtime: RuntimeId,
+    /// `None` if the process has gone, or its runtime has yet to start.
+    pub found: Option<Box<Inspected>>,
+    /// What it has cost the fetcher.
+    pub cpu_time: Time,
+}
+
 /// A runtime that a process has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FoundRuntime {
@@ -187,6 +207,7 @@ pub enum Reply {
     ReadLater(u64, Option<Vec<u8>>),
     /// Of this thread's wait since this time. `None` if that has ended.
     Stack(Pid, Time, Option<WaitingStack>),
+    Inspected(InspectionOutcome),
     /// `mappings` is `None` if the thread has gone.
     Listing {
         ids: Ids,
@@ -219,6 +240,9 @@ impl Reply {
             Self::DescribedRuntime(subject, _) => [subject.file.0.into(), subject.namespace],
             Self::ReadLater(key, _) => [key, 0],
             Self::Stack(tid, since, _) => [tid.0 as u64, since],
+            Self::Inspected(InspectionOutcome { thread, runtime, .. }) => {
+                [thread.ids.pid.0 as u64, runtime.number().into()]
+            }
             Self::Compared(ids, ref mapping, _) => [ids.tid.0 as u64, mapping.start.0],
             Self::Listing { ids, .. } | Self::Described { ids, .. } | Self::ProcessName(ids, _) => {
                 [ids.tid.0 as u64, 0]

@@ -20,6 +20,7 @@ use super::shared::Shared;
 use super::shares::Shares;
 use super::{compare, follow, routes, runtimes, survey, waiting};
 use crate::capture::asking::protocol;
+use crate::capture::asking::protocol::InspectionOutcome;
 use crate::capture::task_proc::{Guard, own_vdso};
 use crate::capture::{Captured, Reply, Request, Stamp, ThreadRef};
 use crate::format::store::{Store, StoreConfig};
@@ -179,6 +180,13 @@ impl Server {
             Request::ReadLater { key, thread, runtime, request } => {
                 let read = |process: Process<'_>| runtime.read_later(&request, process);
                 Reply::ReadLater(key, runtimes::in_process(&self.shared.guard, thread, read))
+            }
+            Request::Inspect { thread, runtime, inspection } => {
+                let began = clock::thread_cpu_time();
+                let read = |process: Process<'_>| runtime.inspect(&inspection, process.memory);
+                let found = runtimes::in_process(&self.shared.guard, thread, read).map(Box::new);
+                let cpu_time = clock::thread_cpu_time() - began;
+                Reply::Inspected(InspectionOutcome { thread, runtime, found, cpu_time })
             }
             Request::Stack(wanted) => Reply::Stack(
                 wanted.thread.ids.tid,

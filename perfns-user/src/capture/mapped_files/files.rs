@@ -16,7 +16,7 @@ use crate::capture::{Captured, Fetcher, Request, ThreadRef};
 use crate::format::store::Store;
 use crate::model::{
     Address, Backing, BuildId, ContentHash, FileId, FileStatus, Interpreter, Mapping, Origin,
-    Reason, SeenMapping, Stored,
+    Reason, RuntimeGlobals, SeenMapping, Stored,
 };
 use crate::symbols::Object;
 use crate::sys::clock::{self, SECOND, Time};
@@ -51,6 +51,9 @@ pub struct Files {
     debug_files: FxHashMap<ContentHash, ContentHash>,
     /// Those of the files that have been parsed.
     interpreters: FxHashMap<FileId, Arc<Interpreter>>,
+    globals: FxHashMap<FileId, Arc<RuntimeGlobals>>,
+    /// Grows with each file that is added to those.
+    pub globals_found: u64,
     loader: SymbolLoader,
     /// Evicted before they were parsed.
     to_fetch_again: Vec<FileId>,
@@ -85,6 +88,8 @@ impl Files {
             kernels: Kernels::new(Self::KERNEL),
             debug_files: FxHashMap::default(),
             interpreters: FxHashMap::default(),
+            globals: FxHashMap::default(),
+            globals_found: 0,
             loader: SymbolLoader::new(store, waker),
             to_fetch_again: Vec::new(),
             ids: FileIds(FileIds::FIRST),
@@ -306,6 +311,12 @@ impl Files {
                 {
                     self.interpreters.entry(file).or_insert_with(|| interpreter.clone());
                 }
+                if let Some(Ok(object)) = &parsed
+                    && let Some(globals) = &object.globals
+                    && self.globals.insert(file, globals.clone()).is_none()
+                {
+                    self.globals_found += 1;
+                }
                 status(Origin::Stored(stored), parsed)
             }
         }
@@ -314,6 +325,11 @@ impl Files {
     /// It is known once `status` has found the file ready.
     pub fn interpreter_in(&self, mapping: &Mapping) -> Option<&Arc<Interpreter>> {
         self.interpreters.get(&mapping.file?)
+    }
+
+    /// The same.
+    pub fn globals_in(&self, mapping: &Mapping) -> Option<&Arc<RuntimeGlobals>> {
+        self.globals.get(&mapping.file?)
     }
 
     pub fn interpreters(&self) -> impl Iterator<Item = &Arc<Interpreter>> {
@@ -330,6 +346,7 @@ impl Files {
         let contents: FxHashSet<_> =
             self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
         self.interpreters.retain(|file, _| self.entries.contains_key(file));
+        self.globals.retain(|file, _| self.entries.contains_key(file));
         self.debug_files.retain(|content, _| contents.contains(content));
         self.early
             .retain(|file| self.entries.contains_key(&file), |content| contents.contains(&content));

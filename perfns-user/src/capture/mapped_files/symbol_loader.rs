@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::capture::kernel::kernel_symbols;
 use crate::capture::kernel::modules::KernelModules;
 use crate::format::store::Store;
-use crate::model::{ContentHash, FileId, Reason, Stored};
+use crate::model::{ContentHash, FileId, Reason, RuntimeGlobals, Stored};
 use crate::runtimes::{Recognised, RuntimeId};
 use crate::symbols::Object;
 use crate::sys::clock::{self, SECOND, Time};
@@ -102,7 +102,7 @@ impl SymbolLoader {
         let (program, debug_file) = (copy(stored.content), stored.debug_file.and_then(copy));
         move || {
             let program = program.ok_or(Reason::StoreFailed)?;
-            let parsed = Object::parse(&program, debug_file.as_deref()).map(with_interpreter);
+            let parsed = Object::parse(&program, debug_file.as_deref()).map(with_runtimes);
             // Parsing has paged them in, and they may be held for a while yet.
             debug_file.iter().chain([&program]).for_each(|copy| copy.release_pages());
             parsed
@@ -122,12 +122,18 @@ impl SymbolLoader {
     }
 }
 
-fn with_interpreter(mut object: Object) -> Object {
+fn with_runtimes(mut object: Object) -> Object {
     let found = RuntimeId::all().find_map(|runtime| runtime.recognise(&object));
     if let Some(Recognised { interpreter, names, foreign_code }) = found {
         object.description.foreign_code = foreign_code;
         object.set_interpreter(interpreter, names);
     }
+    object.globals = RuntimeId::all().find_map(|runtime| {
+        let description = runtime.globals(&object, object.interpreter.as_deref())?;
+        let code = object.description.segments.first()?;
+        let shift = code.offset.0.wrapping_sub(code.address);
+        Some(Arc::new(RuntimeGlobals { language: runtime.language(), description, shift }))
+    });
     object
 }
 

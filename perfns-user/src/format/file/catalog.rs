@@ -10,7 +10,7 @@ use crate::format::notes::{FrameDetails, Note};
 use crate::model::{
     CgroupId, CgroupInfo, Description, FileId, FileOffset, FileStatus, JitCode, JitId, Losses,
     Origin, Reason, RunInfo, RuntimeFrame, RuntimeFrames, RuntimeFunction, SignalReturns,
-    SourceFrame, Symbol, SymbolFile, Usage,
+    SourceFrame, Symbol, SymbolFile, ThreadNames, Usage,
 };
 use crate::sys::clock::Time;
 
@@ -24,6 +24,7 @@ pub struct Catalog {
     pub recorded: Option<Range<Time>>,
     pub jits: FxHashMap<JitId, JitCode>,
     pub cgroups: FxHashMap<CgroupId, Arc<CgroupInfo>>,
+    pub thread_names: ThreadNames,
     pub usage: Vec<(CgroupId, Time, Usage)>,
     /// Where each record with lists of runtime frames is, by the number of its first list.
     pub(super) frame_list_records: BTreeMap<u32, u64>,
@@ -136,6 +137,7 @@ impl Catalog {
                     self.frame_list_records.insert(number, position);
                 }
             }
+            Note::ThreadName(thread, time, name) => self.thread_names.add(thread, time, name),
             Note::Cgroup(id, info) => drop(self.cgroups.insert(id, Arc::new(info))),
             Note::Usage(id, time, usage) => self.usage.push((id, time, usage)),
             Note::Losses(losses) => self.losses = losses,

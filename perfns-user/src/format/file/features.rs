@@ -31,7 +31,7 @@ pub fn attr(counter: &Counter, index: usize, call_graph: CallGraph) -> Vec<u8> {
     let mut attr = counter.attr();
     attr.size = ATTR_SIZE as u32;
     let call_chain = if call_graph == CallGraph::None { 0 } else { sys::PERF_SAMPLE_CALLCHAIN };
-    let weight = if counter.is_off_cpu() { sys::PERF_SAMPLE_WEIGHT } else { 0 };
+    let weight = if counter.has_weight() { sys::PERF_SAMPLE_WEIGHT } else { 0 };
     attr.sample_type = (SAMPLE_TYPE | call_chain | weight).into();
     if index == 0 {
         // Every side-band record is written as the first event's.

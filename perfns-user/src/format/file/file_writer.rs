@@ -66,7 +66,9 @@ impl FileWriter {
         Ok(Self {
             file,
             encoder: Encoder {
-                wait_event: run.counters.iter().position(|counter| counter.is_off_cpu()),
+                weighted_events: (0..run.counters.len())
+                    .filter(|&it| run.counters[it].has_weight())
+                    .collect(),
                 has_call_chains,
                 ns_device: procfs::own_namespace("mnt").map_or(0, |(device, _)| device),
             },

@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use crate::model::{
     CgroupId, CgroupInfo, Description, Fact, FileId, FileOffset, JitChange, JitEntry, JitId,
-    Losses, Origin, Reason, RunInfo, RuntimeFunction, SourceFrame, Symbol, Usage,
+    Losses, Origin, Reason, RunInfo, RuntimeFunction, SourceFrame, Symbol, ThreadKey, Usage,
 };
+use crate::sys::Text;
 use crate::sys::clock::Time;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,8 @@ pub enum Note {
     RuntimeFunction(u32, Arc<RuntimeFunction>),
     /// A list that samples refer to by its number. Each frame is a position, a function and a line.
     RuntimeFrames(u32, Vec<(u32, u32, u32)>, FrameDetails),
+    /// The name that a thread's runtime had for it at this time.
+    ThreadName(ThreadKey, Time, Text),
     Cgroup(CgroupId, CgroupInfo),
     Usage(CgroupId, Time, Usage),
     /// Totals so far. Lost samples are in perf's own records.

@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::wire::{Wire, take, take_appended};
 use super::{FrameDetails, Note};
 use crate::model::{
-    Description, Fact, JitChange, Losses, Renewal, Rewrite, RuntimeFunction, ThreadChange, Usage,
+    Description, Fact, JitChange, Losses, Renewal, Rewrite, RuntimeFunction, ThreadChange,
+    ThreadKey, Usage,
 };
 
 const START: u32 = 0;
@@ -39,6 +40,7 @@ const SOURCES: u32 = 22;
 const RECORDED: u32 = 23;
 const JIT_REWRITTEN: u32 = 24;
 const JIT_LACKS_FRAME_POINTERS: u32 = 25;
+const THREAD_NAME: u32 = 26;
 
 pub fn write(note: &Note, out: &mut Vec<u8>) {
     macro_rules! put {
@@ -105,6 +107,9 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
         }
         Note::RuntimeFrames(number, frames, FrameDetails { replacing, inlined, columns }) => {
             put!(RUNTIME_FRAMES, number, frames, replacing, inlined, columns)
+        }
+        Note::ThreadName(ThreadKey { tid, start_time, exec_count }, time, name) => {
+            put!(THREAD_NAME, tid, start_time, exec_count, time, name)
         }
         Note::Cgroup(id, info) => put!(CGROUP, id, info),
         Note::Usage(id, time, usage) => {
@@ -206,6 +211,10 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
                 columns: take_appended(body)?,
             },
         ),
+        THREAD_NAME => {
+            let (tid, start_time, exec_count) = (take(body)?, take(body)?, take(body)?);
+            Note::ThreadName(ThreadKey { tid, start_time, exec_count }, take(body)?, take(body)?)
+        }
         CGROUP => Note::Cgroup(take(body)?, take(body)?),
         USAGE => {
             let (id, time, usage) = (take(body)?, take(body)?, take(body)?);

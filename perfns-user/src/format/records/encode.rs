@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings as sys;
 
-use super::{HEADER_SIZE, MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT};
+use super::{HEADER_SIZE, MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT, MISC_WAKING};
 use crate::model::{
-    Address, BuildId, CgroupId, Claim, Event, FileOffset, Ids, Mapping, WaitReason,
+    Address, BuildId, CgroupId, Claim, Event, FileOffset, Ids, Mapping, WaitReason, Waking,
 };
 use crate::sys::clock::Time;
 
@@ -85,6 +85,7 @@ pub struct SampleFields<'a> {
     pub period: u64,
     pub wait: Option<WaitReason>,
     pub wait_began_at: Time,
+    pub waking: Option<Waking>,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     pub unwound_fully: bool,
@@ -102,8 +103,9 @@ pub fn runtime_frames_of(body: &[u8]) -> u32 {
 
 pub struct Encoder {
     pub has_call_chains: bool,
-    /// The place of the event of waits, whose samples have a weight: how long before them they began.
-    pub wait_event: Option<usize>,
+    /// The places of the events whose samples have a weight: how long before them a wait began, or
+    /// which thread they wake.
+    pub weighted_events: Vec<usize>,
     /// The device of the namespace file system.
     pub ns_device: u64,
 }
@@ -189,7 +191,8 @@ impl Encoder {
         };
         let complete = if sample.unwound_fully { MISC_UNWOUND_FULLY.into() } else { 0 };
         let wait = sample.wait.map_or(0, |reason| reason as u32 + 1) << MISC_WAIT_SHIFT;
-        let mut record = RecordBuilder::new(out, sys::PERF_RECORD_SAMPLE, mode | complete | wait);
+        let misc = mode | complete | wait | sample.waking.map_or(0, |_| MISC_WAKING.into());
+        let mut record = RecordBuilder::new(out, sys::PERF_RECORD_SAMPLE, misc);
         record.word(Self::id_of(sample.event)).word(sample.frames.first().map_or(0, |ip| ip.0));
         record
             .ids(sample.ids)
@@ -209,9 +212,12 @@ impl Encoder {
                 }
             }
         }
-        if self.wait_event == Some(sample.event) {
-            let age = time.saturating_sub(sample.wait_began_at).max(1);
-            record.word(if sample.wait_began_at == 0 { 0 } else { age });
+        if self.weighted_events.contains(&sample.event) {
+            record.word(match (sample.waking, sample.wait_began_at) {
+                (Some(Waking::Wakes(tid)), _) => tid.0 as u64,
+                (_, 0) => 0,
+                (_, began_at) => time.saturating_sub(began_at).max(1),
+            });
         }
         record.word(sample.cgroup.0);
     }

@@ -18,6 +18,8 @@ pub const HEADER_SIZE: usize = 8;
 const MISC_UNWOUND_FULLY: u16 = 1 << 8;
 /// The three bits above it have a wait's reason, counted from 1.
 const MISC_WAIT_SHIFT: u32 = 9;
+/// On a sleep, a waker's sample has ended it. Otherwise this is such a sample.
+const MISC_WAKING: u16 = 1 << 12;
 
 /// A record's type, misc field and size.
 pub fn split_header(header: [u8; HEADER_SIZE]) -> (u32, u16, usize) {

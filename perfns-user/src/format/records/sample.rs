@@ -7,10 +7,10 @@ use linux_perf_data::linux_perf_event_reader::{
 };
 use perf_event_open_sys::bindings as sys;
 
-use super::{MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT};
-use crate::model::{Address, CgroupId, Ids, RawSample, StackCopy, UserStack, WaitReason};
-use crate::sys::arch;
+use super::{MISC_UNWOUND_FULLY, MISC_WAIT_SHIFT, MISC_WAKING};
+use crate::model::{Address, CgroupId, Ids, RawSample, StackCopy, UserStack, WaitReason, Waking};
 use crate::sys::clock::Time;
+use crate::sys::{Pid, arch};
 
 /// With the raw data that it has, if any.
 pub fn sample_with_data<'a>(
@@ -57,10 +57,15 @@ pub fn sample_with_data<'a>(
         user_stack: format.contains(SampleFormat::STACK_USER).then(|| user_stack(raw)).flatten(),
         ..RawSample::default()
     };
+    let weight = rest.first().filter(|_| format.contains(SampleFormat::WEIGHT));
+    let weight = weight.map(|word| u64::from_le_bytes(*word));
+    if raw.misc & MISC_WAKING != 0 {
+        let wakes = weight.map(|tid| Waking::Wakes(Pid(tid as i32)));
+        sample.waking = sample.wait.map_or(wakes, |_| Some(Waking::WasWoken));
+    }
     if sample.wait.is_some() {
         // Without a weight, the wait ended at the sample's time.
-        let weight = rest.first().filter(|_| format.contains(SampleFormat::WEIGHT));
-        let age = weight.map_or(period, |word| u64::from_le_bytes(*word));
+        let age = weight.unwrap_or(period);
         sample.wait_began_at = if age == 0 { 0 } else { time.saturating_sub(age) };
     }
     read_chain(chain, &mut sample);

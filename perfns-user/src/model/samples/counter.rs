@@ -57,6 +57,10 @@ pub enum Measure {
     Cycles,
     /// Nanoseconds for which a thread was off its CPU.
     WaitingTime,
+    /// Nanoseconds for which a goroutine or a coroutine was suspended. They are no thread's.
+    TaskWaitingTime,
+    /// Nothing: a sample is of the thread that ended a wait, and readers join it to that wait.
+    Wakers,
     Occurrences,
 }
 
@@ -65,6 +69,8 @@ impl Measure {
     fn of(name: &str, kind: u32, config: u64) -> Self {
         match name {
             Counter::OFF_CPU => Self::WaitingTime,
+            Counter::TASK_WAIT => Self::TaskWaitingTime,
+            Counter::WAKER => Self::Wakers,
             _ if kind == sys::PERF_TYPE_SOFTWARE
                 && config <= sys::PERF_COUNT_SW_TASK_CLOCK.into() =>
             {
@@ -77,7 +83,12 @@ impl Measure {
     }
 
     pub fn is_time(self) -> bool {
-        matches!(self, Self::RunningTime | Self::WaitingTime)
+        self == Self::RunningTime || self.is_waiting()
+    }
+
+    /// Of threads or of tasks.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::WaitingTime | Self::TaskWaitingTime)
     }
 }
 
@@ -118,11 +129,13 @@ impl fmt::Display for CallGraph {
 
 impl Counter {
     pub const OFF_CPU: &str = "offcpu-time";
+    pub const TASK_WAIT: &str = "task-wait";
+    const WAKER: &str = "waker";
 
     /// Reads `NAME[:MODIFIERS]`.
     pub fn parse(text: &str, rate: Rate) -> Result<Self> {
         let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
-        if name == Self::OFF_CPU {
+        if [Self::OFF_CPU, Self::TASK_WAIT].contains(&name) {
             bail!("{name} is not chosen with -e: pass --off-cpu");
         }
         let Some((kind, config)) = find(name) else {
@@ -211,6 +224,22 @@ impl Counter {
         }
     }
 
+    /// The events that `--off-cpu` adds, in their order in a recording.
+    pub fn of_waits(shortest_interval: u64) -> [Self; 3] {
+        [Self::OFF_CPU, Self::TASK_WAIT, Self::WAKER]
+            .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
+    }
+
+    /// Whether its samples are shown by themselves.
+    pub fn is_shown(&self) -> bool {
+        self.measure != Measure::Wakers
+    }
+
+    /// Whether its samples have a weight, in perf's sense.
+    pub fn has_weight(&self) -> bool {
+        matches!(self.measure, Measure::WaitingTime | Measure::Wakers)
+    }
+
     pub fn is_off_cpu(&self) -> bool {
         self.measure == Measure::WaitingTime
     }
@@ -233,7 +262,7 @@ impl Counter {
 
     /// Whether its samples say how long threads ran.
     pub fn tells_running_time(&self) -> bool {
-        !self.is_off_cpu() && self.nanoseconds(0, 0).is_some()
+        !self.measure.is_waiting() && self.nanoseconds(0, 0).is_some()
     }
 
     /// Whether its samples stand for time on a CPU.

@@ -5,4 +5,5 @@ pub mod raw_sample;
 pub mod runtime_frame;
 pub mod user_stack;
 pub mod wait;
+pub mod waits_for;
 pub mod walker_update;

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use smallvec::SmallVec;
 
 use crate::model::{Address, CgroupId, Ids, RuntimeFrames, SampledWalks, UserStack};
+use crate::sys::Pid;
 use crate::sys::clock::Time;
 
 /// Without frame pointers, or without call graphs, most stacks are this short.
@@ -27,6 +28,7 @@ pub struct RawSample {
     pub wait: Option<WaitReason>,
     /// For a wait, when the time that its period counts began. 0 for a short one that stands for others.
     pub wait_began_at: Time,
+    pub waking: Option<Waking>,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     /// Leaf first. The first `kernel_frames` of them are the kernel's.
@@ -45,6 +47,15 @@ impl RawSample {
     pub fn user_frames(&self) -> Range<usize> {
         self.kernel_frames..self.frames.len()
     }
+}
+
+/// A sample's part in the end of a sleep.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Waking {
+    /// Its thread is waking this one.
+    Wakes(Pid),
+    /// It is a sleep, which the last sample that wakes its thread has ended.
+    WasWoken,
 }
 
 /// In the order of [`Lengths`].

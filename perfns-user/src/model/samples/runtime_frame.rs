@@ -40,6 +40,8 @@ pub struct RuntimeFunction {
 impl RuntimeFunction {
     /// The name of a frame that `is_inlined_code`.
     pub const INLINED_CODE: &str = "[own or inlined code]";
+    /// The file of a leaf that is no function: its name is why the runtime has suspended a task.
+    pub const TASK_REASON: &str = "[reason]";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

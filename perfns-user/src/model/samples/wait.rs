@@ -4,10 +4,12 @@ use perfns_common::unwind::Cursor;
 use perfns_common::wait::{Lengths, WaitHead};
 
 use super::raw_sample::WaitReason;
-use crate::model::{Address, Addresses, Identity, Ids, RawSample};
+use crate::model::{Address, Addresses, Identity, Ids, RawSample, Waking};
+use crate::sys::Pid;
 use crate::sys::clock::{SECOND, Time};
 
-/// A wait as a whole, or as far as it has gone.
+/// A wait as a whole, or as far as it has gone. If its sample wakes a thread, it only says which
+/// of that one's waits ends.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     /// When it began, which tells it from the thread's others.
@@ -32,6 +34,7 @@ impl Wait {
             frames.push(Address(0));
         }
         sample.frames = frames;
+        sample.waking = (head.woken != 0).then_some(Waking::Wakes(Pid(head.woken as i32)));
         Some(Self { since: head.since, lengths: head.lengths, sample })
     }
 
@@ -54,6 +57,7 @@ impl Wait {
                 wait: Some(reason),
                 // One that counts for more than it lasted is a moment, like a sample on the CPU.
                 wait_began_at: if began_at < self.since { 0 } else { began_at },
+                waking: self.sample.waking.filter(|_| reason == WaitReason::Sleep),
                 ..self.sample.clone()
             })
         })
@@ -70,6 +74,8 @@ pub struct ListedWait {
     pub thread_pointer: u64,
     /// Where the main thread's stack began.
     pub stack_start: u64,
+    /// For how long at least the thread has not run, which may be since before it was watched.
+    pub idle_for: Time,
 }
 
 impl ListedWait {

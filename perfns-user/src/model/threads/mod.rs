@@ -3,6 +3,7 @@
 pub mod attachments;
 pub mod change;
 pub mod container;
+pub mod names;
 pub mod nsinfo;
 pub mod process;
 pub mod sharing;

@@ -147,14 +147,7 @@ impl<'a> Comparison<'a> {
         let mut containers: Vec<_> = containers.into_iter().map(describe).collect();
         containers.sort_by(|x, y| size(&y.amounts, true).total_cmp(&size(&x.amounts, true)));
         let ([a, b], Side { profile, event: index, .. }) = (totals, &self.sides[0]);
-        Changes {
-            event,
-            a,
-            b,
-            containers,
-            rows,
-            is_of_waits: profile.summary.wait_event() == Some(*index),
-        }
+        Changes { event, a, b, containers, rows, is_of_waits: profile.summary.is_waiting(*index) }
     }
 
     /// By container's name, and by function and container.

@@ -18,7 +18,11 @@ const MAX_CONTAINERS: usize = 10;
 impl Changes {
     pub fn write(&self, screen: &mut Screen) -> io::Result<()> {
         let Self { event, a, b, containers, rows, is_of_waits } = self;
-        let unit = if *is_of_waits { "threads" } else { "cores" };
+        let unit = match is_of_waits {
+            true if event == Counter::TASK_WAIT => "tasks",
+            true => "threads",
+            false => "cores",
+        };
         for (side, Total { weight, elapsed_ns, cores }) in [("A", a), ("B", b)] {
             let load = cores
                 .map(|cores| format!(", {cores:.2} {unit} for {}", rounded_duration(*elapsed_ns)));
@@ -84,3 +88,5 @@ impl Amounts {
         shares.into_iter().chain(cores.map(|cores| format!("{cores:.3}"))).collect()
     }
 }
+
+use crate::model::Counter;

@@ -73,6 +73,7 @@ fn of_event(
     let summary = &profile.summary;
     let (counter, is_cpu) =
         (&summary.events[event].counter, running_event(&summary.events) == Some(event));
+    let unit = if counter.measure.is_waiting() { "nanoseconds" } else { "count" };
     // Pyroscope knows time on the CPU and off it by exactly these.
     let (sample_type, period_type, period) = if is_cpu {
         (
@@ -84,13 +85,16 @@ fn of_event(
         let own = dictionary.value_type("off_cpu", "nanoseconds");
         (own.clone(), own, 0)
     } else {
-        let own = dictionary.value_type(&counter.plain_name(), "count");
+        let own = dictionary.value_type(&counter.plain_name(), unit);
         (own.clone(), own, 1)
     };
     let sample = |entry: &Entry<'_>| {
         let labels = &profile.labels[entry.labels];
-        let attributes =
-            [("process.executable.name", Key::ProcessName), ("perfns.wait.reason", Key::Wait)];
+        let attributes = [
+            ("process.executable.name", Key::ProcessName),
+            ("perfns.wait.reason", Key::Wait),
+            ("perfns.wait.for", Key::WaitsFor),
+        ];
         let value = if is_cpu { entry.weight.samples.into() } else { entry.weight.period };
         proto::Sample {
             stack: dictionary

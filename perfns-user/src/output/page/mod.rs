@@ -11,6 +11,7 @@ use serde::Serialize;
 use self::pruner::{Cell, ENOUGH_STEPS, Pruner};
 use self::tree::{Frame, Tree};
 use super::{events, progress};
+use crate::model::Measure;
 use crate::profile::{Steps, Summary, running_event};
 use crate::replay::Replay;
 use crate::sys::clock::MILLISECOND;
@@ -48,10 +49,13 @@ struct Data {
     warnings: Vec<String>,
 }
 
+/// Each event has two: its idle waits, and all the rest.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Series {
     name: String,
     kind: &'static str,
+    is_idle: bool,
     unit: f64,
     ends: Vec<usize>,
     nodes: Vec<u32>,
@@ -90,7 +94,10 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
         let amount = sample.running_time.unwrap_or(sample.period);
         steps.spread(
             sample.stretch(),
-            (sample.event_index as u32, tree.add(sample, functions)),
+            (
+                2 * sample.event_index as u32 + u32::from(sample.is_idle_wait),
+                tree.add(sample, functions),
+            ),
             amount,
         )?;
         pruner.keep_small(&mut tree, &mut steps);
@@ -122,8 +129,8 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
             .collect(),
         node_frames: tree.nodes.iter().map(|&(_, frame)| frame).collect(),
         frames: tree.into_frames(),
-        series: (0..summary.events.len())
-            .filter_map(|event| series(&steps, &summary, event))
+        series: (0..2 * summary.events.len())
+            .filter_map(|number| series(&steps, &summary, number))
             .collect(),
         start_ms: milliseconds(steps.start_of(steps.numbers().start)),
         step_ms: milliseconds(steps.length()),
@@ -142,9 +149,10 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
     })
 }
 
-/// `None` for an event with no samples.
-fn series(steps: &Steps<Cell>, summary: &Summary, event: usize) -> Option<Series> {
-    let own = steps.sums.iter().filter(|((_, (of, _)), _)| *of as usize == event);
+/// `None` for one with no samples.
+fn series(steps: &Steps<Cell>, summary: &Summary, number: usize) -> Option<Series> {
+    let (event, is_idle) = (number / 2, number % 2 == 1);
+    let own = steps.sums.iter().filter(|((_, (of, _)), _)| *of as usize == number);
     let mut cells: Vec<_> = own.map(|(&(step, (_, node)), &amount)| (step, node, amount)).collect();
     cells.sort_unstable();
     let counter = &summary.events[event].counter;
@@ -153,11 +161,13 @@ fn series(steps: &Steps<Cell>, summary: &Summary, event: usize) -> Option<Series
     let unit = if cells.iter().all(|(.., amount)| amount % smallest == 0) { smallest } else { 1 };
     Some(Series {
         name: events::name(&summary.events, event),
-        kind: match counter.is_off_cpu() {
-            true => "waiting",
-            false if running_event(&summary.events) == Some(event) => "running",
-            false => "count",
+        kind: match counter.measure {
+            Measure::WaitingTime => "waiting",
+            Measure::TaskWaitingTime => "tasks",
+            _ if running_event(&summary.events) == Some(event) => "running",
+            _ => "count",
         },
+        is_idle,
         unit: unit as f64,
         ends: steps.numbers().map(|step| cells.partition_point(|cell| cell.0 <= step)).collect(),
         nodes: cells.iter().map(|&(_, node, _)| node).collect(),

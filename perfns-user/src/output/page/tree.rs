@@ -62,7 +62,7 @@ impl Tree {
 
     /// Returns the sample's node.
     pub fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> u32 {
-        let start = (self.process(sample), sample.event.counter.is_off_cpu());
+        let start = (self.process(sample), sample.event.counter.measure.is_waiting());
         let known = self
             .leaves
             .get(sample.stack_id)
@@ -77,7 +77,11 @@ impl Tree {
             });
             self.leaves.insert(sample.stack_id, (start, leaf)).1
         });
-        sample.wait.map_or(leaf, |reason| self.labelled(leaf, names::wait(reason), "wait"))
+        let state = match (sample.wait, sample.waits_for) {
+            (Some(reason), Some(kind)) => Some(format!("[{}: {}]", reason.name(), kind.name())),
+            (reason, kind) => reason.map(names::wait).or(kind.map(names::waits_for)),
+        };
+        state.map_or(leaf, |state| self.labelled(leaf, state, "wait"))
     }
 
     /// Leaves about `most` nodes, and returns each old one's new place. A light stack keeps its leaf,

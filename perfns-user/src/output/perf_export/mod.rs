@@ -72,7 +72,7 @@ fn start_of(header: &Header) -> RunInfo {
         .events
         .iter()
         .map(|event| &event.counter)
-        .filter(|counter| names.insert(&counter.name));
+        .filter(|counter| counter.is_shown() && names.insert(&counter.name));
     RunInfo {
         counters: counters.cloned().collect(),
         call_graph: if has_call_chains { CallGraph::FramePointers } else { CallGraph::None },

@@ -45,7 +45,7 @@ pub fn write<'a>(
     tables.string("");
     let events: Vec<_> = profile.summary.events.iter().map(|event| &event.counter).collect();
     let mut sample_types = vec![tables.value_type("samples", "count")];
-    let is_alone = events.iter().filter(|counter| !counter.is_off_cpu()).count() == 1;
+    let is_alone = events.iter().filter(|counter| !counter.measure.is_waiting()).count() == 1;
     // Profile stores know a CPU profile by its name.
     let cpu = events
         .iter()
@@ -78,7 +78,8 @@ pub fn write<'a>(
         let mut values = vec![0; sample_types.len()];
         let event = profile.labels[entry.labels].event;
         // A sample of a wait stands for any length of time, so their number means nothing.
-        values[0] = if events[event].is_off_cpu() { 0 } else { clamped(entry.weight.samples) };
+        values[0] =
+            if events[event].measure.is_waiting() { 0 } else { clamped(entry.weight.samples) };
         values[1 + event] = clamped(entry.weight.period);
         let (location_ids, labels) =
             (entry.stack.iter().map(location_id).collect(), labels[entry.labels].clone());
@@ -193,8 +194,9 @@ impl<'a> Tables<'a> {
             ("pid", labels.pid.map(|pid| pid.to_string())),
             ("tid", labels.tid.map(|tid| tid.to_string())),
             ("process", text(labels.process_name.as_ref())),
-            ("thread", text(labels.comm.as_ref())),
+            ("thread", labels.text(Key::Thread)),
             ("wait", labels.text(Key::Wait)),
+            ("waits_for", labels.text(Key::WaitsFor)),
         ];
         all.into_iter()
             .filter_map(|(key, value)| {

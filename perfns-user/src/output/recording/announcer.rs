@@ -10,6 +10,7 @@ use crate::format::file::FileWriter;
 use crate::format::notes::Note;
 use crate::model::{
     Address, AddressSpace, CgroupId, CgroupInfo, Event, Fact, FileId, Ids, Mapping, Model,
+    ThreadKey, ThreadNames,
 };
 use crate::profile::{Frame, Metadata, ProcessCode, SampleInfo, Stack};
 use crate::sys::clock::Time;
@@ -93,6 +94,27 @@ impl Announcer {
         let ids = Ids { tid: info.ids.pid, ..info.ids };
         if self.model.process_name(ids.pid) != Some(name) {
             self.emit(info.time, &Event::Comm { ids, name: name.clone(), exec: false });
+        }
+    }
+
+    /// Writes those that the reader lacks of its threads. A name is often read after a thread's samples.
+    pub fn thread_names(&mut self, names: &ThreadNames) {
+        #[derive(Default)]
+        struct Written(Option<(ThreadKey, Time)>);
+
+        if names.is_empty() {
+            return;
+        }
+        for thread in self.model.threads_mut() {
+            let key = thread.identity.map(|identity| ThreadKey::new(thread.tid(), identity));
+            if let Some((key, (time, name))) =
+                key.and_then(|it| Some((it, names.at(it, Time::MAX)?)))
+            {
+                let Written(last) = thread.attachments().get_or_insert_with(Written::default);
+                if last.replace((key, *time)) != Some((key, *time)) {
+                    self.writer.note(&Note::ThreadName(key, *time, name.clone()));
+                }
+            }
         }
     }
 

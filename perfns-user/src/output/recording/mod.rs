@@ -180,6 +180,7 @@ impl RecordingWriter {
     /// Writes out what has gathered.
     pub fn write_out(&mut self, metadata: &mut dyn Metadata) -> io::Result<Awaited> {
         let awaited = self.gather_symbols(metadata);
+        self.announcer.thread_names(metadata.thread_names());
         let Announcer { writer, cgroups, .. } = &mut self.announcer;
         for (&id, noted) in cgroups {
             if let Some(newer) = metadata.cgroup(id).filter(|info| !Arc::ptr_eq(info, noted)) {
@@ -298,12 +299,13 @@ impl RecordingWriter {
             self.stacks.insert(stack_id, written);
         }
 
-        self.tally.samples += 1;
-        self.tally.named += u64::from(written.has_runtime_leaf);
+        let count = u64::from(!info.is_of_a_waker());
+        self.tally.samples += count;
+        self.tally.named += count * u64::from(written.has_runtime_leaf);
         if let Some((file, offset)) = written.file_leaf {
-            self.file_symbols.need(file, offset, 1);
+            self.file_symbols.need(file, offset, count);
         }
-        if let Some((jit, address)) = written.generated_leaf {
+        if let Some((jit, address)) = written.generated_leaf.filter(|_| count > 0) {
             self.jit_symbols.count(jit, address, info.time);
         }
         let too_early = match info.wait_began_at {
@@ -319,6 +321,7 @@ impl RecordingWriter {
             period: info.period - too_early,
             wait: info.wait,
             wait_began_at: info.wait_began_at + too_early,
+            waking: info.waking,
             cgroup: info.nsinfo.as_ref().map_or(CgroupId(0), |nsinfo| nsinfo.cgroup),
             in_kernel: info.in_kernel,
             unwound_fully: stack.unwound_fully,

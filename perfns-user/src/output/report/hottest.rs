@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{Container, WaitReason};
-use crate::profile::{Entry, FunctionId, Map, Profile, Set, Weight, percent};
+use super::releasers::Releasers;
+use crate::model::Container;
+use crate::profile::{Entry, FunctionId, Map, Profile, Weight, names, percent};
 
 /// More than fit on a line.
 const MAX_CALLERS: usize = 16;
@@ -11,7 +12,10 @@ const MAX_CALLERS: usize = 16;
 pub struct Hot<'a> {
     pub container: Option<&'a Container>,
     pub function: FunctionId,
-    pub wait: Option<WaitReason>,
+    /// What it waits for, or why it does not run.
+    pub state: Option<&'static str>,
+    pub is_idle: bool,
+    pub releasers: Releasers,
     pub weight: Weight,
     entries: Vec<Entry<'a>>,
 }
@@ -29,30 +33,19 @@ pub fn find(profile: &Profile, event: usize) -> Vec<Hot<'_>> {
     let mut all = Map::default();
     for entry in profile.entries_of(event) {
         let labels = &profile.labels[entry.labels];
-        let (container, function, wait) =
-            (labels.container(), profile.function(entry.stack[0]), labels.wait);
-        let new =
-            || Hot { container, function, wait, weight: Weight::default(), entries: Vec::new() };
-        let hot = all.entry((container, function, wait)).or_insert_with(new);
+        let (container, function) = (labels.container(), profile.function(entry.stack[0]));
+        let (state, is_idle) = (names::state(labels.wait, labels.waits_for), labels.is_idle_wait);
+        let hot = all.entry((container, function, state, is_idle)).or_insert_with(|| {
+            let (weight, releasers, entries) = Default::default();
+            Hot { container, function, state, is_idle, releasers, weight, entries }
+        });
         hot.weight += entry.weight;
+        hot.releasers.add(profile, &entry);
         hot.entries.push(entry);
     }
     let mut all: Vec<_> = all.into_values().collect();
     all.sort_by_key(|hot| Reverse(hot.weight));
     all
-}
-
-/// Idle threads sleep longest, so the longest wait for another reason comes before a second sleep.
-pub fn of_each_reason<'h, 'a>(all: &'h [Hot<'a>], count: usize) -> Vec<&'h Hot<'a>> {
-    const NEGLIGIBLE_SHARE: u128 = 1000;
-    let least = all.first().map_or(0, |longest| longest.weight.period / NEGLIGIBLE_SHARE);
-    let mut seen = Set::default();
-    let (mut chosen, others): (Vec<_>, Vec<_>) =
-        all.iter().partition(|hot| hot.weight.period >= least && seen.insert(hot.wait));
-    chosen.extend(others);
-    chosen.truncate(count);
-    chosen.sort_by_key(|hot| Reverse(hot.weight));
-    chosen
 }
 
 impl Hot<'_> {

@@ -10,6 +10,7 @@ mod limits;
 mod options;
 mod overview;
 mod pools;
+mod releasers;
 mod rows;
 mod sections;
 mod text;

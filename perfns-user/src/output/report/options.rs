@@ -3,7 +3,7 @@
 use super::call_graph::CallGraphOptions;
 use crate::profile::Key;
 
-pub const DEFAULT_KEYS: [Key; 4] = [Key::Comm, Key::Dso, Key::Symbol, Key::Call];
+pub const DEFAULT_KEYS: [Key; 5] = [Key::Comm, Key::Thread, Key::Dso, Key::Symbol, Key::Call];
 
 pub struct Options {
     /// It is for an [`Overview`], which needs none.
@@ -14,6 +14,8 @@ pub struct Options {
     pub event: Option<usize>,
     /// The filters have left out the time on the CPU.
     pub has_only_waits: bool,
+    /// The kinds of wait have been chosen, so idle ones rank like any other.
+    pub ranks_idle_waits: bool,
     /// `None` for the event's default.
     pub children: Option<bool>,
     pub call_graph: CallGraphOptions,

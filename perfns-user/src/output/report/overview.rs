@@ -6,7 +6,7 @@ use std::path::Path;
 use console::Style;
 
 use super::hottest::{self, Caller, Hot};
-use super::{Report, times};
+use super::{Report, releasers, times};
 use crate::model::Container;
 use crate::output::command_line::{self, PROGRAM};
 use crate::output::events;
@@ -19,6 +19,8 @@ use crate::sys::time_text::{exact_time, local, rounded_duration};
 const MAX_CONTAINERS: usize = 5;
 const MAX_FINDINGS: usize = 3;
 const MAX_WAITS: usize = 6;
+/// In nanoseconds. A shorter one would be shown as 0.00 s.
+const LEAST_WAIT: u128 = 5_000_000;
 const FUNCTIONS: std::ops::RangeInclusive<usize> = 2..=20;
 /// The functions' heading, what follows them, and the shell's prompt.
 const CLOSING_LINES: usize = 8;
@@ -44,10 +46,9 @@ impl Overview<'_> {
                 .try_for_each(|it| writeln!(screen, "{it}"));
         }
         let event = match self.report.options.has_only_waits {
-            true => summary.wait_event(),
-            false => running_event(&summary.events),
+            true => self.profile.first_event(),
+            false => running_event(&summary.events).unwrap_or(0),
         };
-        let event = event.unwrap_or(0);
         let containers = self.profile.by_container(event);
 
         self.write_title(screen, event, containers.values().map(|weight| weight.samples).sum())?;
@@ -58,21 +59,20 @@ impl Overview<'_> {
         }
         let findings = self.report.findings(MAX_FINDINGS);
         findings.iter().try_for_each(|finding| writeln!(screen, "  {finding}"))?;
-        if let Some(waits) = summary.wait_event().filter(|&waits| waits != event) {
-            let count = (screen.lines_left().saturating_sub(CLOSING_LINES) / 6).clamp(2, MAX_WAITS);
-            let all = hottest::find(self.profile, waits);
-            self.write_functions(screen, waits, &hottest::of_each_reason(&all, count))?;
+        let has_samples = |&event: &usize| self.profile.entries_of(event).next().is_some();
+        let of_waits = [summary.wait_event(), summary.task_event()].into_iter().flatten();
+        let mut tables = Vec::from_iter(of_waits.filter(has_samples));
+        tables.extend((!summary.is_waiting(event)).then_some(event));
+        for (index, &event) in tables.iter().enumerate() {
+            let has_callers = summary.events.get(event).is_some_and(|event| event.has_call_chains);
+            let room =
+                screen.lines_left().saturating_sub(CLOSING_LINES) / (1 + usize::from(has_callers));
+            let count = match tables.len() - index {
+                1 => room.min(*FUNCTIONS.end()),
+                left => (room / (left + 1)).min(MAX_WAITS),
+            };
+            self.write_hottest(screen, event, count.max(*FUNCTIONS.start()))?;
         }
-        let room = screen.lines_left().saturating_sub(CLOSING_LINES)
-            / (1 + usize::from(
-                summary.events.get(event).is_some_and(|event| event.has_call_chains),
-            ));
-        let all = hottest::find(self.profile, event);
-        self.write_functions(
-            screen,
-            event,
-            &Vec::from_iter(all.iter().take(room.clamp(*FUNCTIONS.start(), *FUNCTIONS.end()))),
-        )?;
         self.write_next(screen, &containers)?;
         screen.flush()
     }
@@ -108,7 +108,8 @@ impl Overview<'_> {
             ]
         };
         let titles = if self.is_of_waits(event) {
-            ["Share", "Threads", "Seconds", "Container"]
+            let is_of_tasks = self.profile.summary.task_event() == Some(event);
+            ["Share", if is_of_tasks { "Tasks" } else { "Threads" }, "Seconds", "Container"]
         } else {
             ["Share", "Cores", "CPU s", "Container"]
         };
@@ -140,6 +141,41 @@ impl Overview<'_> {
         write_more(screen, self.report.times.len())
     }
 
+    /// Idle waits are one line, unless they were asked for or there is nothing else.
+    fn write_hottest(&self, screen: &mut Screen, event: usize, count: usize) -> io::Result<()> {
+        let all = hottest::find(self.profile, event);
+        let (idle, mut others): (Vec<_>, Vec<_>) = all.iter().partition(|hot| hot.is_idle);
+        others.retain(|hot| hot.weight.period >= LEAST_WAIT || !self.is_of_waits(event));
+        let is_of_tasks = self.profile.summary.task_event() == Some(event);
+        if self.report.options.ranks_idle_waits
+            || (others.is_empty() && !self.has_busy_tasks(event))
+        {
+            return self.write_functions(screen, event, &Vec::from_iter(all.iter().take(count)));
+        }
+        self.write_functions(screen, event, &others[..count.min(others.len())])?;
+        let mut kinds = Map::<_, u128>::default();
+        idle.iter().for_each(|hot| {
+            *kinds.entry(hot.state.unwrap_or("-")).or_default() += hot.weight.period
+        });
+        if kinds.is_empty() {
+            return Ok(());
+        }
+        kinds.sort_by(|_, a, _, b| b.cmp(a));
+        let line = format!(
+            "  Idle {}: {:.2} s. See --waits-for {}",
+            if is_of_tasks { "tasks" } else { "threads" },
+            kinds.values().sum::<u128>() as f64 / SECOND as f64,
+            Vec::from_iter(kinds.into_keys()).join(",")
+        );
+        screen.line(&line, &Style::new().dim())
+    }
+
+    /// Whether tasks say what holds work up, where the threads of this event do not.
+    fn has_busy_tasks(&self, event: usize) -> bool {
+        let tasks = self.profile.summary.task_event().filter(|&tasks| tasks != event);
+        self.profile.labels.iter().any(|labels| Some(labels.event) == tasks && !labels.is_idle_wait)
+    }
+
     fn write_functions(
         &self,
         screen: &mut Screen,
@@ -147,34 +183,34 @@ impl Overview<'_> {
         all: &[&Hot<'_>],
     ) -> io::Result<()> {
         let has_containers = self.profile.labels.iter().any(|labels| labels.container().is_some());
+        let homonyms = Homonyms::in_profile(self.profile, self.functions);
         let beside_files = Homonyms::beside_files(Homonyms::sources(self.profile, self.functions));
         let cells = |hot: &&Hot<'_>| {
             let function = &self.functions[hot.function];
             let amounts = match self.is_of_waits(event) {
-                true => [
-                    self.seconds(event, hot.weight),
-                    hot.wait.map_or("-", |reason| reason.name()).into(),
-                ],
+                true => [self.seconds(event, hot.weight), hot.state.unwrap_or("-").into()],
                 false => [self.share(event, hot.weight), self.cores(event, hot.weight)],
             };
             let name = match function.name {
                 Ok(_) => beside_files.name_and_file(function, "  "),
                 Err(_) => names::function(function),
-            };
+            } + &releasers::describe(&hot.releasers.ranked(self.functions, &homonyms));
             amounts
                 .into_iter()
                 .chain(has_containers.then(|| names::container(hot.container)))
                 .chain([name])
                 .collect()
         };
-        let amounts =
-            if self.is_of_waits(event) { ["Waited s", "Reason"] } else { ["Self", "Cores"] };
+        let amounts = match self.is_of_waits(event) {
+            true if self.profile.summary.task_event() == Some(event) => ["Tasks waited s", "For"],
+            true => ["Waited s", "For"],
+            false => ["Self", "Cores"],
+        };
         let titles: Vec<_> = amounts
             .into_iter()
             .chain(has_containers.then_some("Container"))
             .chain(["Function"])
             .collect();
-        let homonyms = Homonyms::in_profile(self.profile, self.functions);
         let path = |hot: &&Hot<'_>| self.callers(hot, &homonyms);
         write_table(
             screen,
@@ -251,7 +287,7 @@ impl Overview<'_> {
     }
 
     fn is_of_waits(&self, event: usize) -> bool {
-        self.profile.summary.wait_event() == Some(event)
+        self.profile.summary.is_waiting(event)
     }
 
     fn share(&self, event: usize, weight: Weight) -> String {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::call_graph::{self, Chain, Node, Order};
+use super::releasers::{Releaser, Releasers};
 use super::{Options, pools};
 use crate::profile::{
     CodeKind, FunctionId, Functions, Homonyms, Key, Labels, Map, Profile, Set, Site, Weight, names,
@@ -25,6 +26,11 @@ pub struct Row {
     pub own: Weight,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub children_percent: Option<f64>,
+    /// It has the waits of threads or tasks that seem to have nothing to do.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub idle: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub released_by: Vec<Releaser>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub call_graph: Vec<Node>,
 }
@@ -48,6 +54,7 @@ struct Part {
     /// These tell apart namespaces, and functions, that are shown alike.
     mount_ns: Option<(u64, u32)>,
     function: Option<(CodeKind, Identity)>,
+    is_idle: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -62,6 +69,7 @@ impl Part {
             cells: keys.iter().map(|&key| labels.text(key)).collect(),
             mount_ns: labels.mount_ns,
             function: None,
+            is_idle: false,
         }
     }
 
@@ -79,6 +87,7 @@ impl Part {
         Self {
             cells,
             mount_ns: None,
+            is_idle: false,
             function: keys.contains(&Key::Symbol).then_some((
                 function.module.kind,
                 match function.source {
@@ -104,9 +113,10 @@ struct Sum<'a> {
     /// A recursive function counts once in a stack.
     last_entry: Option<usize>,
     chains: Vec<Chain<'a>>,
+    releasers: Releasers,
 }
 
-/// The heaviest first.
+/// The heaviest first, but by default idle waits come after all others.
 pub fn build(
     profile: &Profile,
     functions: &Functions,
@@ -116,12 +126,16 @@ pub fn build(
     options: &Options,
 ) -> Vec<Row> {
     let graph = &options.call_graph;
-    let is_of_waits = profile.summary.events[event].counter.is_off_cpu();
+    let is_of_waits = profile.summary.is_waiting(event);
     let has_stacks = profile.summary.events[event].has_call_chains;
     let has_children = has_stacks && options.children.unwrap_or(!is_of_waits);
     let default_order = if has_children { Order::Caller } else { Order::Callee };
     let order = (has_stacks && !graph.is_hidden).then(|| graph.order.unwrap_or(default_order));
-    let part = |labels: &Labels| Part::of_labels(labels, keys);
+    let sets_idle_apart = options.keys.is_empty() && !options.ranks_idle_waits;
+    let part = |labels: &Labels| Part {
+        is_idle: labels.is_idle_wait && sets_idle_apart,
+        ..Part::of_labels(labels, keys)
+    };
     let (label_parts, part_of_labels) = if is_of_waits && options.keys.is_empty() {
         group(pools::with_shared_names(profile.labels.iter()).iter().map(part))
     } else {
@@ -148,6 +162,7 @@ pub fn build(
             sum.with_children += entry.weight;
             if depth == 0 {
                 sum.own += entry.weight;
+                sum.releasers.add(profile, &entry);
             }
             // As in perf, a row shows how its own samples were reached, and what it called.
             let sites = match order {
@@ -161,7 +176,9 @@ pub fn build(
     sums.retain(|_, sum| percent(sum.with_children.period, total) >= options.percent_limit);
     // Of two functions that weigh the same, the caller has less of its own, or was added later.
     sums.reverse();
-    sums.sort_by_key(|_, sum| (Reverse(sum.with_children.period), sum.own.period));
+    sums.sort_by_key(|&(labels, _), sum| {
+        (label_parts[labels as usize].is_idle, Reverse(sum.with_children.period), sum.own.period)
+    });
 
     let row = |((labels, site), mut sum): ((u32, u32), Sum<'_>)| {
         let (labels, site) = (&label_parts[labels as usize], &site_parts[site as usize]);
@@ -190,6 +207,8 @@ pub fn build(
             self_percent: percent(sum.own.period, total),
             own: sum.own,
             children_percent: has_children.then(|| percent(sum.with_children.period, total)),
+            idle: labels.is_idle,
+            released_by: sum.releasers.ranked(functions, &in_trees),
             call_graph: tree.map(|tree| tree.build(&mut sum.chains)).unwrap_or_default(),
         }
     };

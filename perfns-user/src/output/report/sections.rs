@@ -9,7 +9,7 @@ use super::times::Times;
 use super::{idleness, rows, times};
 use crate::model::Container;
 use crate::output::events;
-use crate::profile::{Functions, Key, Labels, Profile, Weight, names, percent};
+use crate::profile::{Functions, Key, Labels, Profile, Weight, names, percent, unread_tasks};
 use crate::sys::Text;
 
 /// Serialised, this is `report --json`.
@@ -29,6 +29,8 @@ pub struct Report {
     pub(super) times: Vec<Times>,
     /// Only without them.
     pub(super) hardly_ran: Vec<idleness::HardlyRan>,
+    /// The kinds of task whose waits are missing.
+    pub(super) unread_tasks: Vec<&'static str>,
     pub(super) events: Vec<Section>,
     #[serde(skip)]
     pub(super) has_waits: bool,
@@ -68,7 +70,19 @@ impl Report {
     pub fn new(profile: &Profile, functions: &Functions, options: Options) -> Self {
         let summary = &profile.summary;
         let (limits, has_waits) = (summary.cpu_limits(), summary.wait_event().is_some());
+        let is_shown = |event| match options.event {
+            Some(only) => only == event,
+            None if summary.task_event() == Some(event) => {
+                profile.entries_of(event).next().is_some()
+            }
+            None => !options.has_only_waits || summary.is_waiting(event),
+        };
         Self {
+            unread_tasks: if has_waits {
+                unread_tasks(functions, summary.has_tasks)
+            } else {
+                Vec::new()
+            },
             samples: summary.samples,
             lost_samples: summary.lost_samples,
             loss: summary.loss().describe(),
@@ -85,9 +99,7 @@ impl Report {
             hardly_ran: if has_waits { Vec::new() } else { idleness::find(profile, &limits) },
             has_waits,
             events: (0..summary.events.len())
-                .filter(|&event| {
-                    !options.omits_sections && options.event.is_none_or(|only| only == event)
-                })
+                .filter(|&event| !options.omits_sections && is_shown(event))
                 .map(|event| Section::new(profile, functions, event, &options))
                 .collect(),
             options,
@@ -115,9 +127,9 @@ impl Section {
             cores: profile.summary.cores(event, weight),
             weight,
         };
-        let is_of_waits = profile.summary.events[event].counter.is_off_cpu();
+        let is_of_waits = profile.summary.is_waiting(event);
         let keys = if options.keys.is_empty() {
-            default_keys(profile, is_of_waits)
+            default_keys(profile, event)
         } else {
             options.keys.clone()
         };
@@ -133,11 +145,22 @@ impl Section {
     }
 }
 
-pub(super) fn default_keys(profile: &Profile, is_for_waits: bool) -> Vec<Key> {
+fn default_keys(profile: &Profile, event: usize) -> Vec<Key> {
     let mut containers = profile.labels.iter().filter_map(Labels::container);
     let has_containers = containers.any(|container| !container.is_systemd_service());
-    let first = [is_for_waits.then_some(Key::Wait), has_containers.then_some(Key::Container)];
-    let has_calls = is_for_waits && profile.labels.iter().any(|labels| labels.call.is_some());
-    let is_shown = |key: &Key| *key != Key::Call || has_calls;
-    first.into_iter().flatten().chain(DEFAULT_KEYS).filter(is_shown).collect()
+    let any =
+        |has: fn(&Labels) -> bool| profile.labels.iter().any(|it| it.event == event && has(it));
+    let is_shown = |key: &Key| match key {
+        Key::Wait => profile.summary.wait_event() == Some(event),
+        Key::WaitsFor => any(|labels| labels.waits_for.is_some()),
+        Key::Container => has_containers,
+        Key::Thread => any(|labels| labels.thread_name.is_some() && labels.wait.is_some()),
+        Key::Call => any(|labels| labels.call.is_some()),
+        _ => true,
+    };
+    [Key::Wait, Key::WaitsFor, Key::Container]
+        .into_iter()
+        .chain(DEFAULT_KEYS)
+        .filter(is_shown)
+        .collect()
 }

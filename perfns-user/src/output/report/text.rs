@@ -8,12 +8,12 @@ use super::limits::Limit;
 use super::rows::Row;
 use super::sections::{ContainerShare, Section};
 use super::times::MAX_CONTAINERS;
-use super::{Report, call_graph, idleness, times};
+use super::{Report, call_graph, idleness, releasers, times};
 use crate::output::screen::Screen;
 use crate::output::table::Table;
 use crate::profile::{Key, names};
 
-const HOW_TO_RANK: &str = "Choose a reason with --wait, and rank with --sort wait, tid or symbol. --native shows the kernel's frames.";
+const HOW_TO_RANK: &str = "Choose with --wait or --waits-for, and rank with --sort waits_for, thread or symbol. --native shows the kernel's frames.";
 const HOW_TO_SEE_WAITS: &str = "To see where threads waited, and why, record with --off-cpu.";
 
 impl Report {
@@ -64,6 +64,11 @@ impl Report {
         if !self.has_waits && (!sentences.is_empty() || self.samples == 0) {
             sentences.push(HOW_TO_SEE_WAITS.into());
         }
+        if !self.unread_tasks.is_empty() {
+            let kinds = self.unread_tasks.join(", or ");
+            sentences
+                .push(format!("The waits of {kinds} are not read, only those of their threads."));
+        }
         sentences.extend(self.loss.as_ref().map(|loss| format!("Lost: {loss}")));
         sentences
     }
@@ -75,7 +80,10 @@ impl Report {
         titles.extend(is_of_waits.then_some("Time"));
         titles.extend(self.options.shows_samples.then_some("Samples"));
         let numbers = titles.len();
-        titles.extend(keys.iter().map(|&key| title(key)));
+        // A thread that has no name of its own is shown with its command's.
+        let has_threads = self.options.keys.is_empty() && keys.contains(&Key::Thread);
+        let is_shown = |key: &Key| !(has_threads && *key == Key::Comm);
+        titles.extend(keys.iter().copied().filter(is_shown).map(title));
         let cells = |row: &Row| {
             let shares = row
                 .children_percent
@@ -83,12 +91,20 @@ impl Report {
                 .chain([row.self_percent])
                 .map(|share| format!("{share:.2}%"));
             let samples = self.options.shows_samples.then(|| row.own.samples.to_string());
-            let values = row.cells.iter().map(|(key, value)| match (key, value, row.kind) {
-                (Key::Symbol, Some(name), Some(kind)) => names::with_level(name, kind),
-                _ => value.as_deref().unwrap_or("-").into(),
-            });
+            let values =
+                row.cells.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| {
+                    match (key, value, row.kind) {
+                        (Key::Symbol, Some(name), Some(kind)) => names::with_level(name, kind),
+                        _ => value.as_deref().unwrap_or("-").into(),
+                    }
+                });
             let time = is_of_waits.then(|| times::seconds(row.own.period));
-            shares.chain(time).chain(samples).chain(values).collect()
+            let mut cells: Vec<String> = shares.chain(time).chain(samples).chain(values).collect();
+            cells
+                .last_mut()
+                .into_iter()
+                .for_each(|last| *last += &releasers::describe(&row.released_by));
+            cells
         };
         let lines: Vec<_> = rows.iter().map(cells).collect();
         let table = Table::new(
@@ -98,7 +114,11 @@ impl Report {
             screen.width(),
         );
         table.write_heading(screen)?;
-        for (row, line) in rows.iter().zip(&lines) {
+        let first_idle = rows.iter().position(|row| row.idle);
+        for (index, (row, line)) in rows.iter().zip(&lines).enumerate() {
+            if Some(index) == first_idle {
+                writeln!(screen, "# Idle, as far as their stacks tell:")?;
+            }
             table.write_row(
                 screen,
                 line,
@@ -157,6 +177,8 @@ fn title(key: Key) -> &'static str {
         Key::Dso => "Shared Object",
         Key::Symbol | Key::Waiter => "Symbol",
         Key::Wait => "Wait",
+        Key::WaitsFor => "For",
+        Key::Thread => "Thread",
         Key::Call => "Waits In",
         Key::Cpu => "CPU",
         Key::Srcline => "Source:Line",

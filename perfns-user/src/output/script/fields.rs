@@ -21,9 +21,11 @@ pub enum Field {
     Cgroup,
     Container,
     Wait,
+    WaitsFor,
+    Thread,
 }
 
-const NAMES: [(&str, Field); 17] = [
+const NAMES: [(&str, Field); 19] = [
     ("comm", Field::Comm),
     ("pid", Field::Pid),
     ("tid", Field::Tid),
@@ -41,6 +43,8 @@ const NAMES: [(&str, Field); 17] = [
     ("cgroup", Field::Cgroup),
     ("container", Field::Container),
     ("wait", Field::Wait),
+    ("waits_for", Field::WaitsFor),
+    ("thread", Field::Thread),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::num::NonZero;
 
 use serde::Serialize;
 
 use crate::model::WaitReason;
+use crate::output::frame_json::FrameJson;
 use crate::output::thread_json::{ThreadJson, write_line};
-use crate::profile::{CodeKind, Functions, NamedFrame, NamedSample};
-use crate::sys::Text;
+use crate::profile::{Functions, NamedFrame, NamedSample, WakingThread};
+use crate::sys::{Pid, Text};
 
 #[derive(Serialize)]
 struct SampleJson<'a> {
@@ -21,28 +21,27 @@ struct SampleJson<'a> {
     period: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     wait: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits_for: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_reason: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thread_name: Option<Cow<'a, str>>,
     wall_time_ns: Option<i64>,
     complete: Option<bool>,
     frames: Vec<FrameJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    woken_by: Option<WakerJson<'a>>,
 }
 
 #[derive(Serialize)]
-struct FrameJson<'a> {
-    symbol: Option<Cow<'a, str>>,
-    file: Cow<'a, str>,
-    ip: u64,
-    offset: u64,
-    kind: CodeKind,
+struct WakerJson<'a> {
+    pid: Pid,
+    tid: Pid,
+    comm: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    language: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    srcline: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    column: Option<NonZero<u32>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    inlined: bool,
+    thread_name: Option<Cow<'a, str>>,
+    frames: Vec<FrameJson<'a>>,
 }
 
 pub fn write_json<'a>(
@@ -50,27 +49,14 @@ pub fn write_json<'a>(
     sample: &'a NamedSample<'_>,
     functions: &'a Functions,
 ) -> io::Result<()> {
-    let frame = |frame: &'a NamedFrame| {
-        let function = &functions[frame.function];
-        // Like a frame that stands for missing ones, this is no function of the language.
-        let is_inlined_code = function.source.as_ref().is_some_and(|it| it.is_inlined_code);
-        FrameJson {
-            symbol: function.name.as_ref().ok().map(Text::for_json),
-            file: function.module.path.for_json(),
-            ip: frame.address.0,
-            offset: frame.offset.0,
-            kind: function.module.kind,
-            language: function
-                .module
-                .language
-                .as_ref()
-                .filter(|_| !is_inlined_code)
-                .map(Text::for_json),
-            reason: function.name.as_ref().err().map(|reason| reason.explanation().0),
-            srcline: frame.line.as_ref().map(|line| line.text().for_json().into_owned().into()),
-            column: NonZero::new(frame.column),
-            inlined: frame.is_inlined,
-        }
+    let frames =
+        |all: &'a [NamedFrame]| all.iter().map(|it| FrameJson::new(it, functions)).collect();
+    let waker = |thread: &'a WakingThread| WakerJson {
+        pid: thread.ids.pid,
+        tid: thread.ids.tid,
+        comm: thread.comm.as_ref().map(Text::for_json),
+        thread_name: thread.thread_name.as_ref().map(Text::for_json),
+        frames: frames(&thread.frames),
     };
     let json = SampleJson {
         time_ns: sample.time,
@@ -85,9 +71,13 @@ pub fn write_json<'a>(
         event: &sample.event.counter.name,
         period: sample.period,
         wait: sample.wait.map(WaitReason::name),
+        waits_for: sample.waits_for.map(|kind| kind.name()),
+        task_reason: sample.task_reason.map(Text::for_json),
+        thread_name: sample.thread_name.map(Text::for_json),
         wall_time_ns: sample.wall_time,
         complete: sample.is_complete,
-        frames: sample.frames.iter().map(frame).collect(),
+        frames: frames(sample.frames),
+        woken_by: sample.woken_by.map(|it| waker(&it.thread)),
     };
     write_line(out, &json)
 }

@@ -114,6 +114,8 @@ impl TextWriter {
         optional(Field::Cgroup, &|| sample.cgroup.as_ref().map(|cgroup| cgroup.path.clone()));
         optional(Field::Container, &|| sample.container().map(|container| container.label()));
         optional(Field::Wait, &|| sample.wait.map(|reason| reason.name().into()));
+        optional(Field::WaitsFor, &|| sample.waits_for.map(|kind| kind.name().into()));
+        optional(Field::Thread, &|| Some(sample.best_name().clone()));
     }
 
     fn add_frame(&mut self, frame: &NamedFrame, function: &Function, ip: u64) {

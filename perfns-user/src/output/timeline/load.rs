@@ -58,7 +58,7 @@ impl Load {
     ) -> Result<Self> {
         let length = step.map(|step| i64::try_from(step.as_nanos()).unwrap_or(i64::MAX));
         let mut load = Self::new(length.map_or(Steps::at_most(MAX_STEPS), Steps::of_length));
-        load.is_of_waits = !reading.filter.waits.is_empty();
+        load.is_of_waits = reading.filter.wants_only_waits();
         if reading.options.is_for_service {
             load.max_sums = MAX_SUMS_IN_SERVICE;
         }
@@ -160,8 +160,8 @@ impl Load {
     }
 
     fn add_sample(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> Result<()> {
-        let Some(time) = (if self.is_of_waits { Some(sample.period) } else { sample.running_time })
-        else {
+        let waited = sample.event.counter.is_off_cpu().then_some(sample.period);
+        let Some(time) = (if self.is_of_waits { waited } else { sample.running_time }) else {
             return Ok(());
         };
         let leaf = sample.frames

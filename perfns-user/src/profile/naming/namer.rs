@@ -12,6 +12,7 @@ use super::{FileSearch, Naming, SymbolOptions, lacks};
 use crate::format::file::Header;
 use crate::model::{Address, ContentHash, FileOffset, Mapping, Reason};
 use crate::profile::stack::{Place, StackId};
+use crate::profile::waits::{WaitClassifier, WaitStack};
 use crate::profile::{
     CodeKind, Ending, Frame, FunctionId, Functions, MappedSample, Metadata, Module, NamedFrame,
     Stack, StackCache, plumbing,
@@ -27,6 +28,8 @@ pub struct NamedStack {
     /// It goes all the way down, with no frame missing.
     pub is_complete: bool,
     pub ending: Option<Ending>,
+    /// Set once a sample of a wait has had it.
+    pub wait: Option<WaitStack>,
     /// The times of the samples that it holds for.
     times: Range<Time>,
 }
@@ -38,25 +41,27 @@ pub struct Namer {
     unmapped: FxHashMap<Reason, FunctionId>,
     of_runtimes: RuntimeNames,
     stacks: StackCache<NamedStack>,
+    waits: WaitClassifier,
 }
 
 /// One stack that is being named.
 struct Job<'a> {
     stack: &'a Stack,
     time: Time,
+    is_of_a_wait: bool,
     metadata: &'a mut dyn Metadata,
     named: NamedStack,
 }
 
 impl Namer {
     pub fn new(options: SymbolOptions) -> Self {
-        let (files, generated, unmapped, of_runtimes, stacks) = Default::default();
+        let (files, generated, unmapped, of_runtimes, stacks, waits) = Default::default();
         let naming = Naming {
             functions: Functions::new(options.keeps_mangled),
             search: FileSearch::new(&options),
             options,
         };
-        Self { naming, files, generated, unmapped, of_runtimes, stacks }
+        Self { naming, files, generated, unmapped, of_runtimes, stacks, waits }
     }
 
     /// Every function that a stack has referred to so far.
@@ -106,7 +111,11 @@ impl Namer {
         metadata: &mut dyn Metadata,
     ) -> (&NamedStack, &Functions) {
         let (id, time) = (sample.stack_id, sample.info.time);
-        if !self.stacks.get(id).is_some_and(|known| known.times.contains(&time)) {
+        let event = metadata.header().events.get(sample.info.event);
+        let is_of_a_wait = event.is_some_and(|event| event.counter.measure.is_waiting());
+        let serves =
+            |it: &NamedStack| it.times.contains(&time) && (it.wait.is_some() || !is_of_a_wait);
+        if !self.stacks.get(id).is_some_and(serves) {
             let spare = self.stacks.evict(id).filter(|_| !id.may_recur());
             let mut frames = spare.map_or_else(
                 || Vec::with_capacity(sample.stack.addresses.len()),
@@ -118,9 +127,11 @@ impl Namer {
                 frames,
                 is_complete: false,
                 ending: None,
+                wait: None,
                 times: 0..Time::MAX,
             };
-            let named = self.name_frames(Job { stack: sample.stack, time, metadata, named });
+            let named =
+                self.name_frames(Job { stack: sample.stack, time, is_of_a_wait, metadata, named });
             return (self.stacks.insert(id, named), &self.naming.functions);
         }
         (self.stacks.get(id).expect("it was just found"), &self.naming.functions)
@@ -170,6 +181,10 @@ impl Namer {
         let ending = is_wanted
             .then(|| Ending::of(stack, &job.named.frames, &self.naming.functions))
             .flatten();
+        if job.is_of_a_wait && !job.named.frames.is_empty() {
+            job.named.wait =
+                Some(self.waits.classify(&mut job.named.frames, &self.naming.functions));
+        }
         if self.naming.options.hides_plumbing && stack.runtime_frames.is_some() {
             plumbing::hide(&mut job.named.frames, &self.naming.functions);
         }

@@ -1,6 +1,7 @@
 //! Looks up a few symbols and their data in a large file, without reading the rest of it.
 
 use std::fs::File;
+use std::ops::Range;
 
 use bstr::ByteSlice;
 use bytemuck::Pod;
@@ -8,6 +9,7 @@ use object::elf::{self, FileHeader64, ProgramHeader64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian, ReadCache, ReadRef};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::model::FileOffset;
 use crate::sys::arch;
@@ -36,7 +38,7 @@ pub struct Image<'a, R: ReadRef<'a>> {
 pub type OpenImage<'a> = Image<'a, &'a ReadCache<&'a File>>;
 
 /// Some of those that a file defines.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Symbols(FxHashMap<Vec<u8>, (u64, u64)>);
 
 impl<'a> Image<'a, &'a [u8]> {
@@ -76,6 +78,13 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
         let is_small = section.sh_size(LittleEndian) <= MAX_TABLE_BYTES;
         let data = is_small.then(|| section.data(LittleEndian, self.data))?.ok()?;
         Some((section.sh_addr(LittleEndian), data))
+    }
+
+    /// The addresses of a section, which may take no room in the file.
+    pub fn section_range(&self, name: &str) -> Option<Range<u64>> {
+        let (_, section) = self.sections.section_by_name(LittleEndian, name.as_bytes())?;
+        let start = section.sh_addr(LittleEndian);
+        Some(start..start.checked_add(section.sh_size(LittleEndian))?)
     }
 
     pub fn bytes(&self, address: u64, len: u64) -> Option<&'a [u8]> {

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use perfns_common::runtime::{CodeHead, WalkerId};
 
+use super::inspection::{Inspected, Inspection};
+use super::waits::{TaskKind, WaitRule};
 use super::{Code, Described, Memory, NotRunning, OpenImage, OriginalSource, Process};
 use crate::model::{
-    CodeFile, FileOffset, FramePointers, Interpreter, Mapping, Reason, RuntimeFunction,
+    CodeFile, FileOffset, FramePointers, Interpreter, Mapping, Reason, RuntimeFunction, WaitsFor,
 };
 use crate::sys::Text;
 
@@ -112,6 +114,37 @@ pub trait Runtime: Sync {
     /// Whether a source file is of the library that comes with the language.
     fn is_library(&self, _file: &[u8]) -> bool {
         false
+    }
+
+    /// The same for a native function, by its name.
+    fn is_library_function(&self, _name: &str) -> bool {
+        false
+    }
+
+    // What its threads and tasks wait for.
+
+    fn wait_rules(&self) -> &'static [WaitRule] {
+        &[]
+    }
+
+    /// What a condition variable stands for, if the runtime's own native code waits on it.
+    fn condition_variable(&self) -> WaitsFor {
+        WaitsFor::Condition
+    }
+
+    fn task_kinds(&self) -> &'static [TaskKind] {
+        &[]
+    }
+
+    /// Describes the variables in a file that lead to its tasks or to its threads' names.
+    /// `interpreter` is what any runtime has recognised there.
+    fn globals(&self, _file: &dyn CodeFile, _interpreter: Option<&Interpreter>) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Runs in the fetcher, and reads those from a process that keeps running.
+    fn inspect(&self, _inspection: &Inspection, _memory: Memory<'_>) -> Option<Inspected> {
+        None
     }
 
     // Its generated code, where that is unwound as native code and named by a perf map.

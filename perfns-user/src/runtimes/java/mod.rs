@@ -9,6 +9,8 @@ mod names;
 mod plumbing;
 mod smap;
 mod structs;
+mod thread_names;
+mod waits;
 
 use std::sync::Arc;
 
@@ -19,10 +21,10 @@ use self::late_method::Unread;
 use self::method::NAME;
 use self::structs::Structs;
 use super::interface::{
-    Advice, Code, Described, Image, Memory, NotRunning, OpenImage, Process, Recognised, Role,
-    Runtime,
+    Advice, Code, Described, Image, Inspected, Inspection, Memory, NotRunning, OpenImage, Process,
+    Recognised, Role, Runtime, TaskKind, WaitRule,
 };
-use crate::model::{CodeFile, FramePointers, Mapping};
+use crate::model::{CodeFile, FramePointers, Interpreter, Mapping};
 
 const TITLE: &str = "Java";
 /// The version of HotSpot in JDK 8.
@@ -102,6 +104,23 @@ impl Runtime for Java {
 
     fn is_plumbing(&self, function: &str) -> bool {
         plumbing::is_generated(function)
+    }
+
+    fn wait_rules(&self) -> &'static [WaitRule] {
+        waits::RULES
+    }
+
+    fn task_kinds(&self) -> &'static [TaskKind] {
+        waits::TASK_KINDS
+    }
+
+    fn globals(&self, file: &dyn CodeFile, interpreter: Option<&Interpreter>) -> Option<Vec<u8>> {
+        interpreter.filter(|it| it.language == NAME)?;
+        postcard::to_stdvec(&Image::in_memory(file.bytes())?.exports(&[structs::EXPORTS])).ok()
+    }
+
+    fn inspect(&self, inspection: &Inspection, memory: Memory<'_>) -> Option<Inspected> {
+        thread_names::inspect(inspection, memory)
     }
 
     /// A JVM's stacks are cut as they are named, unless it was told to keep them.

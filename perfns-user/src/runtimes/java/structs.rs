@@ -2,11 +2,11 @@
 //!
 //! Its start-up code fills in their offsets, so they are read from a process and not from the file.
 
-use bstr::ByteSlice;
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 use crate::runtimes::Memory;
+use crate::runtimes::interface::Pages;
 
 /// How the names of the tables and their columns begin.
 pub const EXPORTS: &str = "gHotSpotVM";
@@ -20,7 +20,6 @@ pub const ZGC_MASKS: [[&str; 2]; 2] = [
 ];
 const MAX_ENTRIES: u64 = 4096;
 const MAX_NAME: usize = 256;
-const PAGE: usize = 4096;
 /// One of these is set once the JVM has made its code cache, long after it has filled the tables.
 const SIGNS_OF_LIFE: [&str; 2] = ["CodeCache::_heaps", "CodeCache::_heap"];
 
@@ -36,14 +35,13 @@ pub struct Structs {
 
 struct Reader<'a> {
     symbol: &'a dyn Fn(&str) -> Option<u64>,
-    memory: Memory<'a>,
-    pages: FxHashMap<u64, Option<Box<[u8; PAGE]>>>,
+    pages: Pages<'a>,
 }
 
 impl Structs {
     /// `symbol` gives addresses in the process. `None` until the JVM runs.
     pub fn read(symbol: &dyn Fn(&str) -> Option<u64>, memory: Memory<'_>) -> Option<Self> {
-        let reader = || Reader { symbol, memory, pages: FxHashMap::default() };
+        let reader = || Reader { symbol, pages: Pages::new(memory) };
         let mut first_look = reader();
         let early = first_look.structs()?;
         let sign = SIGNS_OF_LIFE.iter().find_map(|name| early.address(name))?;
@@ -142,30 +140,11 @@ impl Reader<'_> {
         None
     }
 
-    /// It is aligned, so it is in one page.
     fn value<T: Pod>(&mut self, address: u64) -> Option<T> {
-        bytemuck::try_pod_read_unaligned(self.rest_of_page(address)?.get(..size_of::<T>())?).ok()
+        self.pages.value(address)
     }
 
     fn text(&mut self, address: u64) -> Option<String> {
-        let mut text = Vec::new();
-        while text.len() < MAX_NAME {
-            let rest = self.rest_of_page(address.wrapping_add(text.len() as u64))?;
-            let end = rest.find_byte(0);
-            text.extend(&rest[..end.unwrap_or(rest.len())]);
-            if end.is_some() {
-                return String::from_utf8(text).ok();
-            }
-        }
-        None
-    }
-
-    fn rest_of_page(&mut self, address: u64) -> Option<&[u8]> {
-        let within = address as usize % PAGE;
-        let page = self.pages.entry(address - within as u64).or_insert_with_key(|&start| {
-            let mut page = Box::new([0; PAGE]);
-            (self.memory)(start, &mut *page).then_some(page)
-        });
-        Some(&page.as_ref()?[within..])
+        self.pages.text(address, MAX_NAME)
     }
 }

@@ -8,6 +8,7 @@ mod plumbing;
 mod script;
 mod source_map;
 mod tables;
+mod waits;
 mod wasm;
 
 use std::borrow::Cow;
@@ -21,7 +22,7 @@ use self::code::NAME;
 use self::data_url::without_data_url;
 use super::interface::{
     Advice, Code, Described, Image, Memory, NotRunning, OpenImage, OriginalSource, Process,
-    Recognised, Role, Runtime,
+    Recognised, Role, Runtime, TaskKind, WaitRule,
 };
 use crate::model::{CodeFile, FramePointers, Mapping, Reason, RuntimeCode, RuntimeFunction};
 
@@ -123,6 +124,14 @@ impl Runtime for JavaScript {
 
     fn is_library(&self, file: &[u8]) -> bool {
         file.starts_with(b"node:")
+    }
+
+    fn wait_rules(&self) -> &'static [WaitRule] {
+        waits::RULES
+    }
+
+    fn task_kinds(&self) -> &'static [TaskKind] {
+        waits::TASK_KINDS
     }
 
     fn frame_pointers(&self) -> FramePointers {

@@ -12,6 +12,8 @@ pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
 pub const SELF_INTERRUPT: &str = "ipi_entry";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [97, 268, 51, 41, 337, 375, 61, 218];
+/// futex and futex_wake.
+pub const FUTEX_CALLS: [u32; 2] = [98, 454];
 /// The arguments are in x0, x1 and x3.
 pub const MMAP: MmapCall = MmapCall { number: 222, address: 0, length: 8, flags: 24 };
 /// The code that a signal handler returns to, which calls rt_sigreturn.

@@ -12,6 +12,8 @@ pub const SYSCALL_PREFIX: &str = "__x64_sys_";
 pub const SELF_INTERRUPT: &str = "irq_work_entry";
 /// unshare, setns, chroot and pivot_root, for 64-bit and then for 32-bit programs.
 pub const SYSCALLS: [u32; 8] = [272, 308, 161, 155, 310, 346, 61, 217];
+/// futex and futex_wake.
+pub const FUTEX_CALLS: [u32; 2] = [202, 454];
 /// The arguments are in rdi, rsi and r10.
 pub const MMAP: MmapCall = MmapCall { number: 9, address: 112, length: 104, flags: 56 };
 /// The code that a signal handler returns to, which calls rt_sigreturn with a long or a short move.

@@ -10,17 +10,19 @@ use std::hash::{BuildHasher, RandomState};
 use perfns_common::wait::Lengths;
 use rustc_hash::FxHashMap;
 
-use super::wait_listings::{PAUSE_PER_WAIT, SHORTEST_PAUSE};
+use super::listings::{PAUSE_PER_WAIT, SHORTEST_PAUSE};
 use crate::capture::{Capture, Requests, WaitingStack};
 use crate::model::{
     Address, Event, ListedWait, Merge, Model, RawSample, SampledWalks, SentCode, StackCopy,
-    UserStack, Wait,
+    UserStack, Wait, Waking,
 };
 use crate::profile::Stack;
 use crate::sys::Pid;
 use crate::sys::clock::{self, SECOND, Time};
 
 const MAX_READS_UNDER_WAY: usize = 32;
+/// An entry stays behind if its wait is no sample after all.
+const MAX_WOKEN: usize = 1 << 16;
 /// After this long, a wait is counted without its callers.
 const PATIENCE: Time = 3 * SECOND;
 
@@ -28,9 +30,11 @@ const PATIENCE: Time = 3 * SECOND;
 pub type WaitId = (Pid, Time);
 
 pub struct Waits {
-    /// Their place among the recording's events.
+    /// Their place among the recording's events. Those of tasks and of wakers follow.
     event: usize,
     long: FxHashMap<WaitId, LongWait>,
+    /// For each thread that a sampled thread has woken, when that wait began.
+    woken: FxHashMap<Pid, Time>,
     unread: VecDeque<WaitId>,
     under_way: Requests<WaitId, (), PATIENCE>,
     /// Those that may have time to be counted.
@@ -72,11 +76,12 @@ enum Stage {
 
 impl Waits {
     pub fn new(event: usize) -> Self {
-        let (long, unread, under_way, due, relisted) = Default::default();
+        let (long, woken, unread, under_way, due, relisted) = Default::default();
         let seed = RandomState::new().hash_one(event);
         Self {
             event,
             long,
+            woken,
             unread,
             under_way,
             due,
@@ -128,8 +133,27 @@ impl Waits {
         self.expects_an_end || self.long.values().any(is_behind)
     }
 
+    /// For how long at least each thread of the last listing has been waiting.
+    pub fn ages(&self) -> impl Iterator<Item = (Pid, Time)> {
+        self.long.iter().map(|(&(tid, _), LongWait { listed, .. })| {
+            let [asleep, in_io, ..] = listed.wait.lengths;
+            let is_asleep = asleep + in_io == listed.wait.lengths.iter().sum::<Time>();
+            // A thread that can run may have been moved to a CPU with another clock.
+            (tid, if is_asleep { listed.idle_for.max(asleep + in_io) } else { 0 })
+        })
+    }
+
     /// Gives the merge the samples of a wait that has ended at `time`.
     pub fn ended(&mut self, time: Time, mut wait: Wait, merge: &mut Merge<Event>) {
+        if let Some(Waking::Wakes(tid)) = wait.sample.waking {
+            if self.woken.len() >= MAX_WOKEN {
+                self.woken.clear();
+            }
+            self.woken.insert(tid, wait.since);
+            let waker =
+                RawSample { event: self.event + 2, period: 1, perf_event: 0, ..wait.sample };
+            return merge.push(time, Event::Sample(waker));
+        }
         let long = self.long.remove(&(wait.sample.ids.tid, wait.since));
         if self.end.is_some_and(|end| time > end) {
             wait.lengths = long.as_ref().map(|long| long.listed.wait.lengths).unwrap_or_default();
@@ -139,6 +163,8 @@ impl Waits {
         if let Some(known) = long.filter(|long| long.stage == Stage::Known) {
             wait.sample = known.listed.wait.sample;
         }
+        let has_waker = self.woken.remove(&wait.sample.ids.tid) == Some(wait.since);
+        wait.sample.waking = has_waker.then_some(Waking::WasWoken);
         wait.samples(self.event, counted, time)
             .for_each(|sample| merge.push(time, Event::Sample(sample)));
     }

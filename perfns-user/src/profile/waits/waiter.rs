@@ -1,26 +1,31 @@
 //! Finds the function that waited, and what it waited in. All waits end in the same few functions of
 //! the kernel, the C library and a language's own library.
 
-use super::{CodeKind, Function, Functions, Module, NamedFrame};
-use crate::runtimes::RuntimeId;
+use super::pattern::plain_name;
+use crate::profile::{CodeKind, Function, Functions, Module, NamedFrame};
+use crate::runtimes::{RuntimeId, native};
 use crate::sys::Text;
 
-/// How the names of the files begin that only pass a call on to the kernel.
-const SYSTEM_FILES: [&[u8]; 6] =
-    [b"libc.so", b"libc-2.", b"libc.musl", b"ld-musl", b"libpthread", b"[vdso]"];
+type Test = fn(&Function) -> bool;
 
 /// Its place among `frames`, which are leaf first.
 pub fn waiter(frames: &[NamedFrame], functions: &Functions) -> usize {
-    let from_best: [fn(&Module) -> bool; 4] = [
-        is_programs_source,
-        |module| module.language.is_some() && !is_generated(module),
-        |module| module.kind != CodeKind::Kernel && !is_system_file(module),
-        |module| module.kind != CodeKind::Kernel,
+    find(frames, functions).0
+}
+
+/// The same, and whether it is the program's own.
+pub(super) fn find(frames: &[NamedFrame], functions: &Functions) -> (usize, bool) {
+    let from_best: [(Test, bool); 5] = [
+        (|it| is_programs_source(&it.module), true),
+        (|it| it.module.language.is_some() && !is_generated(&it.module), false),
+        (|it| is_in_programs_file(it) && !is_library_function(it), true),
+        (is_in_programs_file, false),
+        (|it| it.module.kind != CodeKind::Kernel, false),
     ];
-    let innermost = |is_it: fn(&Module) -> bool| {
-        frames.iter().position(|frame| is_it(&functions[frame.function].module))
+    let innermost = |(is_it, is_programs): (Test, bool)| {
+        Some((frames.iter().position(|frame| is_it(&functions[frame.function]))?, is_programs))
     };
-    from_best.into_iter().find_map(innermost).unwrap_or(0)
+    from_best.into_iter().find_map(innermost).unwrap_or((0, false))
 }
 
 /// The outermost of a waiter's callees whose name says something.
@@ -46,9 +51,13 @@ fn is_generated(module: &Module) -> bool {
     module.language.is_some() && module.path.as_bytes().starts_with(b"[")
 }
 
-fn is_system_file(module: &Module) -> bool {
-    let name = module.path.file_name();
-    SYSTEM_FILES.iter().any(|start| name.as_bytes().starts_with(start))
+fn is_in_programs_file(Function { module, .. }: &Function) -> bool {
+    module.kind != CodeKind::Kernel && !native::is_library_file(module.path.file_name().as_bytes())
+}
+
+fn is_library_function(function: &Function) -> bool {
+    let name = plain_name(function);
+    native::is_library_function(&name) || RuntimeId::all().any(|it| it.is_library_function(&name))
 }
 
 fn is_system_call(name: &Text) -> bool {
