@@ -67,6 +67,7 @@ impl Dump {
         samples.keeps_kernel_frames = self.native;
         let namer = Namer::new(options.with_lines_where_known());
         let mut sink = NamingSink::new(namer, Filter::default(), samples);
+        recorder.warm_up(&mut sink).await?;
         tokio::time::sleep(SAMPLING_TIME).await;
         recorder.stop()?;
         recorder.finish(&mut sink, stop.interrupted()).await?;

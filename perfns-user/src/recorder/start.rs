@@ -1,5 +1,6 @@
 //! Starts a recorder on the kernel, and says what keeps it from doing its job.
 
+use crate::profile::{Awaited, Sink};
 use std::time::Duration;
 
 use anyhow::{Error, Result, ensure};
@@ -114,6 +115,24 @@ impl Recorder {
                 self.stream.inspections.iter_mut().for_each(Inspections::begin);
             }
         }
+        Ok(())
+    }
+
+    /// Learns the files and the runtimes of all threads, by reading each one's stack. After this, a
+    /// thread's stack can be read before a short wait is over.
+    pub async fn warm_up(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.source.wait_listings.hurry();
+        let give_up_at = clock::now() + 3 * SECOND;
+        loop {
+            self.poll(sink)?;
+            let is_busy = self.stream.has_uncounted_waits() || self.stream.samples.has_delayed();
+            let awaits_files = sink.awaited(&mut self.stream.metadata)? == Awaited::Files;
+            if !(is_busy || awaits_files) || clock::now() > give_up_at {
+                break;
+            }
+            self.wait(Duration::from_millis(2)).await;
+        }
+        self.source.tracker.iter_mut().for_each(Tracker::finish_loading_walkers);
         Ok(())
     }
 

@@ -30,12 +30,17 @@ impl WaitListings {
         if awaits_exec { tracker.watch_waits() } else { tracker.list_waits(Time::MAX).map(drop) }
     }
 
+    /// The next listing comes at once, and has every wait.
+    pub fn hurry(&mut self) {
+        self.pause = 0;
+    }
+
     pub fn next(&mut self, tracker: &mut Tracker) -> Result<Option<Vec<ListedWait>>> {
         let now = clock::now();
         if self.last_at.is_none_or(|last_at| now < last_at + self.pause) {
             return Ok(None);
         }
-        let waits = tracker.list_waits(SHORTEST_PAUSE)?;
+        let waits = tracker.list_waits(self.pause.min(SHORTEST_PAUSE))?;
         let wanted =
             (PAUSE_PER_WAIT * waits.len() as Time).max(PAUSE_PER_TIME_TAKEN * (clock::now() - now));
         self.pause = wanted.clamp(SHORTEST_PAUSE, ListedWait::LONGEST_PAUSE);

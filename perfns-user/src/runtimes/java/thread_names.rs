@@ -171,7 +171,7 @@ impl Threads {
         let len: u32 = pages.value(array.wrapping_add(strings.array_len))?;
         let coder = match self.version {
             FIRST_WITH_EARLY_CODER.. => strings.array_len + 4,
-            _ => strings.value + 8,
+            _ => strings.value + if strings.is_compressed { 8 } else { 12 },
         };
         let (len, is_wide) = match self.version {
             8 => (len.checked_mul(2)?, true),

@@ -17,7 +17,8 @@ pub const RULES: &[WaitRule] = &[
         "java.util.concurrent.locks.StampedLock.*", "java.util.concurrent.Semaphore.*",
     ]),
     WaitRule::new(Condition, &[
-        "*$ConditionObject.await*", "java.util.concurrent.*Queue*.*",
+        "*$ConditionObject.await*", "java.util.concurrent.*Queue.*",
+        "java.util.concurrent.*Queue$*", "java.util.concurrent.*Deque.*",
         "java.util.concurrent.CountDownLatch.*", "java.util.concurrent.*Future*.*",
         "java.util.concurrent.ForkJoin*.await*", "java.util.concurrent.Phaser.*",
         "java.util.concurrent.Exchanger.*",

@@ -6,7 +6,6 @@ use crate::runtimes::interface::{Inspection, Pages};
 const SET_MASK: u64 = 32;
 const SET_TABLE: u64 = 40;
 const WEAK_TARGET: u64 = 16;
-const MODULE_STATE: u64 = 32;
 const MODULE_STATE_WORDS: u64 = 32;
 
 /// In the table at the start of `_PyRuntime`, the place of the offset of an interpreter's threads.
@@ -51,7 +50,9 @@ impl TaskLists {
     /// `state` is `_PyRuntime`. The extension's own state points to its table of offsets.
     pub fn find(objects: &mut Objects<'_>, state: u64, extension: u64) -> Option<Self> {
         (objects.layout.minor >= 14).then_some(())?;
-        let (own_state, pages) = (objects.field(extension, MODULE_STATE)?, &mut objects.pages);
+        // `md_state`
+        let offset = if objects.layout.minor == 14 { 32 } else { 24 };
+        let (own_state, pages) = (objects.field(extension, offset)?, &mut objects.pages);
         let first_thread = pages.word(state, THREADS_OFFSET)?;
         (0..MODULE_STATE_WORDS).find_map(|index| {
             let table = pages.pointer(own_state, 8 * index)?;
