@@ -45,6 +45,7 @@ const PACKAGES: &[&str] = &[
     "runc",
     "strace",
     "systemd",
+    "tmux",
     "util-linux",
     "xfsprogs",
     "xz-utils",

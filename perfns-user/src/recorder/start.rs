@@ -1,6 +1,7 @@
 //! Starts a recorder on the kernel, and says what keeps it from doing its job.
 
 use crate::profile::{Awaited, Sink};
+use crate::sys::clock::MILLISECOND;
 use std::time::Duration;
 
 use anyhow::{Error, Result, ensure};
@@ -121,11 +122,14 @@ impl Recorder {
     /// Learns the files and the runtimes of all threads, by reading each one's stack. After this, a
     /// thread's stack can be read before a short wait is over.
     pub async fn warm_up(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.source.wait_listings.hurry();
+        // A stack is read with the model's mappings, so the merge must have come to its wait.
+        self.source.wait_listings.hurry(24 * MILLISECOND);
         let give_up_at = clock::now() + 3 * SECOND;
         loop {
             self.poll(sink)?;
-            let is_busy = self.stream.has_uncounted_waits() || self.stream.samples.has_delayed();
+            let is_busy = self.source.wait_listings.is_in_a_hurry()
+                || self.stream.has_uncounted_waits()
+                || self.stream.samples.has_delayed();
             let awaits_files = sink.awaited(&mut self.stream.metadata)? == Awaited::Files;
             if !(is_busy || awaits_files) || clock::now() > give_up_at {
                 break;

@@ -85,6 +85,12 @@ fn a_stripped_program_of_a_new_go_has_lines_and_inlined_functions() {
     crate::lines::assert_go_has_lines(&format!("GOTOOLCHAIN=local {}/bin/go build", prefix()));
 }
 
+#[test]
+#[ignore = "needs conda-forge"]
+fn the_goroutines_of_a_new_go_are_read() {
+    crate::waits::tasks::assert_reads_go(&format!("GOTOOLCHAIN=local {}/bin/go build", prefix()));
+}
+
 mod python {
     use crate::python::{
         assert_calls_gain_no_caller, assert_has_callers_in_container, assert_is_not_guessed,
@@ -104,6 +110,8 @@ mod python {
                 assert_reads_each_shape(&program($version));
                 assert_calls_gain_no_caller(&program($version));
                 outputs::assert_hides_only_plumbing(&program($version), $collector);
+                let has_tasks = !["3.9", "3.10"].contains(&$version);
+                crate::waits::tasks::assert_reads_python(&program($version), has_tasks);
             }
         )*};
     }
@@ -177,6 +185,8 @@ mod vms {
 
     tests! {
         jdk_11_is_read: java::assert_reads_each_shape(&jvm(11));
+        jdk_8_has_its_locks_and_thread_names: crate::waits::locks::assert_reads_javas_locks(&jvm(8));
+        jdk_25_has_its_locks_and_thread_names: crate::waits::locks::assert_reads_javas_locks(&jvm(25));
         jdk_21_is_read: java::assert_reads_each_shape(&jvm(21));
         jdk_25_is_read: java::assert_reads_each_shape(&jvm(25));
         jdk_25_is_read_with_each_collector: java::assert_reads_with_each_collector(&jvm(25));

@@ -17,6 +17,7 @@ mod soak;
 mod stacks;
 mod sweep;
 mod table;
+mod tasks;
 mod tax;
 mod throughput;
 mod usage;
@@ -37,6 +38,7 @@ const PACKAGES: &[&str] = &[
     "curl",
     "e2fsprogs",
     "gcc",
+    "golang-go",
     "libc6-dev",
     "linux-perf",
     "mount",
@@ -83,6 +85,8 @@ enum Section {
     Vms,
     /// What --off-cpu costs Redis and a loop of context switches
     Waits,
+    /// `dump` beside py-spy, and the cost of reading 100,000 goroutines or asyncio tasks
+    Tasks,
     /// Ten times the samples, threads, containers and files
     Growth,
     /// Large programs
@@ -136,7 +140,7 @@ pub fn run(options: &Options) -> Result<()> {
     if sections.contains(&Section::Sweep) {
         words.insert(0, sweep::fetch()?);
     }
-    if sections.contains(&Section::Python) {
+    if sections.iter().any(|section| matches!(section, Section::Python | Section::Tasks)) {
         words.insert(0, python::fetch()?);
     }
     if sections.iter().any(|section| matches!(section, Section::Vms | Section::Pause)) {
@@ -182,6 +186,7 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Python => python::run(options.runs.into()),
         Section::Vms => vms::run(options.runs.into()),
         Section::Waits => waits::run(options.runs.into()),
+        Section::Tasks => tasks::run(options.runs.into()),
         Section::Growth => growth::run(),
         Section::Large => large::run(),
         Section::History => history::run(sources),

@@ -30,9 +30,13 @@ impl WaitListings {
         if awaits_exec { tracker.watch_waits() } else { tracker.list_waits(Time::MAX).map(drop) }
     }
 
-    /// The next listing comes at once, and has every wait.
-    pub fn hurry(&mut self) {
-        self.pause = 0;
+    /// The next listing comes after this pause, and has the waits that are as long.
+    pub fn hurry(&mut self, pause: Time) {
+        self.pause = pause;
+    }
+
+    pub fn is_in_a_hurry(&self) -> bool {
+        self.pause < SHORTEST_PAUSE
     }
 
     pub fn next(&mut self, tracker: &mut Tracker) -> Result<Option<Vec<ListedWait>>> {

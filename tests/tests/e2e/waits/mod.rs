@@ -1,6 +1,9 @@
 //! Time off the CPU, held to what each thread of `workloads/waits.c` has measured for itself.
 
+mod live;
+pub mod locks;
 mod outputs;
+pub mod tasks;
 
 use std::collections::HashMap;
 
@@ -82,6 +85,13 @@ fn total(samples: &Samples) -> f64 {
 
 fn is_wait(sample: &Sample) -> bool {
     sample.json["event"] == "offcpu-time"
+}
+
+/// Takes dumps until the workload has got to where `is_ready` wants it.
+#[track_caller]
+fn dump_when(scratch: &Scratch, selection: &str, is_ready: impl Fn(&Value) -> bool) -> Value {
+    let dump = || scratch.perfns(&format!("dump --json {selection}")).succeed();
+    perfns_tests::wait_for("a dump", || serde_json::from_str(&dump()).ok().filter(&is_ready))
 }
 
 fn with_image() -> Scratch {
