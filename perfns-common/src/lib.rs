@@ -6,6 +6,7 @@
 #![doc(hidden)]
 
 mod layout;
+pub mod memory;
 mod record;
 pub mod runtime;
 mod sent;

@@ -40,6 +40,10 @@ pub mod kind {
     pub const NEW_CODE: u32 = 27;
     /// A `PathRecord` of a thread's program, sent before the record of its exec.
     pub const PROGRAM: u32 = 28;
+    /// A `FreedRecord`.
+    pub const FREED: u32 = 29;
+    /// A `KillRecord`.
+    pub const OOM_KILL: u32 = 30;
 }
 
 #[repr(C)]

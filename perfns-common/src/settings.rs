@@ -43,6 +43,11 @@ pub struct Settings {
     pub user_address_spoiler: i32,
     /// The numbers of futex and futex_wake.
     pub futex_calls: [u32; 2],
+    /// The time that a CPU's samples of memory are apart in the long run, as a power of two. 0 if
+    /// there are none.
+    pub memory_bits: u32,
+    /// Nonzero if hooks can have a thread unwound, by an interrupt of its CPU.
+    pub has_doorbells: u32,
 }
 
 /// The number of mmap, and where in `pt_regs` its arguments are.
@@ -84,6 +89,8 @@ impl Settings {
         is_arm: 0,
         user_address_spoiler: 0,
         futex_calls: [0; 2],
+        memory_bits: 0,
+        has_doorbells: 0,
     };
 }
 
@@ -126,6 +133,8 @@ pub struct Control {
     pub code_seed: u64,
     /// How long a wait must have lasted to be listed. While it is 0, no thread's waits are watched.
     pub listed_wait_ns: u64,
+    /// Nonzero while pages are being sampled.
+    pub samples_memory: u64,
     /// The id of the cgroup in which a process tree is sampled by each CPU's events in place of its
     /// threads' own, or one of [`shared_events`].
     pub shared_events: u64,
@@ -145,6 +154,8 @@ pub struct CpuState {
     /// Samples that were dropped, because they or their thread's state could not be sent, and waits
     /// that ended unseen.
     pub dropped_samples: u64,
+    /// Sampled pages whose end could not be sent.
+    pub unsent_frees: u64,
     /// Samples after which a process still had mappings to report.
     pub unfinished_walks: u64,
     /// The time that walks of mappings have taken beyond what they are allowed.

@@ -2,9 +2,11 @@
 
 /**
  * @typedef {{name: string, file: string, kind: string}} Frame
- * @typedef {{name: string, kind: "running" | "waiting" | "tasks" | "count", isIdle: boolean, unit: number,
+ * @typedef {{name: string, kind: "running" | "waiting" | "tasks" | "count" | "bytes" | "resident" | "level",
+ *   isIdle: boolean, unit: number,
  *   ends: number[], nodes: number[], amounts: number[]}} Series
- *   Each step's cells end at `ends[step]`. An amount times `unit` is nanoseconds, or a count.
+ *   Each step's cells end at `ends[step]`. An amount times `unit` is nanoseconds, a count, bytes,
+ *   or for a level bytes times seconds.
  * @typedef {{frames: Frame[], parents: number[], nodeFrames: number[], series: Series[],
  *   startMs: number, stepMs: number, recordedMs: number[], sampleMs: number,
  *   hasWallClock: boolean, isServed: boolean, warnings: string[]}} Data

@@ -46,6 +46,8 @@ class View {
 
   get unit() {
     const kinds = this.shown.map((series) => series.kind);
+    if (kinds.includes("bytes")) return "MiB a second";
+    if (kinds.includes("resident") || kinds.includes("level")) return "MiB";
     if (kinds.includes("tasks")) return "tasks";
     return kinds.includes("waiting") ? "threads" : kinds.includes("count") ? "a second" : "cores";
   }
@@ -55,7 +57,8 @@ class View {
    * @param {number} seconds
    */
   rate(amount, seconds) {
-    return seconds && amount / seconds / (this.unit === "a second" ? 1 : 1e9);
+    const scale = this.unit.startsWith("MiB") ? 2 ** 20 : this.unit === "a second" ? 1 : 1e9;
+    return seconds && amount / (this.shown[0]?.kind === "resident" ? 1 : seconds) / scale;
   }
 
   /** @param {number} rate */

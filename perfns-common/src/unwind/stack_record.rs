@@ -46,11 +46,13 @@ pub mod stack_kind {
 
     /// Several records, each after its length in four bytes.
     pub const BATCH: u32 = 13;
+    /// A `MemoryHead`. It is the sample, and comes after its chain.
+    pub const MEMORY: u32 = 14;
 }
 
 /// What made the unwinder read a stack.
 pub mod taken_by {
-    /// The end of a wait, whose own record follows.
+    /// The end of a wait, or a request for memory, whose own record follows.
     pub const WAIT: u16 = 0;
     /// A perf event, which writes the sample itself if we do not.
     pub const PERF_EVENT: u16 = 1;

@@ -45,6 +45,13 @@ pub fn opaque<T: Copy>(value: &T) -> T {
     unsafe { ptr::read_volatile(value) }
 }
 
+/// Stores a value that the compiler must not move past other such stores, or leave out.
+#[inline(always)]
+pub fn publish<T: Copy>(place: &mut T, value: T) {
+    // SAFETY: a reference is valid for writes.
+    unsafe { ptr::write_volatile(place, value) }
+}
+
 /// What the kernel passes to a program that takes a sample.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -56,6 +63,11 @@ impl Trigger {
     #[inline(always)]
     pub fn of<T>(arguments: &T) -> Self {
         Self(ptr::from_ref(arguments).cast_mut().cast())
+    }
+
+    #[inline(always)]
+    pub fn at(context: *mut c_void) -> Self {
+        Self(context)
     }
 
     /// For the sample program, the `bpf_perf_event_data_kern`.

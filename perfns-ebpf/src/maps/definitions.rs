@@ -8,6 +8,7 @@
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventByteArray, ProgramArray, RingBuf};
+use perfns_common::memory::{PageSampler, SampledPage};
 use perfns_common::runtime::{CodeRecord, Description, FramesRecord, PointersRecord, WalkerId};
 use perfns_common::unwind::store::{Block, Bucket, INDEX_BUCKETS, POOL_BLOCKS};
 use perfns_common::{
@@ -29,6 +30,13 @@ pub static THREADS: HashMap<u32, Tracked> = HashMap::with_max_entries(131_072, B
 /// The pids, tids or cgroup ids that the scope starts from.
 #[map]
 pub static SELECTED: HashMap<u64, u8> = HashMap::with_max_entries(32_768, BPF_F_NO_PREALLOC);
+
+/// The sampled pages that have not been freed.
+#[map]
+pub static PAGES: HashMap<u64, SampledPage> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[map]
+static PAGE_SAMPLERS: PerCpuArray<PageSampler> = PerCpuArray::with_max_entries(1, 0);
 
 /// What the hooks and the iterator report.
 #[map]
@@ -227,6 +235,7 @@ only_entries! {
     cpu_state: CpuState = CPUS,
     scan: Scan = SCANS,
     resumption: Resumption = RESUMPTIONS,
+    page_sampler: PageSampler = PAGE_SAMPLERS,
     listed_wait: ListedWait = LISTED_WAIT,
     sample_scratch: Scratch = SAMPLE_SCRATCH,
     store_cursor: Cursor = STORE_CURSORS,

@@ -1,6 +1,7 @@
 //! Working memory that is too large for the stack, or that the verifier would trace there.
 
 use bytemuck::{Pod, Zeroable};
+use perfns_common::memory::MemoryHead;
 use perfns_common::runtime::Walk;
 use perfns_common::unwind::{ChainRecord, PageRecord, ResumeRecord, Rule};
 use perfns_common::wait::{Budget, WaitRecord, WaitingThread};
@@ -139,6 +140,19 @@ pub struct Resumption {
     pub work_ended_at: u64,
     pub budget: Budget,
     pub wait: WaitRecord,
+    /// If its kind is not 0, this is being unwound in place of a wait.
+    pub memory: MemoryHead,
+    pub request: MemoryRequest,
+}
+
+/// A sample of memory that the next interrupt is to unwind. Its hook runs with interrupts on, and so
+/// cannot use the wait's fields.
+#[repr(C)]
+pub struct MemoryRequest {
+    /// The kernel's id of the thread, or 0 if there is no request. It is written last.
+    pub tid: u64,
+    pub place: u64,
+    pub head: MemoryHead,
 }
 
 pub mod resumption_stage {

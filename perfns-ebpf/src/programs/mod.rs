@@ -3,6 +3,7 @@
 mod iterator;
 mod lifecycle;
 mod mapping_store;
+mod memory;
 mod resumed;
 mod sample;
 mod scheduler;

@@ -1,5 +1,5 @@
-//! Unwinds a thread whose wait has just ended, or that is ending another's, in the interrupt that
-//! `scheduler` has asked for.
+//! Unwinds a thread whose wait has just ended, or that is ending another's or taking memory, in the
+//! interrupt that `scheduler` or `memory` has asked for.
 //!
 //! The thread is still in the kernel, so its own stack is as it was throughout the wait.
 
@@ -21,12 +21,12 @@ use crate::unwinding;
 extern "C" fn on_resume(trigger: Trigger) -> u32 {
     let (Some(cpu), Some(handover)) = (maps::resumption(), maps::handover()) else { return 0 };
     match opaque(&cpu.stage) {
-        resumption_stage::NONE => return 0,
+        resumption_stage::NONE if !take_request(cpu) => return 0,
         resumption_stage::UNWINDING => handover.has_returned = 0,
         _ => {
             cpu.stage = resumption_stage::UNWINDING;
             if !sampled::track(KernelTask(kernel::current_task()), |now| now) {
-                cpu.stage = resumption_stage::NONE;
+                (cpu.stage, cpu.memory.kind) = (resumption_stage::NONE, 0);
                 return 0;
             }
             // After a doorbell that did not ring, this is some later interrupt.
@@ -52,6 +52,18 @@ extern "C" fn on_resume(trigger: Trigger) -> u32 {
     0
 }
 
+/// Returns whether the current thread has asked for a sample of memory.
+#[inline(always)]
+fn take_request(cpu: &mut Resumption) -> bool {
+    let tid = opaque(&cpu.request.tid);
+    if tid == 0 || tid != kernel::current_ids().1.into() {
+        return false;
+    }
+    (cpu.memory, cpu.place, cpu.request.tid) = (cpu.request.head, cpu.request.place, 0);
+    cpu.work_began_at = kernel::now();
+    true
+}
+
 #[inline(never)]
 pub fn place(registers: Address) -> u64 {
     mix(registers.read(at!(regs_ip)), &registers.read(at!(regs_sp)))
@@ -63,15 +75,20 @@ pub fn send(cpu: &mut Resumption, trigger: Trigger, has_chain: bool) {
     let wait = &mut cpu.wait;
     (wait.head.kind, wait.head.has_chain) = (stack_kind::WAIT, has_chain.into());
     let len = size_of::<WaitHead>() + 8 * opaque(&wait.head.kernel_len) as usize;
-    let record = bytemuck::bytes_of(wait).get(..opaque(&len));
+    cpu.memory.has_chain = has_chain.into();
+    let is_of_memory = opaque(&cpu.memory.kind) != 0;
+    let record = match is_of_memory {
+        true => Some(bytemuck::bytes_of(&cpu.memory)),
+        false => bytemuck::bytes_of(wait).get(..opaque(&len)),
+    };
     if !record
         .is_some_and(|record| trigger.write(&STACKS, record) || trigger.write(&SPARE_WAITS, record))
-        && wait.head.woken == 0
+        && (is_of_memory || wait.head.woken == 0)
         && let Some(state) = maps::cpu_state()
     {
         state.dropped_samples += 1;
     }
     // Without a chain, the thread may have run for a while since the switch.
     cpu.work_ended_at = if has_chain { kernel::now() } else { 0 };
-    cpu.stage = resumption_stage::NONE;
+    (cpu.stage, cpu.memory.kind) = (resumption_stage::NONE, 0);
 }

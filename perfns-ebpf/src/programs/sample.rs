@@ -64,7 +64,7 @@ fn begin_stack(overflow: Address, handover: &mut Handover) -> bool {
 /// An NMI can come while a wait is being unwound in the same working memory.
 #[inline(always)]
 fn is_on_top_of_a_wait() -> bool {
-    setting!(wait_bits) != 0
+    setting!(has_doorbells) != 0
         && maps::resumption().is_some_and(|wait| wait.stage == resumption_stage::UNWINDING)
 }
 
@@ -88,7 +88,7 @@ fn note_event(overflow: Address) -> bool {
     state.chain.head.period = overflow.follow(at!(overflow_sample)).read(at!(sample_period));
     // Interrupts are off while a wait is recorded. A timer that expires meanwhile fires just afterwards,
     // and would blame the scheduler's function in which they come on again.
-    if setting!(wait_bits) != 0
+    if setting!(has_doorbells) != 0
         && let Some(wait) = maps::resumption()
     {
         let due_at: u64 = event.read(at!(event_due_at));

@@ -112,6 +112,7 @@ impl Collecting {
 
     pub fn send(mut self, metadata: &mut dyn Metadata) -> Result<()> {
         self.sink.finish(metadata)?;
+        self.sink.conclude()?;
         let NamingSink { visitor: mut profile, namer, mut summary, filter, .. } = self.sink;
         summary.cover.add(i64::MIN..i64::MAX, &filter);
         profile.summary = summary;

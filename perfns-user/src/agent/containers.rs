@@ -8,7 +8,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::containers::is_sandbox;
-use crate::model::{CgroupId, Container, Usage};
+use crate::model::{CgroupId, CgroupInfo, Container, MemoryFact, MemoryUsage, Usage};
+use crate::profile::memory::Kill;
 use crate::profile::{Map, Metadata, SampleInfo, names, running_event};
 use crate::sys::Text;
 use crate::sys::clock::{self, SECOND, Time};
@@ -50,6 +51,9 @@ struct Figures {
     cores: f64,
     /// The last reading of each quota above it.
     quotas: Map<(CgroupId, u32), Usage>,
+    /// That of its outermost cgroup, with that one's path.
+    memory: Option<(Text, MemoryUsage)>,
+    kills: u64,
 }
 
 impl Containers {
@@ -81,6 +85,29 @@ impl Containers {
         }
     }
 
+    pub fn note_memory(&self, time: Time, fact: &MemoryFact, metadata: &dyn Metadata) {
+        match fact {
+            MemoryFact::Killed(victim) => {
+                self.state().see(Kill::new(time, victim, metadata).container(), time).kills += 1
+            }
+            MemoryFact::Usage(id, usage) => {
+                let Some(CgroupInfo { path, container: Some(container) }) =
+                    metadata.cgroup(*id).map(|it| &**it)
+                else {
+                    return;
+                };
+                let mut state = self.state();
+                let known = &mut state.see(Some(container), time).memory;
+                if !known.as_ref().is_some_and(|(outer, _)| {
+                    path != outer && path.as_path().starts_with(outer.as_path())
+                }) {
+                    *known = Some((path.clone(), *usage));
+                }
+            }
+            MemoryFact::Freed { .. } | MemoryFact::Began => {}
+        }
+    }
+
     /// Every few seconds, it takes in the `living` ones, which may be idle.
     pub fn tick<'a>(&self, reached: Time, living: impl Iterator<Item = &'a Container>) {
         let mut state = self.state();
@@ -107,9 +134,11 @@ impl Containers {
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        let [running, throttled] =
-            [(); 2].map(|()| Family::<Labels, Counter<f64, Float>>::default());
-        let [periods, throttled_periods] = [(); 2].map(|()| Family::<Labels, Counter>::default());
+        let [memory, memory_limit] = [(); 2].map(|()| Family::<Labels, Gauge>::default());
+        let [running, throttled, memory_pressure] =
+            [(); 3].map(|()| Family::<Labels, Counter<f64, Float>>::default());
+        let [periods, throttled_periods, kills] =
+            [(); 3].map(|()| Family::<Labels, Counter>::default());
         let [cores, quota] = [(); 2].map(|()| Family::<Labels, Gauge<f64, Float>>::default());
         let state = self.state();
         let known =
@@ -122,6 +151,23 @@ impl Containers {
             );
             running.get_or_create(&labels).inc_by(figures.running as f64 / SECOND as f64);
             cores.get_or_create(&labels).set(figures.cores);
+            kills.get_or_create(&labels).inc_by(figures.kills);
+            // One that has ended has no memory, and the others' is not added up.
+            let has_memory =
+                figures.container.is_some() && !has_ended(figures.seen_at, clock::now());
+            if let Some((_, usage)) = figures.memory.as_ref().filter(|_| has_memory) {
+                for (kind, bytes) in MemoryUsage::PARTS.into_iter().zip(usage.parts) {
+                    memory
+                        .get_or_create(&[&labels[..], &[("kind", kind.into())]].concat())
+                        .set(bytes as i64);
+                }
+                usage
+                    .limit
+                    .inspect(|&bytes| _ = memory_limit.get_or_create(&labels).set(bytes as i64));
+                usage.pressure_us.inspect(|&us| {
+                    _ = memory_pressure.get_or_create(&labels).inc_by(us as f64 / 1e6)
+                });
+            }
             let cpus = |usage: &Usage| {
                 usage
                     .quota
@@ -148,6 +194,18 @@ impl Containers {
             throttled_periods,
         );
         registry.register("throttled_seconds", "Time throttled, added up over CPUs", throttled);
+        registry.register("memory_bytes", "Memory in use, by kind", memory);
+        registry.register("memory_limit_bytes", "The lowest limit on its memory", memory_limit);
+        registry.register(
+            "memory_pressure_seconds",
+            "Time in which it waited for memory",
+            memory_pressure,
+        );
+        registry.register(
+            "oom_kills",
+            "Processes that the kernel killed for want of memory",
+            kills,
+        );
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

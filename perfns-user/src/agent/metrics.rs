@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use super::containers::Containers;
 use super::push::PushFigures;
-use crate::model::{Event, Losses};
+use crate::model::{Event, Fact, Losses};
 use crate::output::recording::Tally;
 use crate::profile::{Item, Metadata};
 use crate::recorder::Recorder;
@@ -67,12 +67,15 @@ impl Metrics {
 
     pub fn count(&self, item: &Item<'_>, metadata: &dyn Metadata) {
         match item {
-            Item::Sample(sample) if !sample.info.is_of_a_waker() => {
+            Item::Sample(sample) if sample.info.is_shown(&metadata.header().events) => {
                 self.0.samples.inc();
                 self.0.containers.count(sample.info, metadata);
             }
             Item::Event(_, Event::LostSamples(count)) => self.lose("samples", *count),
             Item::Event(_, Event::Throttled) => self.lose("throttled", 1),
+            Item::Event(time, Event::Fact(Fact::Memory(fact))) => {
+                self.0.containers.note_memory(*time, fact, metadata)
+            }
             _ => {}
         }
     }

@@ -137,7 +137,7 @@ impl Recording {
             ensure!(!was_stopped, "the visitor has stopped");
             Ok(())
         });
-        let damage = self.0.feed(&mut sink);
+        let damage = self.0.feed(&mut sink).and_then(|damage| sink.conclude().map(|()| damage));
         let profile::Summary { samples, lost_samples, throttles, losses, .. } = sink.summary;
         let damage = if was_stopped { Vec::new() } else { damage.map_err(Error)? };
         let lost_records = losses.side_band.saturating_add(losses.tracker_records());

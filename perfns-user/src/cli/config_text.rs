@@ -62,6 +62,7 @@ pub fn of(settings: &Settings) -> String {
         rate,
         Some(("call-graph", sampler.call_graph.to_string().into())),
         Some(("off-cpu", sampler.off_cpu.into())),
+        Some(("memory", sampler.memory.into())),
         sampler.cpus.as_ref().map(|list| ("cpu", cpus(list).into())),
         sampler.pages.map(|pages| ("mmap-pages", (pages as i64).into())),
         Some(("no-ebpf", (!tracking.use_ebpf).into())),

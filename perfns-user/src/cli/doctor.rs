@@ -204,6 +204,7 @@ fn try_tracker() -> Result<Tier> {
         samples_are_timed: false,
         announces_code: true,
         wait_interval: None,
+        memory_interval: None,
         first_walkers: perfns_common::runtime::WalkerId::ALL.into(),
         unwinds: true,
         adds_leaf_function: false,

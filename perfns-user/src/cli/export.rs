@@ -10,6 +10,7 @@ use flate2::write::GzEncoder;
 
 use super::input_flags::{InputFlags, ReadingFlags};
 use super::report::parse_percent;
+use crate::model;
 use crate::output::events::Shown;
 use crate::output::folded::{self, Measure, Stacks, WaitFrames};
 use crate::output::{events, firefox, flamegraph, page, perf_export, pprof, progress, speedscope};
@@ -31,7 +32,7 @@ pub struct Export {
     /// The event to show in flamegraph, folded, speedscope and firefox, or wall for running and waiting together [default: the first, and in a flame graph that can show it, wall without idle threads]
     #[arg(short, long)]
     event: Option<String>,
-    /// What flamegraph and folded count [default: samples, and period for waits]
+    /// What flamegraph and folded count [default: samples, and period for waits and memory]
     #[arg(long)]
     weight: Option<Measure>,
     /// Leave frames below this percentage out of a flame graph
@@ -154,15 +155,16 @@ impl Export {
         let prefers_wall_clock = format == Format::Flamegraph && events::has_wall_clock(all);
         let wanted = self.event.as_deref().or(prefers_wall_clock.then_some(events::WALL_CLOCK));
         let shown = events::choose_or_wall_clock(all, wanted, profile.first_event())?;
-        let (mut title, is_time) = match shown {
-            Shown::Event(event) => (events::name(all, event), profile.summary.is_waiting(event)),
-            Shown::WallClock => ("wall-clock time".into(), true),
+        let (mut title, of_event) = match shown {
+            Shown::Event(event) => (events::name(all, event), profile.summary.measure(event)),
+            Shown::WallClock => ("wall-clock time".into(), model::Measure::WaitingTime),
         };
-        let measure =
-            self.weight.unwrap_or(if is_time { Measure::Period } else { Measure::Samples });
+        let usual = if of_event.is_amount() { Measure::Period } else { Measure::Samples };
+        let measure = self.weight.unwrap_or(usual);
         let unit = match measure {
             Measure::Samples => "samples",
-            Measure::Period if is_time => "ns",
+            Measure::Period if of_event.is_waiting() => "ns",
+            Measure::Period if of_event.is_bytes() => "bytes",
             Measure::Period => "events",
         };
         let mut waits =

@@ -148,6 +148,7 @@ impl ReadingFlags {
             files,
             waits,
             waits_for,
+            drops_samples: false,
             keeps_idle: false,
         };
         let options = SymbolOptions {

@@ -244,7 +244,11 @@ impl Record {
             recorder.stack_copies(),
             tally.samples
         );
-        let missing_frames = recorder.missing_runtime_frames();
+        let mut remarks = recorder.missing_runtime_frames();
+        remarks.extend(recording.last_kill.as_ref().map(|kill| match tally.kills {
+            1 => kill.describe(),
+            count => format!("{} (the last of {count} kills)", kill.describe()),
+        }));
         drop(recorder);
         let exit_code = stop.exit_code().await;
         recorded.map_err(|error| {
@@ -252,7 +256,7 @@ impl Record {
         })?;
         if !self.quiet {
             included.inspect(|line| tracing::info!("{line}"));
-            self.print_closing_line(tally, loss, &missed_cpus, &missing_frames);
+            self.print_closing_line(tally, loss, &missed_cpus, &remarks);
         }
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         exit_code
@@ -263,7 +267,7 @@ impl Record {
         tally: Tally,
         loss: Loss,
         missed_cpus: &[u32],
-        missing_frames: &[String],
+        remarks: &[String],
     ) {
         if loss.records.side_band > 0 || loss.records.tracker_ring > 0 {
             tracing::warn!(
@@ -283,10 +287,10 @@ impl Record {
             format!("lost {}", lost.join(", "))
         };
         let named = 100.0 * tally.named.min(tally.samples) as f64 / tally.samples.max(1) as f64;
-        let missing: String = missing_frames.iter().flat_map(|phrase| ["; ", phrase]).collect();
+        let remarks: String = remarks.iter().flat_map(|phrase| ["; ", phrase]).collect();
         // Rounding up would claim names that are not there.
         tracing::info!(
-            "wrote {}: {} samples, {:.1}% named, {lost}{missing}",
+            "wrote {}: {} samples, {:.1}% named, {lost}{remarks}",
             self.output.display(),
             tally.samples,
             (named * 10.0).floor() / 10.0

@@ -78,6 +78,10 @@ pub struct SamplingFlags {
     /// Record time off the CPU too, with whole stacks: sleep, I/O, the run queue and throttling
     #[arg(long)]
     pub off_cpu: bool,
+
+    /// Record which stacks make memory resident, and how much of it stays: heap, page cache and tmpfs
+    #[arg(long)]
+    pub memory: bool,
     /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
     #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = parse_cpus)]
     pub cpus: Option<String>,
@@ -142,8 +146,11 @@ impl SamplingFlags {
             .into_iter()
             .map(|counter| usable(most_precise(counter), is_alone))
             .collect::<Result<_>>()?;
-        let by_flag =
-            if self.whole_stacks || self.off_cpu { CallGraph::Auto } else { default_call_graph };
+        let by_flag = if self.whole_stacks || self.off_cpu || self.memory {
+            CallGraph::Auto
+        } else {
+            default_call_graph
+        };
         let cpus = self.cpus.as_deref().map(cpus::parse).transpose()?;
         let config = sampler::Config {
             counters,
@@ -151,20 +158,22 @@ impl SamplingFlags {
             pages: self.pages,
             cpus,
             off_cpu: self.off_cpu,
+            memory: self.memory,
             samples_idle: true,
         };
-        if self.off_cpu {
-            ensure!(!self.no_ebpf, "--off-cpu needs eBPF: leave out --no-ebpf");
+        if config.has_doorbells() {
+            let flag = if self.off_cpu { "--off-cpu" } else { "--memory" };
+            ensure!(!self.no_ebpf, "{flag} needs eBPF: leave out --no-ebpf");
             if let Some(fault) = &KernelFaults::of_this_kernel().reading_user_memory {
-                bail!("--off-cpu unwinds stacks in eBPF, and {fault}");
+                bail!("{flag} unwinds stacks in eBPF, and {fault}");
             }
             ensure!(
                 config.cpus.is_none(),
-                "a thread that waits is on no CPU: leave out -C, or --off-cpu"
+                "a thread that waits, or its memory, is on no CPU: leave out -C, or {flag}"
             );
             ensure!(
                 config.unwinds_in_kernel(),
-                "--off-cpu unwinds stacks in eBPF: use -g in place of --call-graph, and an event without :p"
+                "{flag} unwinds stacks in eBPF: use -g in place of --call-graph, and an event without :p"
             );
         }
         Ok(config)

@@ -17,6 +17,10 @@ pub struct Timeline {
     /// The length of a step, such as 10s [default: one that gives about 30]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     step: Option<Duration>,
+    /// Show each container's memory in place of its cores
+    #[arg(long)]
+    memory: bool,
+
     /// Print one JSON object a line, for each step and container
     #[arg(long)]
     json: bool,
@@ -30,6 +34,13 @@ pub struct Timeline {
 impl Timeline {
     pub fn run(self) -> Result<()> {
         let reading = self.input.reading()?;
+        if self.memory {
+            let timeline = timeline::MemoryTimeline::read(reading, self.step)?;
+            return Ok(match self.json {
+                true => timeline.write_json(&mut BufWriter::new(io::stdout().lock())),
+                false => timeline.write(&mut Screen::open(!self.stdio), &self.input.input),
+            }?);
+        }
         let reasons = Vec::from_iter(reading.filter.waits.iter().map(|reason| reason.name()));
         let kinds = Vec::from_iter(reading.filter.waits_for.iter().map(|kind| kind.name()));
         let given =

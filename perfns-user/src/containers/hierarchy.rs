@@ -23,11 +23,13 @@ static MOUNTED: LazyLock<Hierarchies> = LazyLock::new(|| {
             .min_by_key(|mount| mount.root.as_os_str().len())
             .map(|mount| mount.point.clone())
     };
+    let legacy = |controller| {
+        point(&|it| it.fs_type == "cgroup" && it.fs_options.split(',').any(|it| it == controller))
+    };
     Hierarchies {
         unified: point(&|mount| mount.fs_type == "cgroup2"),
-        legacy_cpu: point(&|mount| {
-            mount.fs_type == "cgroup" && mount.fs_options.split(',').any(|option| option == "cpu")
-        }),
+        legacy_cpu: legacy("cpu"),
+        legacy_memory: legacy("memory"),
         all: mounts
             .iter()
             .filter(|mount| mount.fs_type.starts_with("cgroup"))
@@ -40,6 +42,7 @@ static MOUNTED: LazyLock<Hierarchies> = LazyLock::new(|| {
 pub struct Hierarchies {
     pub unified: Option<PathBuf>,
     pub legacy_cpu: Option<PathBuf>,
+    pub(super) legacy_memory: Option<PathBuf>,
     all: Vec<PathBuf>,
 }
 

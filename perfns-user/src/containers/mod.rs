@@ -6,6 +6,8 @@ mod engine_folders;
 mod engine_root;
 mod hierarchy;
 mod layout;
+mod memory;
+mod memory_readings;
 mod names;
 mod registry;
 mod runtime_files;

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::engine_folders::Shim;
+use super::memory_readings::MemoryReadings;
 use super::{Hierarchies, describe_cgroup, layout, runtime_files, runtime_inits};
-use crate::model::{CgroupId, CgroupInfo, NsInfo, SYSTEMD, Usage};
+use crate::model::{CgroupId, CgroupInfo, MemoryUsage, NsInfo, SYSTEMD, Usage};
 use crate::sys::Text;
 use crate::sys::clock::{self, Time};
 
@@ -24,6 +25,7 @@ enum Job {
     Complete(CgroupId, CgroupInfo),
     /// The same, again and again until the files name the container.
     Follow(CgroupId, CgroupInfo),
+    MeasureMemory(Vec<(CgroupId, Text)>),
     Measure {
         reported_as: CgroupId,
         unified: Option<(CgroupId, Text)>,
@@ -36,6 +38,7 @@ enum Done {
     /// Nobody waits for this one.
     Followed(CgroupId, CgroupInfo),
     Measured(CgroupId, Time, Vec<Usage>),
+    MeasuredMemory(Vec<(CgroupId, Time, MemoryUsage)>),
 }
 
 struct Entry {
@@ -51,6 +54,7 @@ pub struct Cgroups {
     /// Spares most samples a look at `measured`.
     last_sampled: Option<(CgroupId, CgroupId)>,
     readings: Vec<(CgroupId, Time, Usage)>,
+    memory: MemoryReadings,
     jobs: SyncSender<Job>,
     done: Receiver<Done>,
     outstanding: usize,
@@ -67,6 +71,7 @@ impl Cgroups {
             measured: FxHashMap::default(),
             last_sampled: None,
             readings: Vec::new(),
+            memory: MemoryReadings::new(),
             jobs,
             done,
             outstanding: 0,
@@ -90,6 +95,27 @@ impl Cgroups {
     /// The cgroup that a thread is shown under.
     fn of(&self, nsinfo: &NsInfo) -> Option<&Arc<CgroupInfo>> {
         CgroupInfo::better(self.get(nsinfo.cgroup), self.get(nsinfo.legacy_cgroup))
+    }
+
+    fn id_of(&self, nsinfo: &NsInfo) -> CgroupId {
+        let both = self.of(nsinfo).zip(self.get(nsinfo.legacy_cgroup));
+        let is_legacy = both.is_some_and(|(shown, legacy)| Arc::ptr_eq(shown, legacy));
+        if is_legacy { nsinfo.legacy_cgroup } else { nsinfo.cgroup }
+    }
+
+    /// Reads the memory of these threads' cgroups, if that is due. Idle ones have memory too.
+    pub fn measure_memory<'a>(&mut self, nsinfos: impl Iterator<Item = &'a NsInfo>) {
+        if !self.memory.begin_round() {
+            return;
+        }
+        let ids = FxHashSet::from_iter(nsinfos.map(|nsinfo| self.id_of(nsinfo)));
+        let with_path = |id| Some((id, self.get(id)?.path.clone()));
+        let all = ids.into_iter().filter_map(with_path).filter(|(_, path)| path.as_bytes() != b"/");
+        self.submit(Job::MeasureMemory(all.collect()));
+    }
+
+    pub fn take_memory_readings(&mut self) -> Vec<(CgroupId, Time, MemoryUsage)> {
+        std::mem::take(&mut self.memory.new)
     }
 
     /// A thread that was called `comm` has run exec. If it was a runtime's, it shows a container
@@ -120,11 +146,7 @@ impl Cgroups {
         if self.last_sampled.replace(pair) == Some(pair) {
             return;
         }
-        let shown = self
-            .of(nsinfo)
-            .zip(self.get(pair.1))
-            .is_some_and(|(shown, legacy)| Arc::ptr_eq(shown, legacy));
-        let reported_as = if shown { pair.1 } else { pair.0 };
+        let reported_as = self.id_of(nsinfo);
         if self.measured.insert(reported_as, pair).is_none() {
             self.measure(reported_as, pair.0, pair.1);
             if let Some(info) = self.get(reported_as).filter(|info| is_in_doubt(info)) {
@@ -186,6 +208,9 @@ impl Cgroups {
                 {
                     entry.info = Arc::new(info);
                 }
+            }
+            Done::MeasuredMemory(all) => {
+                all.into_iter().for_each(|(id, time, usage)| self.memory.add(id, time, usage))
             }
             Done::Measured(id, _, levels) if levels.is_empty() => drop(self.measured.remove(&id)),
             Done::Measured(id, time, levels) => {
@@ -261,6 +286,11 @@ fn work(jobs: &Receiver<Job>, results: &Sender<Done>) {
                     retries.insert((Instant::now() + pause, id), (2 * pause, info.clone()));
                 }
                 Done::Followed(id, info)
+            }
+            Job::MeasureMemory(all) => {
+                let read =
+                    |(id, path)| Some((id, clock::now(), super::memory::read_memory(id, &path)?));
+                Done::MeasuredMemory(all.into_iter().filter_map(read).collect())
             }
             Job::Measure { reported_as, unified, legacy } => {
                 let usage = super::usage::read_usage(

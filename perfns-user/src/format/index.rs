@@ -29,6 +29,9 @@ pub struct Index {
     pub segment_bytes: u64,
     pub samples: u64,
     pub has_losses: bool,
+    /// The segment must be read for those. It is a byte after the other fields, if it is set.
+    #[serde(skip)]
+    pub has_kills: bool,
     /// In nanoseconds since 1970.
     pub start: i64,
     pub containers: Vec<Option<Container>>,
@@ -67,12 +70,15 @@ impl Index {
         let size = zstd::zstd_safe::get_frame_content_size(packed).ok()??.min(MAX_BYTES as u64);
         let is_sound = crc32fast::hash(packed).to_le_bytes() == *checksum;
         let plain = zstd::bulk::decompress(packed, size as usize).ok().filter(|_| is_sound)?;
-        let index: Self = postcard::from_bytes(&plain).ok()?;
+        let (index, rest) = postcard::take_from_bytes(&plain).ok()?;
+        let index = Self { has_kills: !rest.is_empty(), ..index };
         (fs::metadata(segment.path_in(folder)).ok()?.len() == index.segment_bytes).then_some(index)
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let packed = zstd::bulk::compress(&postcard::to_stdvec(self)?, 3)?;
+        let mut plain = postcard::to_stdvec(self)?;
+        plain.extend(self.has_kills.then_some(1));
+        let packed = zstd::bulk::compress(&plain, 3)?;
         Ok([MAGIC, &crc32fast::hash(&packed).to_le_bytes(), &packed].concat())
     }
 }

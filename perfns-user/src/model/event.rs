@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::samples::raw_sample::RawSample;
 use super::{
-    Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, Namespaces, NsInfo, Ranked, SentCode,
-    Wait,
+    Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, MemoryFact, Namespaces, NsInfo,
+    Ranked, SentCode, Wait,
 };
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
@@ -14,6 +14,8 @@ use crate::sys::{Pid, Text};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Sample(RawSample),
+    /// A sample of memory, which has yet to be given its event. Its period is 0 if it led to a kill.
+    Allocated(Box<RawSample>),
     /// A wait has ended that is to be counted.
     Resumed(Box<Wait>),
     Fork {
@@ -101,6 +103,13 @@ pub enum Fact {
         cpu: u32,
         outside: bool,
     },
+    Memory(Box<MemoryFact>),
+}
+
+impl From<MemoryFact> for Event {
+    fn from(fact: MemoryFact) -> Self {
+        Self::Fact(Fact::Memory(Box::new(fact)))
+    }
 }
 
 impl Fact {
@@ -122,16 +131,20 @@ impl Fact {
 }
 
 impl Event {
-    /// Whether a sink is told of it: it is a loss, or one of perf's records about a task or the kernel.
+    /// Whether a sink is told of it: it is a loss, a fact of memory, or one of perf's records about a task or the kernel.
     pub fn is_for_sinks(&self) -> bool {
         match self {
-            Self::LostSamples(_) | Self::Throttled => true,
+            Self::LostSamples(_) | Self::Throttled | Self::Fact(Fact::Memory(_)) => true,
             Self::Map { ids, .. } => ids.is_thread() || ids.pid == Fact::KERNEL,
             Self::Fork { child: ids, .. } | Self::Comm { ids, .. } | Self::Exit(ids) => {
                 ids.is_thread()
             }
             _ => false,
         }
+    }
+
+    pub fn memory(&self) -> Option<&MemoryFact> {
+        if let Self::Fact(Fact::Memory(fact)) = self { Some(fact) } else { None }
     }
 
     /// The thread that the event is about.
@@ -208,7 +221,7 @@ impl Ranked for Event {
         match self {
             // A gap opens at the time of the last record that got through.
             Self::Gap(..) => 3,
-            Self::Sample(_) | Self::Resumed(_) => 2,
+            Self::Sample(_) | Self::Resumed(_) | Self::Allocated(_) => 2,
             Self::Sighting { .. } | Self::Descent { .. } | Self::Fact(Fact::Jit { .. }) => 1,
             _ => 0,
         }

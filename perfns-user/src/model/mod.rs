@@ -7,6 +7,7 @@ mod files;
 mod generated;
 mod ids;
 mod mappings;
+mod memory;
 mod merge;
 mod range_index;
 mod reason;
@@ -42,6 +43,7 @@ pub use self::ids::{
 pub use self::mappings::address_space::AddressSpace;
 pub use self::mappings::copied_text::SuspectedCopies;
 pub use self::mappings::mapping::{Backing, Claim, Mapping, SeenMapping};
+pub use self::memory::{MemoryFact, MemoryUsage, OomKill};
 pub use self::merge::{Merge, Ranked};
 pub use self::range_index::{RangeIndex, Ranged};
 pub use self::reason::Reason;
@@ -204,6 +206,7 @@ impl Model {
             | Event::CopiedText { .. }
             | Event::RuntimeCode(..)
             | Event::Resumed(_)
+            | Event::Allocated(_)
             | Event::LostSamples(_)
             | Event::Throttled => {}
         }
@@ -224,6 +227,7 @@ impl Model {
                     process.jit = jit;
                 }
             }
+            Fact::Memory(_) => {}
             Fact::PidZero { cpu, outside } => drop(self.pid_zero_is_outside.insert(cpu, outside)),
         }
     }

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::differences::{Difference, differences, finer_differences, finer_places, plain};
 use super::thread_json::{ThreadJson, write_line};
-use crate::model::{Cause, Change, Outcome, ThreadState};
+use crate::model::{Cause, Change, MemoryFact, OomKill, Outcome, ThreadState};
+use crate::profile::memory::Kill;
 use crate::profile::{Item, Metadata, Sink};
 use crate::sys::clock::{SECOND, Time};
 use crate::sys::{Pid, Text};
@@ -32,6 +33,12 @@ impl<W: Write> Sink for ChangePrinter<W> {
             Item::Change(time, change) => {
                 self.events += 1;
                 write_change(&mut self.out, self.as_json, time, change, metadata)?;
+            }
+            Item::Event(time, event) => {
+                if let Some(MemoryFact::Killed(victim)) = event.memory() {
+                    self.events += 1;
+                    write_kill(&mut self.out, self.as_json, &Kill::new(time, victim, metadata))?;
+                }
             }
             Item::Gap(time) => {
                 let losses = metadata.losses();
@@ -167,6 +174,25 @@ fn write_change(
         write!(out, "  {} {} -> {}", field.name, plain(&field.old), plain(&field.new))
     })?;
     writeln!(out)
+}
+
+fn write_kill(out: &mut impl Write, as_json: bool, kill: &Kill) -> io::Result<()> {
+    const EVENT: &str = "oom_kill";
+    let OomKill { ids, comm, limit_bytes, .. } = &kill.victim;
+    if !as_json {
+        let (time, what) = (seconds(kill.time), kill.describe());
+        return writeln!(out, "{time} {EVENT:10} {:>7}/{:<7} {comm:15} {what}", ids.pid, ids.tid);
+    }
+    let json = ChangeJson {
+        time_ns: kill.time,
+        event: EVENT,
+        thread: ThreadJson::new(Some(ids.pid), Some(ids.tid), comm, None, kill.cgroup.as_deref()),
+        parent_tid: None,
+        count: None,
+        details: Map::from_iter([("limit_bytes".into(), (*limit_bytes).into())]),
+        old: Map::new(),
+    };
+    write_line(out, &json)
 }
 
 fn write_loss(out: &mut impl Write, as_json: bool, time: Time, count: u64) -> io::Result<()> {

@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use crate::model::Container;
+use crate::profile::memory::Kill;
 use crate::profile::names;
 use crate::sys::Text;
+use crate::sys::clock::{MILLISECOND, SECOND};
+use crate::sys::time_text::exact_time;
 
 pub const PROGRAM: &str = "perfns-user";
 
@@ -32,6 +35,16 @@ pub fn container_flag(container: Option<&Container>, is_ambiguous: bool) -> Stri
 
 fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into()
+}
+
+/// The words of the command that shows the minutes before a kill, with what was resident at it.
+pub fn before_kill(kill: &Kill, input: &Path) -> String {
+    const MINUTES: i64 = 5 * 60 * SECOND as i64;
+    // The time is written in milliseconds, and the kill itself must lie before it.
+    let until = kill.wall_time.saturating_add(MILLISECOND as i64);
+    let [since, until] = [kill.wall_time.saturating_sub(MINUTES), until].map(exact_time);
+    let container = kill.container().map(|it| container_flag(Some(it), false)).unwrap_or_default();
+    format!("report -i {}{container} --since {since} --until {until}", path(input))
 }
 
 #[cfg(test)]

@@ -126,7 +126,7 @@ impl Builder {
         let stack = sample.frames.iter().rev().map(|frame| frame.function).collect();
         let stack = self.stacks.insert_full(stack).0;
         let counter = &sample.event.counter;
-        let (cpu_time, weight) = match counter.measure.is_waiting() {
+        let (cpu_time, weight) = match counter.measure.is_amount() {
             true => (0, self.intervals_in(sample.period)),
             false => (counter.time_of_sample(sample.period), 1),
         };

@@ -60,7 +60,11 @@ pub fn write(
     let mut containers = Map::<String, Sampled>::default();
     for entry in profile.entries() {
         let (labels, time) = (&profile.labels[entry.labels], profile.nanoseconds(&entry));
-        let is_time = time.is_some() || profile.summary.is_waiting(labels.event);
+        let unit = match profile.summary.measure(labels.event) {
+            measure if measure.is_amount() => measure.unit(),
+            _ if time.is_some() => "nanoseconds",
+            _ => "none",
+        };
         let weight = match shown {
             Shown::Event(event) => {
                 (labels.event == event).then(|| time.unwrap_or(entry.weight.period))
@@ -70,12 +74,7 @@ pub fn write(
         let Some(weight) = weight else { continue };
         let sampled =
             containers.entry(names::container(labels.container())).or_insert_with_key(|name| {
-                Sampled {
-                    r#type: "sampled",
-                    name: name.clone(),
-                    unit: if is_time { "nanoseconds" } else { "none" },
-                    ..Sampled::default()
-                }
+                Sampled { r#type: "sampled", name: name.clone(), unit, ..Sampled::default() }
             });
         let process = frame(labels.text(Key::ProcessName).unwrap_or_default(), None);
         let reason = labels.wait.map(|reason| frame(names::wait(reason), None));

@@ -23,6 +23,8 @@ pub struct Filter {
     pub files: Vec<String>,
     pub waits: Vec<WaitReason>,
     pub waits_for: Vec<WaitsFor>,
+    /// For an output that shows only what recordings say besides their samples.
+    pub drops_samples: bool,
     /// For outputs that list samples, and add none up.
     pub keeps_idle: bool,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::memory_sink::{self, MemorySink};
 use super::stack::StackId;
 use super::waits::Wakers;
 use super::{
@@ -15,8 +16,8 @@ use super::{
 use crate::format::file::Header;
 use crate::format::records::KERNEL_NAME;
 use crate::model::{
-    Address, CgroupId, CgroupInfo, Event, EventDescription, FileStatus, Measure, Usage, WaitReason,
-    Waking,
+    Address, CgroupId, CgroupInfo, Event, EventDescription, Fact, FileStatus, Measure, Usage,
+    WaitReason, Waking,
 };
 use crate::sys::Text;
 use crate::sys::clock::Time;
@@ -55,11 +56,12 @@ pub struct NamingSink<V> {
     /// The samples of a live run whose names are still to come.
     waiting: VecDeque<(SampleInfo, Stack, StackId)>,
     wakers: Wakers,
+    memory: MemorySink,
 }
 
 impl<V: Visitor> NamingSink<V> {
     pub fn new(namer: Namer, filter: Filter, visitor: V) -> Self {
-        let (summary, events, waiting, wakers) = Default::default();
+        let (summary, events, waiting, wakers, memory) = Default::default();
         Self {
             visitor,
             namer,
@@ -72,7 +74,15 @@ impl<V: Visitor> NamingSink<V> {
             first_time: None,
             waiting,
             wakers,
+            memory,
         }
+    }
+
+    /// Comes after the last recording, and passes on what only its end can tell.
+    pub fn conclude(&mut self) -> Result<()> {
+        let visit =
+            |sample: &mut NamedSample<'_>| self.visitor.visit(sample, self.namer.functions());
+        std::mem::take(&mut self.memory).conclude(&self.filter, &mut self.summary, visit)
     }
 
     fn begin(&mut self, header: &Header) -> Result<()> {
@@ -182,6 +192,18 @@ impl<V: Visitor> NamingSink<V> {
     }
 
     fn sample(&mut self, sample: MappedSample<'_>, metadata: &mut dyn Metadata) -> Result<()> {
+        if self.events[sample.info.event].0.counter.measure == Measure::KillRequests {
+            let (stack, functions) = self.namer.name(&sample, metadata);
+            memory_sink::join_request(
+                sample.info.time,
+                &stack.frames,
+                functions,
+                &mut self.summary.kills,
+            );
+        }
+        if self.filter.drops_samples {
+            return Ok(());
+        }
         let woken_by = self.join_waker(&sample, metadata);
         if self.events[sample.info.event].1.is_none() || !self.is_wanted(sample.info, metadata) {
             return Ok(());
@@ -254,6 +276,7 @@ impl<V: Visitor> NamingSink<V> {
             return Ok(());
         }
         self.summary.samples += 1;
+        self.memory.hold(info, &named);
         self.visitor.visit(&mut named, functions)
     }
 
@@ -329,7 +352,13 @@ impl<V: Visitor> NamingSink<V> {
 impl<V: Visitor> Sink for NamingSink<V> {
     fn accept(&mut self, item: Item<'_>, metadata: &mut dyn Metadata) -> Result<()> {
         match item {
-            Item::Begin => self.begin(metadata.header())?,
+            Item::Begin => {
+                self.memory.begin(metadata);
+                self.begin(metadata.header())?
+            }
+            Item::Event(time, Event::Fact(Fact::Memory(fact))) if self.is_in_range(time) => {
+                self.memory.fact(time, fact, &self.filter, &mut self.summary, metadata)
+            }
             Item::Event(time, event) => {
                 // perf gives what was there before the start the time 0.
                 if time > 0 {
@@ -349,6 +378,7 @@ impl<V: Visitor> Sink for NamingSink<V> {
 
     fn finish(&mut self, metadata: &mut dyn Metadata) -> Result<()> {
         self.pass_on_waiting(metadata, true)?;
+        self.memory.finish(metadata);
         // A live run's totals and readings are not those of the samples that were wanted.
         if !metadata.is_live() {
             let readings = metadata.take_usage();

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::model::{
-    Channel, Identity, Ids, Model, NsInfo, RawSample, ThreadKey, ThreadNames, WaitReason, Waking,
+    Channel, EventDescription, Identity, Ids, Model, NsInfo, RawSample, ThreadKey, ThreadNames,
+    WaitReason, Waking,
 };
 use crate::sys::Text;
 use crate::sys::clock::Time;
@@ -22,6 +23,7 @@ pub struct SampleInfo {
     /// As in [`RawSample`].
     pub wait_began_at: Time,
     pub waking: Option<Waking>,
+    pub memory_id: u64,
     pub in_kernel: bool,
     /// The task is outside the recorder's pid namespace.
     pub is_outside: bool,
@@ -49,6 +51,7 @@ impl SampleInfo {
             wait,
             wait_began_at,
             waking: sample.waking,
+            memory_id: sample.memory_id,
             in_kernel,
             is_outside: ids.pid.0 == 0
                 && model.pid_zero_is_outside(cpu).unwrap_or_else(seems_outside),
@@ -66,9 +69,9 @@ impl SampleInfo {
         Some(&names.at(ThreadKey::new(self.ids.tid, self.identity?), self.time)?.1)
     }
 
-    /// Whether it is only there to be joined to another thread's wait.
-    pub fn is_of_a_waker(&self) -> bool {
-        matches!(self.waking, Some(Waking::Wakes(_)))
+    /// Otherwise it is only there to be joined to a wait or a kill.
+    pub fn is_shown(&self, events: &[EventDescription]) -> bool {
+        events.get(self.event).is_none_or(|event| event.counter.is_shown())
     }
 
     pub fn is_idle(&self) -> bool {

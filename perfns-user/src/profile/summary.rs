@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::memory::{Kill, Totals};
 use super::{Cover, Loss, Weight, running_event};
 use crate::model::{CgroupId, CgroupInfo, EventDescription, Losses, Measure, Usage};
 use crate::sys::Text;
@@ -34,6 +36,10 @@ pub struct Summary {
     pub damage: Vec<String>,
     /// The time of an agent's folder that this damage hides. `cover` leaves it out.
     pub unread: Vec<Range<i64>>,
+    /// By boot and cgroup.
+    pub memory: IndexMap<(Option<Text>, CgroupId), Totals, FxBuildHasher>,
+    /// In order.
+    pub kills: Vec<Kill>,
     /// The first and the last reading, by boot, cgroup and the level of the quota.
     pub usage: FxHashMap<(Option<Text>, CgroupId, u32), Readings>,
 }
@@ -130,12 +136,20 @@ impl Summary {
     }
 
     pub fn task_event(&self) -> Option<usize> {
-        self.events.iter().position(|event| event.counter.measure == Measure::TaskWaitingTime)
+        self.event_of(Measure::TaskWaitingTime)
+    }
+
+    pub fn measure(&self, event: usize) -> Measure {
+        self.events.get(event).map_or(Measure::Occurrences, |event| event.counter.measure)
+    }
+
+    pub fn event_of(&self, measure: Measure) -> Option<usize> {
+        self.events.iter().position(|event| event.counter.measure == measure)
     }
 
     /// Whether the event is the waits of threads, or of tasks.
     pub fn is_waiting(&self, event: usize) -> bool {
-        self.events.get(event).is_some_and(|event| event.counter.measure.is_waiting())
+        self.measure(event).is_waiting()
     }
 
     pub fn event_index(&mut self, event: &EventDescription) -> usize {

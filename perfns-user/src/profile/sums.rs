@@ -270,7 +270,7 @@ impl Profile {
 impl Visitor for Profile {
     fn visit(&mut self, sample: &mut NamedSample<'_>, functions: &Functions) -> Result<()> {
         let mut labels = Labels::of(sample, &self.keys);
-        let stack = if sample.event.counter.measure.is_waiting() && self.keys.contains(&Key::Waiter)
+        let stack = if sample.event.counter.measure.is_amount() && self.keys.contains(&Key::Waiter)
         {
             let (stack, call) = self.add_wait(sample, functions);
             let was_ready =

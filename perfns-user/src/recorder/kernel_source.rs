@@ -145,6 +145,9 @@ impl Source for KernelSource {
             if maintain && let dropped @ 1.. = tracker.take_dropped_samples() {
                 batch.samples.push((now, Event::LostSamples(dropped)));
             }
+            if maintain && let Some(ids) = tracker.pages_after_a_loss() {
+                batch.resident_pages = Some((now, ids));
+            }
             if batch.side_band.iter().any(|(_, event)| matches!(event, Event::Gap(_, false))) {
                 tracker.rescan_all();
             }
@@ -161,6 +164,7 @@ impl Source for KernelSource {
             sampler.set_sampling(false);
         }
         if let Some(tracker) = &mut self.tracker {
+            tracker.set_sampling_memory(false)?;
             batch.waits = self.wait_listings.last(tracker)?;
         }
         (self.repaired_at, self.maintained_at) = (0, 0);

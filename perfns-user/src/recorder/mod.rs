@@ -10,6 +10,7 @@ mod kernel_source;
 mod limits;
 mod live_files;
 mod lookahead;
+mod memory;
 mod metadata;
 mod rule_uploader;
 mod runtime_frames;
@@ -63,7 +64,7 @@ pub struct Pace {
     pub read_while_busy: Duration,
     /// What a killed recorder loses, unless a flush waits for symbols. Zero flushes after each read.
     pub flush_every: Duration,
-    /// How often containers' throttling is read.
+    /// How often containers' throttling is read. With `Duration::MAX`, their memory is not read either.
     pub measure_every: Duration,
 }
 
@@ -113,6 +114,7 @@ impl<S: Source> Recorder<S> {
                 samples: Samples::new(rules),
                 waits: None,
                 inspections: None,
+                memory: memory::Memory::default(),
                 metadata,
             },
             read_until: 0,
@@ -308,6 +310,9 @@ impl<S: Source> Recorder<S> {
             waits.take(self.batch.waits.take());
         }
         self.lookahead.take(&mut self.batch, &mut self.stream);
+        if let Some((time, ids)) = self.batch.resident_pages.take() {
+            self.stream.memory.keep_only(time, &ids, &mut self.stream.merge);
+        }
         if until > self.read_until {
             self.read_until = until;
             self.stream.check_kernel_modules();
@@ -345,6 +350,10 @@ impl<S: Source> Recorder<S> {
         if self.measured_at.elapsed() >= self.pace.measure_every {
             self.measured_at = self.flushed_at;
             metadata.cgroups.measure_all();
+        }
+        if self.pace.measure_every != Duration::MAX {
+            let nsinfos = self.stream.model.threads().filter_map(|thread| thread.nsinfo());
+            metadata.cgroups.measure_memory(nsinfos);
         }
         if self.tidied_at.elapsed() >= TIDY_EVERY {
             self.tidied_at = self.flushed_at;

@@ -11,7 +11,7 @@ use super::LiveMetadata;
 use super::stack_maker::{Blocker, Draft, Lack, StackMaker};
 use super::waits::WaitId;
 use crate::capture::Files;
-use crate::model::{CallGraph, Channel, Event, Merge, Model, RawSample, UserStack};
+use crate::model::{Address, CallGraph, Channel, Event, Merge, Model, RawSample, UserStack};
 use crate::profile::{Item, MappedSample, SampleInfo, Sink, Stack, StackTable, Ticket};
 use crate::sys::clock::Time;
 use crate::sys::{KernelFaults, Pid};
@@ -107,6 +107,7 @@ impl Samples {
             }
             if process.in_exec {
                 sample.frames.truncate(sample.kernel_frames);
+                sample.frames.resize(sample.frames.len().max(1), Address(0));
                 (sample.user_stack, sample.walks, sample.unwound_fully) = (None, None, false);
             }
             capture.sampled(model, upcoming, time, &sample);

@@ -1,7 +1,5 @@
 //! Starts a recorder on the kernel, and says what keeps it from doing its job.
 
-use crate::profile::{Awaited, Sink};
-use crate::sys::clock::MILLISECOND;
 use std::time::Duration;
 
 use anyhow::{Error, Result, ensure};
@@ -17,9 +15,10 @@ use crate::capture::{AccessRules, Capture, FetcherKeeper, Files, Listings};
 use crate::containers::Selector;
 use crate::format::file::Header;
 use crate::format::store::{Store, StoreConfig};
-use crate::model::{Counter, RunInfo};
+use crate::model::{Counter, Measure, MemoryFact, RunInfo};
+use crate::profile::{Awaited, Sink};
 use crate::sampler::{self, SampleHook, Sampler, Target};
-use crate::sys::clock::{self, SECOND};
+use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::{Pid, Waker, allocator, arch, procfs};
 use crate::tracker::{Options, Purpose, Tier, Tracker};
 
@@ -93,12 +92,14 @@ impl Recorder {
         let pace = plan.as_ref().map_or(Pace::WATCHING, |plan| plan.pace);
         let mut recorder = Self::new(source, waker, metadata, rules, pace);
         recorder.stream.samples.stacks.rule_uploader = rule_store.map(RuleUploader::new);
-        if let Some(plan) = plan.as_ref().filter(|plan| plan.sampler.off_cpu) {
-            let counters = &plan.sampler.counters;
-            let (event, interval) = (counters.len(), counters.first().map_or(0, Counter::interval));
-            recorder.stream.waits = Some(Waits::new(event));
+        let events = config.map(sampler::Config::events).unwrap_or_default();
+        let of_waits = [Measure::WaitingTime, Measure::TaskWaitingTime, Measure::Wakers]
+            .map(|measure| events.iter().position(|event| event.measure == measure));
+        if let (Some(plan), [Some(threads), Some(tasks), Some(wakers)]) = (&plan, of_waits) {
+            let interval = events.first().map_or(0, Counter::interval);
+            recorder.stream.waits = Some(Waits::new(threads, wakers));
             recorder.stream.inspections =
-                Some(Inspections::new(event + 1, plan.task_reading, interval));
+                Some(Inspections::new(tasks, plan.task_reading, interval));
         }
         (recorder.source.client, recorder.lookahead.filters_side_band) = (client, filters_samples);
         recorder.learn_what_exists(batch).await?;
@@ -111,6 +112,13 @@ impl Recorder {
         {
             capture.listings.begin();
             sampler.set_sampling(true);
+            let events = &self.stream.metadata.header.events;
+            if let Some(tracker) = &mut self.source.tracker
+                && events.iter().any(|event| event.counter.measure == Measure::Memory)
+            {
+                self.stream.merge.push(clock::now(), MemoryFact::Began.into());
+                tracker.set_sampling_memory(true)?;
+            }
             if let (Some(tracker), Some(_)) = (&mut self.source.tracker, &self.stream.waits) {
                 self.source.wait_listings.begin(tracker, sampler.awaits_exec())?;
                 self.stream.inspections.iter_mut().for_each(Inspections::begin);
@@ -201,6 +209,7 @@ impl Tracking {
             unwinds: config.is_some_and(sampler::Config::unwinds_in_kernel),
             adds_leaf_function: config.is_some_and(sampler::Config::adds_leaf_function),
             wait_interval: config.and_then(sampler::Config::wait_interval),
+            memory_interval: config.and_then(sampler::Config::memory_interval),
             first_walkers: plan.map(|plan| plan.first_walkers.clone()).unwrap_or_default(),
         }
     }
@@ -219,6 +228,7 @@ impl Tracking {
             Err(error) if options.wait_interval.is_some() => {
                 Err(error.context("--off-cpu needs eBPF"))
             }
+            Err(error) if options.has_doorbells() => Err(error.context("--memory needs eBPF")),
             Err(error) if options.purpose != Purpose::Sampling || self.tier.is_some() => Err(error),
             Err(error) => Ok((None, Some(error))),
         }
@@ -255,7 +265,7 @@ fn sample_hook(tracker: &Tracker, options: &Options) -> Result<SampleHook> {
     Ok(SampleHook {
         program: tracker.sample_program()?,
         outputs: options.reads_runtimes().then(|| tracker.stack_events()).transpose()?,
-        for_waits: options.wait_interval.map(|_| tracker.wait_arrays()).transpose()?,
+        for_waits: options.has_doorbells().then(|| tracker.wait_arrays()).transpose()?,
     })
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::memory::Memory;
 use super::waits::{Inspections, Waits};
 use super::{LiveMetadata, Samples, changes};
 use crate::capture::Finding;
 use crate::containers::open_cgroup;
-use crate::model::{Address, Channel, Event, Fact, Merge, Model};
+use crate::model::{Address, Channel, Event, Fact, MemoryFact, Merge, Model};
 use crate::profile::{Item, Sink};
 use crate::sys::clock::{self, Time};
 
@@ -18,6 +19,7 @@ pub struct Stream {
     pub samples: Samples,
     pub waits: Option<Waits>,
     pub inspections: Option<Inspections>,
+    pub memory: Memory,
     pub metadata: LiveMetadata,
 }
 
@@ -26,6 +28,9 @@ impl Stream {
     pub fn collect(&mut self) -> Result<()> {
         let LiveMetadata { cgroups, capture, thread_names, reached, .. } = &mut self.metadata;
         cgroups.collect();
+        for (id, time, usage) in cgroups.take_memory_readings() {
+            self.merge.push(time, MemoryFact::Usage(id, usage).into());
+        }
         let Some(capture) = capture else { return Ok(()) };
         while let Some(finding) = capture.next_finding()? {
             match finding {
@@ -125,6 +130,14 @@ impl Stream {
     }
 
     fn advance(&mut self, time: Time, event: Event, sink: &mut dyn Sink) -> Result<()> {
+        if let Some(fact) = event.memory() {
+            let is_news = self.memory.is_news(time, fact);
+            return if is_news {
+                sink.accept(Item::Event(time, &event), &mut self.metadata)
+            } else {
+                Ok(())
+            };
+        }
         let Some(capture) = &mut self.metadata.capture else {
             return self.tell_changes(time, &event, sink);
         };
@@ -141,6 +154,13 @@ impl Stream {
                 &mut self.metadata,
                 sink,
             )?,
+            Event::Allocated(sample) => {
+                let events = &self.metadata.header.events;
+                let event_of = |measure| events.iter().position(|it| it.counter.measure == measure);
+                if let Some(sample) = self.memory.sampled(*sample, event_of) {
+                    self.merge.push(time, Event::Sample(sample));
+                }
+            }
             Event::Resumed(wait) => {
                 if let Some(waits) = &mut self.waits {
                     waits.ended(time, *wait, &mut self.merge);

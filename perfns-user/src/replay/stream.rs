@@ -79,6 +79,7 @@ impl Replay {
     ) -> Result<Replayed> {
         let (mut sink, cover) = (self.naming_sink(visit), self.cover.take());
         let Damage { sentences: damage, unread } = self.stream_to(&mut sink)?;
+        sink.conclude()?;
         let NamingSink { namer, summary, .. } = sink;
         let mut cover = cover.unwrap_or(summary.cover);
         unread.iter().for_each(|time| cover.remove(time));

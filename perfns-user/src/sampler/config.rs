@@ -4,6 +4,7 @@ use std::io;
 
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings as sys;
+use perfns_common::memory::LEAST_INTERVAL_BITS;
 use perfns_common::unwind::FALLBACK_STACK_BYTES;
 
 use crate::model::{CallGraph, Counter};
@@ -19,6 +20,8 @@ const EVERY_SAMPLE: u32 = sys::PERF_SAMPLE_IDENTIFIER
 pub const DEFAULT_STACK_BYTES: u32 = 32 << 10;
 /// A sample of a wait delays a thread that has just been woken, so they are rarer than others.
 const SHORTEST_WAIT_INTERVAL: u64 = 1 << 20;
+/// With this, samples take about 1% of a thread that does nothing but take memory.
+const SHORTEST_MEMORY_INTERVAL: u64 = 1 << 21;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -30,6 +33,8 @@ pub struct Config {
     pub cpus: Option<Vec<u32>>,
     /// Sample waits too.
     pub off_cpu: bool,
+    /// Sample the pages that are made resident too.
+    pub memory: bool,
     /// Take samples of the idle task too.
     pub samples_idle: bool,
 }
@@ -61,10 +66,25 @@ impl Config {
         Some(1 << (SECOND / rate.max(1)).max(SHORTEST_WAIT_INTERVAL).ilog2())
     }
 
-    /// The recording's events, of which those of waits are the last.
+    /// The recording's events, of which those that are not shown are the last.
     pub fn events(&self) -> Vec<Counter> {
         let waits = self.wait_interval().into_iter().flat_map(Counter::of_waits);
-        self.counters.iter().cloned().chain(waits).collect()
+        let memory = self.memory.then(|| Counter::of_memory(1 << LEAST_INTERVAL_BITS));
+        let mut all = Vec::from_iter(
+            self.counters.iter().cloned().chain(waits).chain(memory.into_iter().flatten()),
+        );
+        all.sort_by_key(|counter| !counter.is_shown());
+        all
+    }
+
+    /// The time between a CPU's samples of memory in the long run, as a power of two.
+    pub fn memory_interval(&self) -> Option<u64> {
+        let rate = self.counters.first().filter(|_| self.memory)?.samples_per_second();
+        Some(1 << (SECOND / rate.max(1)).max(SHORTEST_MEMORY_INTERVAL).ilog2())
+    }
+
+    pub fn has_doorbells(&self) -> bool {
+        self.off_cpu || self.memory
     }
 
     /// A precise event has registers that the kernel's own part of the stack cannot be followed from a
@@ -206,6 +226,7 @@ mod tests {
             pages: None,
             cpus: None,
             off_cpu: false,
+            memory: false,
             samples_idle: true,
         };
         let needs = ["cycles", "LLC-loads", "r1a8", "cpu-clock"]

@@ -62,13 +62,13 @@ impl RingSizes {
         let samples = pages((rate as usize / 16).saturating_mul(record).clamp(least, 8 << 20));
         // Until its rules are in the kernel, a deep stack is copied whole with each sample. With waits,
         // a pool of threads may wake all at once.
-        let copies = (rate / 32).clamp(if config.off_cpu { 2 } else { 1 }, 8) as usize;
+        let copies = (rate / 32).clamp(if config.has_doorbells() { 2 } else { 1 }, 8) as usize;
         let unwound = match has_tracker {
             true if config.adds_leaf_function() => samples,
             true if config.unwinds_in_kernel() => pages(copies * MAX_STACK_COPY),
             _ => 0,
         };
-        let spare_waits = if config.off_cpu { pages(USUAL_SPARE_WAITS) } else { 0 };
+        let spare_waits = if config.has_doorbells() { pages(USUAL_SPARE_WAITS) } else { 0 };
         Self { samples, side_band: pages(USUAL_SIDE_BAND), unwound, spare_waits }
     }
 
@@ -105,7 +105,15 @@ mod tests {
 
     fn config(hertz: u64, call_graph: CallGraph, off_cpu: bool) -> Config {
         let counters = vec![Counter::parse("cpu-clock", Rate::Frequency(hertz)).unwrap()];
-        Config { counters, call_graph, pages: None, cpus: None, off_cpu, samples_idle: false }
+        Config {
+            counters,
+            call_graph,
+            pages: None,
+            cpus: None,
+            off_cpu,
+            memory: false,
+            samples_idle: false,
+        }
     }
 
     #[test]

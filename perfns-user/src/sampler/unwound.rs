@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use linux_perf_data::linux_perf_event_reader::RawEventRecord;
+use perfns_common::memory::MemoryHead;
 use perfns_common::unwind::{ChainHead, ResumeRecord, STACK_PAGE, epoch_of, stack_kind, taken_by};
 use perfns_common::wait::WaitHead;
 use rustc_hash::FxHashMap;
@@ -20,7 +21,7 @@ pub struct Assembler {
     /// For the next sample.
     unfinished: Option<Box<UserStack>>,
     walks: SampledWalks,
-    /// The user stack of the next wait.
+    /// The user stack of the next wait, or sample of memory.
     of_wait: Option<RawSample>,
     epoch: u64,
     /// By slot, with their addresses.
@@ -58,6 +59,21 @@ impl Assembler {
             // The woken thread may have run, and been written, while its waker was being unwound.
             let time = if woken == 0 { time } else { lengths[0] };
             return Some((time, Event::Resumed(Box::new(Wait::read(&mut &*data, sample)?))));
+        }
+        if kind == stack_kind::MEMORY {
+            let (MemoryHead { has_chain, bytes, id, .. }, _) = split(data)?;
+            let mut sample = self.of_wait.take().filter(|_| has_chain != 0).unwrap_or(sample);
+            // The kernel's frames are those of our own interrupt.
+            sample.frames.drain(..std::mem::take(&mut sample.kernel_frames));
+            sample.frames.resize(sample.frames.len().max(1), Address(0));
+            let sample = RawSample {
+                period: bytes,
+                memory_id: id,
+                perf_event: 0,
+                in_kernel: false,
+                ..sample
+            };
+            return Some((time, Event::Allocated(Box::new(sample))));
         }
         if !matches!(kind, stack_kind::WHOLE | stack_kind::CUT | stack_kind::UNFINISHED) {
             self.keep_for_next_sample(kind, data);

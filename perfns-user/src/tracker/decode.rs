@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use perfns_common::memory::{FreedRecord, KillRecord, Victim};
 use perfns_common::{
     FILE_HEAD_SIZE, Header, MappingRecord, PathRecord, RangeRecord, Task, ThreadRecord, kind,
 };
@@ -9,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{
     Address, Cause, CgroupId, Event, Fact, FileOffset, Identity, Ids, KernelPid, Mapping,
-    Namespaces, NsInfo, NsPid, Outcome, RootIdentity, SeenMapping, ThreadChange,
+    MemoryFact, Namespaces, NsInfo, NsPid, OomKill, Outcome, RootIdentity, SeenMapping,
+    ThreadChange,
 };
 use crate::symbols::ElfSummary;
 use crate::sys::clock::{self, Time};
@@ -71,6 +73,21 @@ pub fn record(
         kind::NEW_MEMORY => {
             let (ids, start, end) = range()?;
             TrackerRecord::Event(Event::NewMemory { ids, range: start..end })
+        }
+        kind::FREED => {
+            let (FreedRecord { id, is_at_exit, .. }, _) = split(bytes)?;
+            TrackerRecord::Event(MemoryFact::Freed { id, is_at_exit: is_at_exit != 0 }.into())
+        }
+        kind::OOM_KILL => {
+            let (KillRecord { limit_bytes, .. }, rest) = split(bytes)?;
+            let (task, _) = split::<Victim>(rest)?;
+            let kill = OomKill {
+                ids: Ids::new(task.pid as i32, task.tid as i32),
+                comm: Text::until_nul(&task.comm[..15]),
+                cgroups: [task.view.cgroup, task.view.legacy_cgroup].map(CgroupId),
+                limit_bytes: (limit_bytes != 0).then_some(limit_bytes),
+            };
+            TrackerRecord::Event(MemoryFact::Killed(kill).into())
         }
         kind::NEW_CODE => return None,
         kind::PROGRAM => {

@@ -5,6 +5,7 @@ mod decode;
 mod layout;
 mod maps;
 mod options;
+mod pages;
 mod programs;
 mod repair;
 mod rule_store;
@@ -60,6 +61,8 @@ pub struct Tracker {
     /// A thread is not in the map, and the sample program cannot put it there.
     lacks_a_thread: bool,
     dropped_samples: u64,
+    pages: pages::PageMap,
+    unsent_frees: u64,
     unfinished_walks: u64,
     skipped_hooks: SkippedHooks,
     has_announced_code: bool,
@@ -96,6 +99,8 @@ impl Tracker {
             sent_cgroups: take(&mut ebpf, "SENT_CGROUPS")?,
             control: take(&mut ebpf, "CONTROL")?,
             cpus: take(&mut ebpf, "CPUS")?,
+            pages: take(&mut ebpf, "PAGES")?,
+            unsent_frees: 0,
             iterator,
             wait_iterator: programs::descriptor(&ebpf, programs::WAIT_ITERATOR).ok(),
             skipped_hooks: SkippedHooks::new(&ebpf),

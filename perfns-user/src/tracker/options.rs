@@ -59,6 +59,8 @@ pub struct Options {
     pub adds_leaf_function: bool,
     /// Waits are sampled, at most once in this many nanoseconds. It is a power of two.
     pub wait_interval: Option<u64>,
+    /// Pages are sampled, in the long run at most once in this many nanoseconds. It is a power of two.
+    pub memory_interval: Option<u64>,
     /// The walkers to load at the start, besides those that need no description.
     pub first_walkers: Vec<WalkerId>,
 }
@@ -67,6 +69,11 @@ impl Options {
     pub(super) fn walkers_at_start(&self) -> impl Iterator<Item = WalkerId> {
         let is_first = |id: &WalkerId| !id.needs_description() || self.first_walkers.contains(id);
         WalkerId::ALL.into_iter().filter(move |id| self.reads_runtimes() && is_first(id))
+    }
+
+    /// Whether hooks can have a thread unwound, which takes a second set of programs.
+    pub fn has_doorbells(&self) -> bool {
+        self.wait_interval.is_some() || self.memory_interval.is_some()
     }
 
     pub fn reads_runtimes(&self) -> bool {

@@ -17,7 +17,7 @@ use super::{BTF_PATH, Options, Purpose, Scope, Tier, btf, layout};
 use crate::sys::{KernelFaults, allocator, arch, bpf, clock, procfs};
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/perfns.o");
-const HOOKS: [(&str, &str); 6] = [
+const HOOKS: [(&str, &str); 9] = [
     // Exit comes first, so that no thread enters the map that could not leave it.
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
@@ -25,7 +25,15 @@ const HOOKS: [(&str, &str); 6] = [
     ("on_rename", "task_rename"),
     ("on_cgroup_move", "cgroup_attach_task"),
     (MAPPING_HOOK, "ma_write"),
+    ("on_oom_kill", "mark_victim"),
+    // Likewise, no page is followed whose end could be missed.
+    (FREE_HOOK, "mm_page_free"),
+    (PAGE_HOOK, "mm_page_alloc"),
 ];
+const FREE_HOOK: &str = "on_page_free";
+const PAGE_HOOK: &str = "on_page_alloc";
+/// So many sampled pages are followed, which is 32 GiB at the shortest interval.
+const MAX_FOLLOWED_PAGES: u32 = 1 << 17;
 
 pub(super) const MAPPING_HOOK: &str = "on_mapping_store";
 pub(super) const SAMPLE_PROGRAM: &str = "on_sample";
@@ -102,6 +110,8 @@ impl Loader {
             unwinds: options.unwinds.into(),
             adds_leaf_function: options.adds_leaf_function.into(),
             wait_bits: options.wait_interval.map_or(0, u64::ilog2),
+            memory_bits: options.memory_interval.map_or(0, u64::ilog2),
+            has_doorbells: options.has_doorbells().into(),
             registers: arch::register_layout(),
             is_arm: arch::IS_ARM.into(),
             names_programs: (options.purpose == Purpose::Watching).into(),
@@ -121,6 +131,9 @@ impl Loader {
         let (layout, settings) = (Plain(layout), Plain(settings));
         if !options.unwinds {
             loader.map_max_entries("RULE_INDEX", 1).map_max_entries("RULE_POOL", 1);
+        }
+        if options.memory_interval.is_some() {
+            loader.map_max_entries("PAGES", MAX_FOLLOWED_PAGES);
         }
         // The object has no relocations, so the BTF that the loader has read can go at once.
         let ebpf = loader.btf(None).verifier_log_level(VerifierLogLevel::STATS)
@@ -167,13 +180,15 @@ impl Loader {
     }
 
     pub fn attach_wait_hooks(&mut self, options: &Options) -> Result<()> {
-        if options.wait_interval.is_none() {
+        if !options.has_doorbells() {
             return Ok(());
         }
         let refused = |tracepoint| format!("the kernel refused to hook {tracepoint}");
         let hook: &mut RawTracePoint = program(&mut self.ebpf, RESUME_PROGRAM)?;
         hook.attach(arch::SELF_INTERRUPT).with_context(|| refused(arch::SELF_INTERRUPT))?;
-        for (name, tracepoint) in SCHEDULER_HOOKS {
+        for (name, tracepoint) in
+            SCHEDULER_HOOKS.into_iter().filter(|_| options.wait_interval.is_some())
+        {
             let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
             hook.attach().with_context(|| refused(tracepoint))?;
         }
@@ -225,16 +240,17 @@ fn parsed(btf: &OnceLock<Result<Btf, String>>) -> Result<&Btf> {
 
 /// The programs that a run needs from its start.
 pub(super) fn first_programs(options: &Options) -> Vec<String> {
-    let has_waits = options.wait_interval.is_some();
+    let has_doorbells = options.has_doorbells();
     let mut names = Vec::from_iter(hooks(options).map(|(hook, _)| hook).chain([ITERATOR]));
     names.extend((options.purpose == Purpose::Sampling).then_some(SAMPLE_PROGRAM));
-    if has_waits {
+    names.extend(has_doorbells.then_some(RESUME_PROGRAM));
+    if options.wait_interval.is_some() {
         names.extend(SCHEDULER_HOOKS.map(|(hook, _)| hook));
-        names.extend([RESUME_PROGRAM, WAIT_ITERATOR]);
+        names.push(WAIT_ITERATOR);
     }
     let walkers = options
         .walkers_at_start()
-        .flat_map(|id| of_walker(id).into_iter().take(1 + usize::from(has_waits)));
+        .flat_map(|id| of_walker(id).into_iter().take(1 + usize::from(has_doorbells)));
     names.into_iter().map(String::from).chain(walkers).collect()
 }
 
@@ -256,6 +272,7 @@ pub(super) fn load_untyped(name: &str, program: &mut Program) -> Result<()> {
 /// The hooks that a run needs, each with its tracepoint.
 fn hooks(options: &Options) -> impl Iterator<Item = (&'static str, &'static str)> {
     HOOKS.into_iter().filter(|&(hook, _)| match (options.purpose, hook) {
+        (_, FREE_HOOK | PAGE_HOOK) => options.memory_interval.is_some(),
         (Purpose::Listing, _) | (Purpose::Watching, MAPPING_HOOK) => false,
         // A cgroup move cannot change what else is selected, and the thread's next sample finds it.
         (Purpose::Sampling, "on_cgroup_move") => {
@@ -267,7 +284,8 @@ fn hooks(options: &Options) -> impl Iterator<Item = (&'static str, &'static str)
 
 /// Whether the program follows threads or mappings, rather than samples or waits.
 pub(super) fn is_tracking_hook(name: &str) -> bool {
-    name.starts_with("after_") || HOOKS.iter().any(|(hook, _)| *hook == name)
+    let is_of_pages = [FREE_HOOK, PAGE_HOOK].contains(&name);
+    name.starts_with("after_") || (HOOKS.iter().any(|(hook, _)| *hook == name) && !is_of_pages)
 }
 
 /// A third of what the kernel allows a sample, before it lowers the machine's highest rate.

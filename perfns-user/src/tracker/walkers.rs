@@ -19,7 +19,7 @@ use crate::sys::Waker;
 
 pub struct Walkers {
     object: Arc<Mutex<Ebpf>>,
-    has_waits: bool,
+    has_doorbells: bool,
     states: [State; WalkerId::COUNT],
     descriptions: HashMap<MapData, u64, Plain<Description>>,
     /// Those that wait for a walker. The unwinder would stop for it, and nothing would go on.
@@ -36,20 +36,20 @@ enum State {
 impl Walkers {
     /// Takes an object whose first programs have been loaded.
     pub fn new(mut object: Ebpf, options: &Options) -> Result<Self> {
-        let has_waits = options.wait_interval.is_some();
+        let has_doorbells = options.has_doorbells();
         let mut states = WalkerId::ALL.map(|_| State::Unloaded);
         if options.reads_runtimes() {
             let unwinders = [SAMPLE_PROGRAM, RESUME_PROGRAM].map(String::from);
-            link(&mut object, WalkerId::COUNT as u32, &unwinders, has_waits)?;
+            link(&mut object, WalkerId::COUNT as u32, &unwinders, has_doorbells)?;
             for id in options.walkers_at_start() {
-                link(&mut object, id as u32, &programs::of_walker(id), has_waits)?;
+                link(&mut object, id as u32, &programs::of_walker(id), has_doorbells)?;
                 states[id as usize] = State::Loaded;
             }
         }
         let descriptions = take(&mut object, "DESCRIPTIONS")?;
         Ok(Self {
             object: Arc::new(Mutex::new(object)),
-            has_waits,
+            has_doorbells,
             states,
             descriptions,
             held: Vec::new(),
@@ -104,10 +104,10 @@ impl Walkers {
             State::Unloaded => {
                 let outcome = Arc::new(OnceLock::new());
                 let (object, result, waker) = (self.object.clone(), outcome.clone(), waker.clone());
-                let has_waits = self.has_waits;
+                let has_doorbells = self.has_doorbells;
                 let thread = std::thread::Builder::new().spawn(move || {
                     let mut object = object.lock().unwrap_or_else(PoisonError::into_inner);
-                    result.get_or_init(|| load_and_link(&mut object, id, has_waits));
+                    result.get_or_init(|| load_and_link(&mut object, id, has_doorbells));
                     waker.wake();
                 });
                 *state = thread.map_or(State::Unloaded, |thread| State::Loading(thread, outcome));
@@ -131,19 +131,20 @@ impl State {
     }
 }
 
-fn load_and_link(object: &mut Ebpf, id: WalkerId, has_waits: bool) -> Result<()> {
+fn load_and_link(object: &mut Ebpf, id: WalkerId, has_doorbells: bool) -> Result<()> {
     let names = programs::of_walker(id);
-    for name in names.iter().take(1 + usize::from(has_waits)) {
+    for name in names.iter().take(1 + usize::from(has_doorbells)) {
         let program =
             object.program_mut(name).with_context(|| format!("there is no program {name}"))?;
         programs::load_untyped(name, program)?;
     }
-    link(object, id as u32, &names, has_waits)
+    link(object, id as u32, &names, has_doorbells)
 }
 
 /// Puts the programs for samples and for waits at this place in their arrays.
-fn link(object: &mut Ebpf, place: u32, names: &[String; 2], has_waits: bool) -> Result<()> {
-    let arrays = ["SAMPLE_PROGRAMS", "WAIT_PROGRAMS"].into_iter().take(1 + usize::from(has_waits));
+fn link(object: &mut Ebpf, place: u32, names: &[String; 2], has_doorbells: bool) -> Result<()> {
+    let arrays =
+        ["SAMPLE_PROGRAMS", "WAIT_PROGRAMS"].into_iter().take(1 + usize::from(has_doorbells));
     for (array, name) in arrays.zip(names) {
         let missing = || format!("the eBPF object has no {name} for {array}");
         let program = object.program(name).with_context(missing)?.fd()?.try_clone()?;

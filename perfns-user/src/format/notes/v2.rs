@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::wire::{Wire, take, take_appended};
 use super::{FrameDetails, Note};
 use crate::model::{
-    Description, Fact, JitChange, Losses, Renewal, Rewrite, RuntimeFunction, ThreadChange,
-    ThreadKey, Usage,
+    Description, Fact, JitChange, Losses, MemoryFact, MemoryUsage, OomKill, Renewal, Rewrite,
+    RuntimeFunction, ThreadChange, ThreadKey, Usage,
 };
 
 const START: u32 = 0;
@@ -41,6 +41,10 @@ const RECORDED: u32 = 23;
 const JIT_REWRITTEN: u32 = 24;
 const JIT_LACKS_FRAME_POINTERS: u32 = 25;
 const THREAD_NAME: u32 = 26;
+const MEMORY_USAGE: u32 = 27;
+const OOM_KILL: u32 = 28;
+const FREED: u32 = 29;
+const MEMORY_BEGAN: u32 = 30;
 
 pub fn write(note: &Note, out: &mut Vec<u8>) {
     macro_rules! put {
@@ -60,6 +64,29 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
         Note::Fact(time, Fact::Bind { pid, address, file }) => put!(BIND, time, pid, address, file),
         Note::Fact(time, Fact::Jit { pid, jit }) => put!(PROCESS_JIT, time, pid, jit),
         Note::Fact(time, Fact::PidZero { cpu, outside }) => put!(PID_ZERO, time, cpu, outside),
+        Note::Fact(time, Fact::Memory(fact)) => match &**fact {
+            MemoryFact::Usage(id, MemoryUsage { total, parts, limit, pressure_us }) => {
+                let [heap, page_cache, tmpfs, kernel, sockets] = parts;
+                put!(
+                    MEMORY_USAGE,
+                    time,
+                    id,
+                    total,
+                    heap,
+                    page_cache,
+                    tmpfs,
+                    kernel,
+                    sockets,
+                    limit,
+                    pressure_us
+                )
+            }
+            MemoryFact::Killed(OomKill { ids, comm, cgroups: [unified, legacy], limit_bytes }) => {
+                put!(OOM_KILL, time, ids, comm, unified, legacy, limit_bytes)
+            }
+            MemoryFact::Freed { id, is_at_exit } => put!(FREED, time, id, is_at_exit),
+            MemoryFact::Began => put!(MEMORY_BEGAN, time),
+        },
         Note::File(file, outcome) => put!(FILE, file, outcome),
         Note::Object(object, origin, description) => {
             put!(
@@ -124,6 +151,27 @@ fn put_fields(tag: u32, fields: &impl Serialize, out: &mut Vec<u8>) {
     framed.expect("wire types hold nothing that postcard refuses");
 }
 
+fn read_memory_fact(tag: u32, body: &mut &[u8]) -> postcard::Result<MemoryFact> {
+    Ok(match tag {
+        MEMORY_USAGE => {
+            let (id, total) = (take(body)?, take(body)?);
+            let parts = [take(body)?, take(body)?, take(body)?, take(body)?, take(body)?];
+            MemoryFact::Usage(
+                id,
+                MemoryUsage { total, parts, limit: take(body)?, pressure_us: take(body)? },
+            )
+        }
+        OOM_KILL => MemoryFact::Killed(OomKill {
+            ids: take(body)?,
+            comm: take(body)?,
+            cgroups: [take(body)?, take(body)?],
+            limit_bytes: take(body)?,
+        }),
+        FREED => MemoryFact::Freed { id: take(body)?, is_at_exit: take(body)? },
+        _ => MemoryFact::Began,
+    })
+}
+
 /// `None` for a note that a later perfns has added.
 pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
     let ((tag, mut body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
@@ -150,6 +198,9 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
         PROCESS_JIT => Note::Fact(take(body)?, Fact::Jit { pid: take(body)?, jit: take(body)? }),
         PID_ZERO => {
             Note::Fact(take(body)?, Fact::PidZero { cpu: take(body)?, outside: take(body)? })
+        }
+        MEMORY_USAGE..=MEMORY_BEGAN => {
+            Note::Fact(take(body)?, Fact::Memory(Box::new(read_memory_fact(tag, body)?)))
         }
         FILE => Note::File(take(body)?, take(body)?),
         OBJECT => {

@@ -86,6 +86,7 @@ pub struct SampleFields<'a> {
     pub wait: Option<WaitReason>,
     pub wait_began_at: Time,
     pub waking: Option<Waking>,
+    pub memory_id: u64,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     pub unwound_fully: bool,
@@ -103,8 +104,8 @@ pub fn runtime_frames_of(body: &[u8]) -> u32 {
 
 pub struct Encoder {
     pub has_call_chains: bool,
-    /// The places of the events whose samples have a weight: how long before them a wait began, or
-    /// which thread they wake.
+    /// The places of the events whose samples have a weight: how long before them a wait began,
+    /// which thread they wake, or their memory's id.
     pub weighted_events: Vec<usize>,
     /// The device of the namespace file system.
     pub ns_device: u64,
@@ -172,6 +173,7 @@ impl Encoder {
             }
             Event::Sample(_)
             | Event::Resumed(_)
+            | Event::Allocated(_)
             | Event::Fact(_)
             | Event::Sighting { .. }
             | Event::NewMemory { .. }
@@ -215,7 +217,7 @@ impl Encoder {
         if self.weighted_events.contains(&sample.event) {
             record.word(match (sample.waking, sample.wait_began_at) {
                 (Some(Waking::Wakes(tid)), _) => tid.0 as u64,
-                (_, 0) => 0,
+                (_, 0) => sample.memory_id,
                 (_, began_at) => time.saturating_sub(began_at).max(1),
             });
         }

@@ -63,6 +63,9 @@ pub fn sample_with_data<'a>(
         let wakes = weight.map(|tid| Waking::Wakes(Pid(tid as i32)));
         sample.waking = sample.wait.map_or(wakes, |_| Some(Waking::WasWoken));
     }
+    // Only a sample of memory has a weight for no other reason.
+    sample.memory_id =
+        weight.filter(|_| sample.wait.is_none() && sample.waking.is_none()).unwrap_or(0);
     if sample.wait.is_some() {
         // Without a weight, the wait ended at the sample's time.
         let age = weight.unwrap_or(period);

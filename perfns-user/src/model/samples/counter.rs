@@ -61,6 +61,12 @@ pub enum Measure {
     TaskWaitingTime,
     /// Nothing: a sample is of the thread that ended a wait, and readers join it to that wait.
     Wakers,
+    /// Bytes that a stack has made resident.
+    Memory,
+    /// The part of those that is still there. A file has no such samples, and readers work them out.
+    ResidentMemory,
+    /// Nothing: a sample is of the request for memory that led to a kill, and readers join it to that.
+    KillRequests,
     Occurrences,
 }
 
@@ -71,6 +77,9 @@ impl Measure {
             Counter::OFF_CPU => Self::WaitingTime,
             Counter::TASK_WAIT => Self::TaskWaitingTime,
             Counter::WAKER => Self::Wakers,
+            Counter::MEMORY => Self::Memory,
+            Counter::RESIDENT => Self::ResidentMemory,
+            Counter::KILL_REQUEST => Self::KillRequests,
             _ if kind == sys::PERF_TYPE_SOFTWARE
                 && config <= sys::PERF_COUNT_SW_TASK_CLOCK.into() =>
             {
@@ -84,6 +93,25 @@ impl Measure {
 
     pub fn is_time(self) -> bool {
         self == Self::RunningTime || self.is_waiting()
+    }
+
+    /// Of its periods, as pprof spells it.
+    pub fn unit(self) -> &'static str {
+        match self {
+            _ if self.is_time() => "nanoseconds",
+            _ if self.is_bytes() => "bytes",
+            _ => "count",
+        }
+    }
+
+    pub fn is_bytes(self) -> bool {
+        matches!(self, Self::Memory | Self::ResidentMemory)
+    }
+
+    /// Whether a sample can stand for any amount, which a library has taken on a program's behalf. Its
+    /// periods count and its number does not, and it is ranked by the program's own function.
+    pub fn is_amount(self) -> bool {
+        self.is_waiting() || self.is_bytes()
     }
 
     /// Of threads or of tasks.
@@ -131,12 +159,18 @@ impl Counter {
     pub const OFF_CPU: &str = "offcpu-time";
     pub const TASK_WAIT: &str = "task-wait";
     const WAKER: &str = "waker";
+    const MEMORY: &str = "memory";
+    const RESIDENT: &str = "memory-resident";
+    const KILL_REQUEST: &str = "oom-request";
 
     /// Reads `NAME[:MODIFIERS]`.
     pub fn parse(text: &str, rate: Rate) -> Result<Self> {
         let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
         if [Self::OFF_CPU, Self::TASK_WAIT].contains(&name) {
             bail!("{name} is not chosen with -e: pass --off-cpu");
+        }
+        if [Self::MEMORY, Self::RESIDENT].contains(&name) {
+            bail!("{name} is not chosen with -e: pass --memory");
         }
         let Some((kind, config)) = find(name) else {
             let known: Vec<_> = HARDWARE.iter().chain(&SOFTWARE).map(|names| names[0]).collect();
@@ -224,20 +258,26 @@ impl Counter {
         }
     }
 
-    /// The events that `--off-cpu` adds, in their order in a recording.
+    /// The events that `--off-cpu` adds.
     pub fn of_waits(shortest_interval: u64) -> [Self; 3] {
         [Self::OFF_CPU, Self::TASK_WAIT, Self::WAKER]
             .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
     }
 
+    /// The events that `--memory` adds.
+    pub fn of_memory(shortest_interval: u64) -> [Self; 3] {
+        [Self::MEMORY, Self::RESIDENT, Self::KILL_REQUEST]
+            .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
+    }
+
     /// Whether its samples are shown by themselves.
     pub fn is_shown(&self) -> bool {
-        self.measure != Measure::Wakers
+        !matches!(self.measure, Measure::Wakers | Measure::KillRequests)
     }
 
     /// Whether its samples have a weight, in perf's sense.
     pub fn has_weight(&self) -> bool {
-        matches!(self.measure, Measure::WaitingTime | Measure::Wakers)
+        matches!(self.measure, Measure::WaitingTime | Measure::Wakers | Measure::Memory)
     }
 
     pub fn is_off_cpu(&self) -> bool {

@@ -29,6 +29,8 @@ pub struct RawSample {
     /// For a wait, when the time that its period counts began. 0 for a short one that stands for others.
     pub wait_began_at: Time,
     pub waking: Option<Waking>,
+    /// For a sample of memory whose end is followed, what tells it from others. Otherwise 0.
+    pub memory_id: u64,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     /// Leaf first. The first `kernel_frames` of them are the kernel's.

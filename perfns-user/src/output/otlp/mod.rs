@@ -73,7 +73,7 @@ fn of_event(
     let summary = &profile.summary;
     let (counter, is_cpu) =
         (&summary.events[event].counter, running_event(&summary.events) == Some(event));
-    let unit = if counter.measure.is_waiting() { "nanoseconds" } else { "count" };
+    let unit = if counter.measure.is_amount() { counter.measure.unit() } else { "count" };
     // Pyroscope knows time on the CPU and off it by exactly these.
     let (sample_type, period_type, period) = if is_cpu {
         (

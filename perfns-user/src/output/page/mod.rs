@@ -10,11 +10,12 @@ use serde::Serialize;
 
 use self::pruner::{Cell, ENOUGH_STEPS, Pruner};
 use self::tree::{Frame, Tree};
+use super::report::describe_kill;
 use super::{events, progress};
-use crate::model::Measure;
+use crate::model::{Measure, MemoryUsage};
 use crate::profile::{Steps, Summary, running_event};
 use crate::replay::Replay;
-use crate::sys::clock::MILLISECOND;
+use crate::sys::clock::{MILLISECOND, SECOND};
 
 const PAGE: &str = include_str!("../../../page/page.html");
 const STYLE: &str = include_str!("../../../page/page.css");
@@ -28,6 +29,7 @@ const SCRIPTS: [&str; 5] = [
 
 /// These keep a browser quick. A day has steps of a minute.
 const MAX_STEPS: u64 = 1500;
+const MAX_KILLS: usize = 5;
 const MAX_CELLS: usize = 2_000_000;
 /// With fewer samples of one core in a step, the timeline would show only chance.
 const LEAST_SAMPLES_PER_STEP: u64 = 10;
@@ -104,6 +106,7 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
         Ok(())
     })?
     .summary;
+    add_memory(&summary, &mut tree, &mut steps)?;
     steps.fit_to(&summary.cover)?;
 
     let gave_way = pruner.finish(&mut tree, &mut steps);
@@ -129,7 +132,7 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
             .collect(),
         node_frames: tree.nodes.iter().map(|&(_, frame)| frame).collect(),
         frames: tree.into_frames(),
-        series: (0..2 * summary.events.len())
+        series: (0..=2 * summary.events.len())
             .filter_map(|number| series(&steps, &summary, number))
             .collect(),
         start_ms: milliseconds(steps.start_of(steps.numbers().start)),
@@ -143,10 +146,32 @@ fn collect(replay: Replay, is_served: bool) -> Result<Data> {
             .iter()
             .map(|cause| format!("{cause}."))
             .chain(lost)
+            .chain(summary.kills.iter().rev().take(MAX_KILLS).map(|kill| describe_kill(kill) + "."))
             .chain(empty)
             .chain(gave_way)
             .collect(),
     })
+}
+
+/// The containers' totals are one more series, in bytes times seconds.
+fn add_memory(summary: &Summary, tree: &mut Tree, steps: &mut Steps<Cell>) -> Result<()> {
+    const MAX_CONTAINERS: usize = 32;
+    let (number, end) =
+        (2 * summary.events.len() as u32, summary.cover.span().map_or(0, |it| it.end));
+    let mut all = Vec::from_iter(summary.memory.values());
+    all.sort_by_key(|totals| std::cmp::Reverse(totals.peak.total));
+    for totals in all.into_iter().take(MAX_CONTAINERS) {
+        let nodes = MemoryUsage::PARTS.map(|part| tree.part_of(totals.name(), part));
+        for (time, usage) in totals.stretches(end).filter(|(time, _)| time.start < end) {
+            let time = time.start..time.end.min(end);
+            let seconds = time.end.abs_diff(time.start) as f64 / SECOND as f64;
+            for (node, bytes) in nodes.into_iter().zip(usage.parts).filter(|(_, bytes)| *bytes > 0)
+            {
+                steps.spread(time.clone(), (number, node), (bytes as f64 * seconds) as u64)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// `None` for one with no samples.
@@ -155,13 +180,20 @@ fn series(steps: &Steps<Cell>, summary: &Summary, number: usize) -> Option<Serie
     let own = steps.sums.iter().filter(|((_, (of, _)), _)| *of as usize == number);
     let mut cells: Vec<_> = own.map(|(&(step, (_, node)), &amount)| (step, node, amount)).collect();
     cells.sort_unstable();
-    let counter = &summary.events[event].counter;
+    let is_of_totals = event == summary.events.len();
     // Samples of a clock all weigh the same, which makes their sums small numbers.
     let smallest = cells.iter().map(|&(.., amount)| amount).min()?.max(1);
     let unit = if cells.iter().all(|(.., amount)| amount % smallest == 0) { smallest } else { 1 };
     Some(Series {
-        name: events::name(&summary.events, event),
-        kind: match counter.measure {
+        name: if is_of_totals {
+            "memory in use".into()
+        } else {
+            events::name(&summary.events, event)
+        },
+        kind: match summary.measure(event) {
+            _ if is_of_totals => "level",
+            Measure::Memory => "bytes",
+            Measure::ResidentMemory => "resident",
             Measure::WaitingTime => "waiting",
             Measure::TaskWaitingTime => "tasks",
             _ if running_event(&summary.events) == Some(event) => "running",

@@ -62,7 +62,7 @@ impl Tree {
 
     /// Returns the sample's node.
     pub fn add(&mut self, sample: &NamedSample<'_>, functions: &Functions) -> u32 {
-        let start = (self.process(sample), sample.event.counter.measure.is_waiting());
+        let start = (self.process(sample), sample.event.counter.measure.is_amount());
         let known = self
             .leaves
             .get(sample.stack_id)
@@ -82,6 +82,12 @@ impl Tree {
             (reason, kind) => reason.map(names::wait).or(kind.map(names::waits_for)),
         };
         state.map_or(leaf, |state| self.labelled(leaf, state, "wait"))
+    }
+
+    /// The node of one kind of a container's memory.
+    pub fn part_of(&mut self, container: String, part: &str) -> u32 {
+        let container = self.labelled(ROOT, container, "group");
+        self.labelled(container, part.replace('_', " "), "group")
     }
 
     /// Leaves about `most` nodes, and returns each old one's new place. A light stack keeps its leaf,

@@ -45,7 +45,7 @@ pub fn write<'a>(
     tables.string("");
     let events: Vec<_> = profile.summary.events.iter().map(|event| &event.counter).collect();
     let mut sample_types = vec![tables.value_type("samples", "count")];
-    let is_alone = events.iter().filter(|counter| !counter.measure.is_waiting()).count() == 1;
+    let is_alone = events.iter().filter(|counter| !counter.measure.is_amount()).count() == 1;
     // Profile stores know a CPU profile by its name.
     let cpu = events
         .iter()
@@ -77,9 +77,9 @@ pub fn write<'a>(
     for entry in profile.entries() {
         let mut values = vec![0; sample_types.len()];
         let event = profile.labels[entry.labels].event;
-        // A sample of a wait stands for any length of time, so their number means nothing.
+        // A sample of a wait or of memory stands for any amount, so their number means nothing.
         values[0] =
-            if events[event].measure.is_waiting() { 0 } else { clamped(entry.weight.samples) };
+            if events[event].measure.is_amount() { 0 } else { clamped(entry.weight.samples) };
         values[1 + event] = clamped(entry.weight.period);
         let (location_ids, labels) =
             (entry.stack.iter().map(location_id).collect(), labels[entry.labels].clone());
@@ -179,8 +179,7 @@ impl<'a> Tables<'a> {
             Reader::Person => counter.name.clone(),
             Reader::Store => counter.plain_name(),
         };
-        let is_time = counter.measure.is_time();
-        self.value_type(Text::from(name), if is_time { "nanoseconds" } else { "count" })
+        self.value_type(Text::from(name), counter.measure.unit())
     }
 
     fn labels(&mut self, labels: &Labels) -> Vec<proto::Label> {

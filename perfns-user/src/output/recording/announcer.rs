@@ -118,6 +118,14 @@ impl Announcer {
         }
     }
 
+    pub fn cgroup(&mut self, time: Time, id: CgroupId, metadata: &dyn Metadata) {
+        if let Some(cgroup) = metadata.cgroup(id).filter(|_| !self.cgroups.contains_key(&id)) {
+            self.cgroups.insert(id, cgroup.clone());
+            self.writer.note(&Note::Cgroup(id, CgroupInfo::clone(cgroup)));
+            self.emit(time, &Event::Cgroup { id, path: cgroup.path.clone() });
+        }
+    }
+
     fn epoch(&self, ids: Ids) -> u64 {
         self.model.process(ids.pid).map_or(0, |process| process.space.epoch())
     }
@@ -199,11 +207,7 @@ impl Announcer {
             return self.emit(time, &Event::Fact(Fact::ThreadUnknown(ids)));
         };
         for id in [nsinfo.cgroup, nsinfo.legacy_cgroup] {
-            if let Some(cgroup) = metadata.cgroup(id).filter(|_| !self.cgroups.contains_key(&id)) {
-                self.cgroups.insert(id, cgroup.clone());
-                self.writer.note(&Note::Cgroup(id, CgroupInfo::clone(cgroup)));
-                self.emit(time, &Event::Cgroup { id, path: cgroup.path.clone() });
-            }
+            self.cgroup(time, id, metadata);
         }
         if nsinfo.namespaces.mnt != 0
             && known_nsinfo.is_none_or(|known| known.namespaces != nsinfo.namespaces)

@@ -22,9 +22,10 @@ use crate::format::file::FileWriter;
 use crate::format::notes::Note;
 use crate::format::records::{KERNEL_NAME, SampleFields, kernel_map};
 use crate::model::{
-    Address, BuildId, CgroupId, CgroupInfo, Event, FileId, FileOffset, JitId, Losses, RunInfo,
-    Usage,
+    Address, BuildId, CgroupId, CgroupInfo, Event, Fact, FileId, FileOffset, JitId, Losses,
+    MemoryFact, RunInfo, Usage,
 };
+use crate::profile::memory::Kill;
 use crate::profile::{
     Awaited, FileSearch, Frame, Item, MappedSample, Metadata, Sink, Stack, StackCache, Ticket,
 };
@@ -49,6 +50,7 @@ pub struct Tally {
     pub lost_samples: u64,
     /// How often the kernel paused sampling, because it came too fast.
     pub throttles: u64,
+    pub kills: u64,
 }
 
 pub struct RecordingWriter {
@@ -73,6 +75,7 @@ pub struct RecordingWriter {
     losses: Losses,
     earlier_losses: Option<Losses>,
     tally: Tally,
+    pub last_kill: Option<Kill>,
 }
 
 /// A stack whose callers' symbols have been asked for. Its leaf is counted with each sample.
@@ -120,6 +123,7 @@ impl RecordingWriter {
             losses,
             earlier_losses: Some(Losses::default()),
             tally,
+            last_kill: None,
         })
     }
 
@@ -136,6 +140,14 @@ impl RecordingWriter {
                     self.announcer.all_mappings(info, &code.space);
                 }
                 self.reserved.insert(ticket, self.announcer.writer.reserve(info.time));
+            }
+            Item::Event(time, event @ Event::Fact(Fact::Memory(fact))) => {
+                fact.cgroups().iter().for_each(|&id| self.announcer.cgroup(time, id, metadata));
+                self.announcer.emit(time, event);
+                if let MemoryFact::Killed(kill) = &**fact {
+                    self.tally.kills += 1;
+                    self.last_kill = Some(Kill::new(time, kill, metadata));
+                }
             }
             Item::Event(time, event) => self.event(time, event),
             Item::Begin | Item::Change(..) | Item::Gap(_) => {}
@@ -299,7 +311,7 @@ impl RecordingWriter {
             self.stacks.insert(stack_id, written);
         }
 
-        let count = u64::from(!info.is_of_a_waker());
+        let count = u64::from(info.is_shown(&metadata.header().events));
         self.tally.samples += count;
         self.tally.named += count * u64::from(written.has_runtime_leaf);
         if let Some((file, offset)) = written.file_leaf {
@@ -322,6 +334,7 @@ impl RecordingWriter {
             wait: info.wait,
             wait_began_at: info.wait_began_at + too_early,
             waking: info.waking,
+            memory_id: info.memory_id,
             cgroup: info.nsinfo.as_ref().map_or(CgroupId(0), |nsinfo| nsinfo.cgroup),
             in_kernel: info.in_kernel,
             unwound_fully: stack.unwound_fully,

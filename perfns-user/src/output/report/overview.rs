@@ -6,18 +6,21 @@ use std::path::Path;
 use console::Style;
 
 use super::hottest::{self, Caller, Hot};
+use super::memory::{self, ContainerMemory};
 use super::{Report, releasers, times};
-use crate::model::Container;
+use crate::model::{Container, Measure};
 use crate::output::command_line::{self, PROGRAM};
 use crate::output::events;
 use crate::output::screen::Screen;
 use crate::output::table::Table;
+use crate::profile::memory::size;
 use crate::profile::{Functions, Homonyms, Map, Profile, Weight, names, percent, running_event};
 use crate::sys::clock::SECOND;
 use crate::sys::time_text::{exact_time, local, rounded_duration};
 
 const MAX_CONTAINERS: usize = 5;
 const MAX_FINDINGS: usize = 3;
+const MAX_MEMORY_ROWS: usize = 3;
 const MAX_WAITS: usize = 6;
 /// In nanoseconds. A shorter one would be shown as 0.00 s.
 const LEAST_WAIT: u128 = 5_000_000;
@@ -38,7 +41,7 @@ pub struct Overview<'a> {
 impl Overview<'_> {
     pub fn write(&self, screen: &mut Screen) -> io::Result<()> {
         let summary = &self.profile.summary;
-        if self.profile.is_empty() {
+        if self.profile.is_empty() && summary.kills.is_empty() {
             return self
                 .report
                 .findings(MAX_FINDINGS)
@@ -57,11 +60,17 @@ impl Overview<'_> {
         } else {
             self.write_times(screen)?;
         }
+        let is_shown = |it: &&ContainerMemory| it.is_of_a_container || it.is_growing();
+        let shown = self.report.memory.iter().filter(is_shown).take(MAX_MEMORY_ROWS);
+        let lines = Vec::from_iter(shown.map(|memory| memory.cells.clone()));
+        write_table(screen, &memory::TITLES, memory::TITLES.len() - 1, &lines, &[])?;
         let findings = self.report.findings(MAX_FINDINGS);
         findings.iter().try_for_each(|finding| writeln!(screen, "  {finding}"))?;
         let has_samples = |&event: &usize| self.profile.entries_of(event).next().is_some();
-        let of_waits = [summary.wait_event(), summary.task_event()].into_iter().flatten();
-        let mut tables = Vec::from_iter(of_waits.filter(has_samples));
+        let resident = summary.event_of(Measure::ResidentMemory).filter(has_samples);
+        let memory = resident.or(summary.event_of(Measure::Memory));
+        let amounts = [memory, summary.wait_event(), summary.task_event()].into_iter().flatten();
+        let mut tables = Vec::from_iter(amounts.filter(has_samples));
         tables.extend((!summary.is_waiting(event)).then_some(event));
         for (index, &event) in tables.iter().enumerate() {
             let has_callers = summary.events.get(event).is_some_and(|event| event.has_call_chains);
@@ -183,12 +192,16 @@ impl Overview<'_> {
         all: &[&Hot<'_>],
     ) -> io::Result<()> {
         let has_containers = self.profile.labels.iter().any(|labels| labels.container().is_some());
+        let measure = self.profile.summary.measure(event);
         let homonyms = Homonyms::in_profile(self.profile, self.functions);
         let beside_files = Homonyms::beside_files(Homonyms::sources(self.profile, self.functions));
         let cells = |hot: &&Hot<'_>| {
             let function = &self.functions[hot.function];
             let amounts = match self.is_of_waits(event) {
                 true => [self.seconds(event, hot.weight), hot.state.unwrap_or("-").into()],
+                false if measure.is_bytes() => {
+                    [self.share(event, hot.weight), size(hot.weight.period)]
+                }
                 false => [self.share(event, hot.weight), self.cores(event, hot.weight)],
             };
             let name = match function.name {
@@ -204,6 +217,8 @@ impl Overview<'_> {
         let amounts = match self.is_of_waits(event) {
             true if self.profile.summary.task_event() == Some(event) => ["Tasks waited s", "For"],
             true => ["Waited s", "For"],
+            false if measure == Measure::ResidentMemory => ["Share", "Still resident"],
+            false if measure.is_bytes() => ["Share", "Made resident"],
             false => ["Self", "Cores"],
         };
         let titles: Vec<_> = amounts
@@ -260,6 +275,15 @@ impl Overview<'_> {
             .map(|entry| entry.weight.samples)
             .sum();
         let mut steps = vec![
+            summary
+                .kills
+                .last()
+                .map(|kill| ("Before a kill", command_line::before_kill(kill, self.input))),
+            self.report
+                .memory
+                .iter()
+                .any(ContainerMemory::is_growing)
+                .then(|| ("Growth", format!("timeline{input} --memory"))),
             (percent(unnamed, summary.samples) >= 10.0)
                 .then(|| ("Missing names", format!("report{input} --explain"))),
             summary

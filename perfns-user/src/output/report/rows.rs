@@ -126,9 +126,9 @@ pub fn build(
     options: &Options,
 ) -> Vec<Row> {
     let graph = &options.call_graph;
-    let is_of_waits = profile.summary.is_waiting(event);
+    let is_amount = profile.summary.measure(event).is_amount();
     let has_stacks = profile.summary.events[event].has_call_chains;
-    let has_children = has_stacks && options.children.unwrap_or(!is_of_waits);
+    let has_children = has_stacks && options.children.unwrap_or(!is_amount);
     let default_order = if has_children { Order::Caller } else { Order::Callee };
     let order = (has_stacks && !graph.is_hidden).then(|| graph.order.unwrap_or(default_order));
     let sets_idle_apart = options.keys.is_empty() && !options.ranks_idle_waits;
@@ -136,7 +136,7 @@ pub fn build(
         is_idle: labels.is_idle_wait && sets_idle_apart,
         ..Part::of_labels(labels, keys)
     };
-    let (label_parts, part_of_labels) = if is_of_waits && options.keys.is_empty() {
+    let (label_parts, part_of_labels) = if is_amount && options.keys.is_empty() {
         group(pools::with_shared_names(profile.labels.iter()).iter().map(part))
     } else {
         group(profile.labels.iter().map(part))
@@ -188,7 +188,7 @@ pub fn build(
             .zip(&site.cells)
             .map(|(label, site)| label.clone().or_else(|| site.clone()));
         // Beside idle threads, the wait that matters can be any small part of all.
-        let usual = match is_of_waits {
+        let usual = match is_amount {
             true => (percent(sum.with_children.period, total) / 100.0).max(LEAST_WAIT_PERCENT),
             false => call_graph::DEFAULT_THRESHOLD,
         };

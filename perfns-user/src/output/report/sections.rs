@@ -3,13 +3,18 @@
 use serde::Serialize;
 
 use super::limits::Limit;
+use super::memory::{self, ContainerMemory, KillJson};
 use super::options::{DEFAULT_KEYS, Options};
 use super::rows::Row;
 use super::times::Times;
 use super::{idleness, rows, times};
-use crate::model::Container;
+use crate::model::{Container, Measure};
 use crate::output::events;
-use crate::profile::{Functions, Key, Labels, Profile, Weight, names, percent, unread_tasks};
+use crate::profile::memory::collector_shares;
+use crate::profile::{
+    Functions, Homonyms, Key, Labels, Map, Profile, Weight, names, percent, running_event,
+    unread_tasks,
+};
 use crate::sys::Text;
 
 /// Serialised, this is `report --json`.
@@ -25,6 +30,8 @@ pub struct Report {
     /// How long samples were being taken.
     pub(super) elapsed_ns: u64,
     pub(super) cpu_limits: Vec<Limit>,
+    pub(super) memory: Vec<ContainerMemory>,
+    pub(super) oom_kills: Vec<KillJson>,
     /// Only with waits.
     pub(super) times: Vec<Times>,
     /// Only without them.
@@ -34,6 +41,11 @@ pub struct Report {
     pub(super) events: Vec<Section>,
     #[serde(skip)]
     pub(super) has_waits: bool,
+    #[serde(skip)]
+    pub(super) has_memory_samples: bool,
+    /// The containers in which collecting garbage takes a notable share of the CPU.
+    #[serde(skip)]
+    pub(super) collectors: Vec<String>,
     #[serde(skip)]
     pub(super) options: Options,
 }
@@ -50,7 +62,7 @@ pub(super) struct Section {
     #[serde(skip)]
     pub(super) keys: Vec<Key>,
     #[serde(skip)]
-    pub(super) is_of_waits: bool,
+    pub(super) measure: Measure,
 }
 
 #[derive(Serialize)]
@@ -62,6 +74,8 @@ pub(super) struct ContainerShare {
     pub(super) percent: f64,
     /// `None` for an event that does not tell time.
     pub(super) cores: Option<f64>,
+    /// Of its own time on the CPU. `None` without whole stacks, and for other events.
+    pub(super) gc_percent: Option<f64>,
     #[serde(flatten)]
     pub(super) weight: Weight,
 }
@@ -70,6 +84,16 @@ impl Report {
     pub fn new(profile: &Profile, functions: &Functions, options: Options) -> Self {
         let summary = &profile.summary;
         let (limits, has_waits) = (summary.cpu_limits(), summary.wait_event().is_some());
+        let homonyms = Homonyms::among(
+            summary
+                .kills
+                .iter()
+                .flat_map(|kill| &kill.request)
+                .filter_map(|&it| functions[it].source.as_ref()),
+        );
+        let running =
+            running_event(&summary.events).filter(|&it| summary.events[it].has_call_chains);
+        let collectors = running.map(|event| collector_shares(profile, functions, event));
         let is_shown = |event| match options.event {
             Some(only) => only == event,
             None if summary.task_event() == Some(event) => {
@@ -98,9 +122,20 @@ impl Report {
             },
             hardly_ran: if has_waits { Vec::new() } else { idleness::find(profile, &limits) },
             has_waits,
+            memory: memory::by_container(summary),
+            oom_kills: summary
+                .kills
+                .iter()
+                .map(|kill| KillJson::new(kill, functions, &homonyms))
+                .collect(),
+            has_memory_samples: summary.event_of(Measure::Memory).is_some(),
+            collectors: collectors.iter().flatten().filter_map(describe_collector).collect(),
             events: (0..summary.events.len())
                 .filter(|&event| !options.omits_sections && is_shown(event))
-                .map(|event| Section::new(profile, functions, event, &options))
+                .map(|event| {
+                    let collectors = collectors.as_ref().filter(|_| Some(event) == running);
+                    Section::new(profile, functions, event, collectors, &options)
+                })
                 .collect(),
             options,
         }
@@ -112,6 +147,7 @@ impl Section {
         profile: &Profile,
         functions: &Functions,
         event: usize,
+        collectors: Option<&Map<Option<&Container>, f64>>,
         options: &Options,
     ) -> Self {
         let (by_container, mut weight) = (profile.by_container(event), Weight::default());
@@ -125,9 +161,9 @@ impl Section {
             pod: container.and_then(names::pod),
             percent: percent(weight.period, total_period),
             cores: profile.summary.cores(event, weight),
+            gc_percent: collectors.map(|all| all.get(&container).copied().unwrap_or(0.0)),
             weight,
         };
-        let is_of_waits = profile.summary.is_waiting(event);
         let keys = if options.keys.is_empty() {
             default_keys(profile, event)
         } else {
@@ -140,9 +176,16 @@ impl Section {
             containers: by_container.into_iter().map(share).collect(),
             rows: rows::build(profile, functions, event, total_period, &keys, options),
             keys,
-            is_of_waits,
+            measure: profile.summary.measure(event),
         }
     }
+}
+
+fn describe_collector((container, &share): (&Option<&Container>, &f64)) -> Option<String> {
+    const NOTABLE_PERCENT: f64 = 5.0;
+    let name = names::container(*container);
+    (share >= NOTABLE_PERCENT)
+        .then(|| format!("{name} spent {share:.0}% of its CPU time collecting garbage"))
 }
 
 fn default_keys(profile: &Profile, event: usize) -> Vec<Key> {

@@ -5,15 +5,18 @@ use std::io::{self, Write};
 use console::Style;
 
 use super::limits::Limit;
+use super::memory::ContainerMemory;
 use super::rows::Row;
 use super::sections::{ContainerShare, Section};
 use super::times::MAX_CONTAINERS;
 use super::{Report, call_graph, idleness, releasers, times};
 use crate::output::screen::Screen;
 use crate::output::table::Table;
+use crate::profile::memory::size;
 use crate::profile::{Key, names};
 
 const HOW_TO_RANK: &str = "Choose with --wait or --waits-for, and rank with --sort waits_for, thread or symbol. --native shows the kernel's frames.";
+const HOW_TO_SEE_MEMORY: &str = "To see which stacks took the memory, record with --memory.";
 const HOW_TO_SEE_WAITS: &str = "To see where threads waited, and why, record with --off-cpu.";
 
 impl Report {
@@ -23,9 +26,9 @@ impl Report {
             self.write_findings(screen)?;
             writeln!(screen, "# {HOW_TO_RANK}\n")?;
         }
-        // Whoever has recorded waits has come for them.
+        // Whoever has recorded waits or memory has come for them.
         let (waits, others): (Vec<_>, Vec<_>) =
-            self.events.iter().partition(|section| section.is_of_waits);
+            self.events.iter().partition(|section| section.measure.is_amount());
         for (index, section) in waits.into_iter().chain(others).enumerate() {
             let Section { event, weight, .. } = section;
             writeln!(screen, "# Samples: {} of event '{event}'", weight.samples)?;
@@ -64,6 +67,21 @@ impl Report {
         if !self.has_waits && (!sentences.is_empty() || self.samples == 0) {
             sentences.push(HOW_TO_SEE_WAITS.into());
         }
+        let kills = self.oom_kills.iter().rev().take(most.min(MAX_CONTAINERS));
+        let earlier = self.oom_kills.len() - kills.len();
+        sentences.extend(kills.map(|kill| kill.sentence.clone()));
+        sentences.extend(
+            (earlier > 0)
+                .then(|| format!("There were {earlier} earlier kills: see timeline --memory")),
+        );
+        sentences.extend(
+            self.memory.iter().filter_map(ContainerMemory::describe).take(most.min(MAX_CONTAINERS)),
+        );
+        let needs_more =
+            !self.oom_kills.is_empty() || self.memory.iter().any(ContainerMemory::is_growing);
+        sentences
+            .extend((needs_more && !self.has_memory_samples).then(|| HOW_TO_SEE_MEMORY.into()));
+        sentences.extend(self.collectors.iter().take(most.min(MAX_CONTAINERS)).cloned());
         if !self.unread_tasks.is_empty() {
             let kinds = self.unread_tasks.join(", or ");
             sentences
@@ -74,10 +92,14 @@ impl Report {
     }
 
     fn write_rows(&self, screen: &mut Screen, section: &Section) -> io::Result<()> {
-        let Section { rows, keys, is_of_waits, .. } = section;
+        let Section { rows, keys, measure, .. } = section;
         let has_children = rows.iter().any(|row| row.children_percent.is_some());
         let mut titles = if has_children { vec!["Children", "Self"] } else { vec!["Overhead"] };
-        titles.extend(is_of_waits.then_some("Time"));
+        titles.extend(measure.is_amount().then_some(if measure.is_bytes() {
+            "Size"
+        } else {
+            "Time"
+        }));
         titles.extend(self.options.shows_samples.then_some("Samples"));
         let numbers = titles.len();
         // A thread that has no name of its own is shown with its command's.
@@ -98,8 +120,10 @@ impl Report {
                         _ => value.as_deref().unwrap_or("-").into(),
                     }
                 });
-            let time = is_of_waits.then(|| times::seconds(row.own.period));
-            let mut cells: Vec<String> = shares.chain(time).chain(samples).chain(values).collect();
+            let show = if measure.is_bytes() { size::<u128> } else { times::seconds };
+            let amount = measure.is_amount().then(|| show(row.own.period));
+            let mut cells: Vec<String> =
+                shares.chain(amount).chain(samples).chain(values).collect();
             cells
                 .last_mut()
                 .into_iter()

@@ -10,6 +10,7 @@ use crate::format::index::{self, Index, IndexedFunction, IndexedSum};
 use crate::format::segments::Segment;
 use crate::model::Container;
 use crate::output::progress;
+use crate::profile::memory::Kill;
 use crate::profile::{
     Cover, Filter, FunctionId, Functions, Homonyms, Map, NamedSample, Set, Steps, Summary,
     SymbolOptions, names, running_event, waiter,
@@ -40,6 +41,7 @@ pub struct Load {
     pub samples: u64,
     pub cover: Cover,
     pub has_wall_clock: bool,
+    pub kills: Vec<Kill>,
     /// It is of waits, in place of time on the CPU.
     pub is_of_waits: bool,
     /// For those, how much waiting one sample of a short wait stands for.
@@ -104,6 +106,7 @@ impl Load {
             samples: 0,
             cover,
             has_wall_clock: true,
+            kills: Vec::new(),
             is_of_waits: false,
             wait_interval: None,
             of_function,
@@ -142,6 +145,7 @@ impl Load {
         let summary =
             progress::run(replay, |sample, functions| self.add_sample(sample, functions))?.summary;
         self.check_events(&summary)?;
+        self.kills.clone_from(&summary.kills);
         let waits = summary.wait_event().filter(|_| self.is_of_waits);
         self.wait_interval = waits.map(|event| summary.events[event].counter.interval());
         Ok(summary)
@@ -191,13 +195,17 @@ impl Load {
         index
     }
 
-    /// Returns the segments that have none, or that the filter cuts.
+    /// Returns the segments that have none or a kill, or that the filter cuts.
     fn add_indices(&mut self, reading: &Reading, segments: Vec<Segment>) -> Result<Vec<Segment>> {
         let (filter, mut rest, mut with_losses) = (&reading.filter, Vec::new(), 0);
         for segment in segments {
             let is_whole = filter.covers(segment.start)
                 && segment.end.is_some_and(|end| filter.covers(end - 1));
-            match is_whole.then(|| Index::read(&reading.input, segment)).flatten() {
+            match is_whole
+                .then(|| Index::read(&reading.input, segment))
+                .flatten()
+                .filter(|it| !it.has_kills)
+            {
                 Some(index) => {
                     with_losses += usize::from(index.has_losses);
                     self.add_index(index, filter)?;
@@ -279,6 +287,7 @@ pub fn index_of(folder: &Path, segment: Segment, ceiling: Ceiling) -> Result<Ind
         segment_bytes,
         samples: load.samples,
         has_losses: summary.describe_losses().is_some(),
+        has_kills: !summary.kills.is_empty(),
         start: load.steps.start_of(first),
         functions: kept
             .into_iter()

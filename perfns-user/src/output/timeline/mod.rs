@@ -2,7 +2,9 @@
 
 mod commands;
 mod load;
+mod memory;
 mod spikes;
+mod step_lengths;
 mod text;
 
 use std::borrow::Cow;
@@ -14,19 +16,14 @@ use serde::Serialize;
 
 use self::load::Place;
 pub use self::load::{Load, index_of};
+pub use self::memory::MemoryTimeline;
 use self::spikes::Usage;
+use self::step_lengths::{MAX_SHOWN_STEPS, round_factor};
 use super::thread_json::write_line;
 use crate::model::Container;
 use crate::profile::{Map, Steps};
 use crate::sys::Text;
-use crate::sys::clock::MILLISECOND;
 
-/// In milliseconds. Past the last, steps are whole days.
-const ROUND_STEPS: [i64; 22] = [
-    10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000, 120_000, 300_000, 600_000,
-    1_800_000, 3_600_000, 7_200_000, 10_800_000, 21_600_000, 43_200_000, 86_400_000,
-];
-const MAX_SHOWN_STEPS: i64 = 30;
 /// With fewer samples of one core in a step, chance decides how it looks.
 const LEAST_SAMPLES_PER_STEP: f64 = 10.0;
 const MAX_SEARCHED_CONTAINERS: usize = 1000;
@@ -115,7 +112,7 @@ impl Timeline {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+        self.rows.is_empty() && self.load.kills.is_empty()
     }
 
     pub fn write_json<'a>(&'a self, out: &mut impl Write) -> io::Result<()> {
@@ -193,14 +190,6 @@ impl Spike {
     fn excess(&self) -> f64 {
         (self.cores - self.usual_cores) * self.time.end.abs_diff(self.time.start) as f64
     }
-}
-
-/// How many steps of `length` make a round one of at least `least`.
-fn round_factor(length: i64, least: i64) -> i64 {
-    let round = ROUND_STEPS.map(|milliseconds| milliseconds * MILLISECOND as i64);
-    let days = (1..=3650).map(|count| count * round[round.len() - 1]);
-    let found = round.into_iter().chain(days).find(|&step| step >= least && step % length == 0);
-    found.unwrap_or(least.max(length)) / length
 }
 
 fn rows_of(sums: impl Iterator<Item = ((i64, Place), u64)>) -> Vec<Row> {

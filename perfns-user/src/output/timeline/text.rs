@@ -65,6 +65,7 @@ impl Timeline {
             }
             Some(_) => {}
         }
+        super::memory::write_kills(screen, &self.load.kills, input)?;
         screen.flush()
     }
 

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::pattern::{Patterns, plain_name};
 use super::waiter;
 use crate::model::{RuntimeFunction, WaitReason, WaitsFor};
+use crate::profile::pattern::{Patterns, plain_name};
 use crate::profile::{CodeKind, Function, FunctionId, Functions, NamedFrame};
 use crate::runtimes::{Role, RuntimeId, WaitRule, native};
 use crate::sys::Text;

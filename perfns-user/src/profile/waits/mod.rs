@@ -1,7 +1,6 @@
 //! What a wait's stack says: who waited, for what, and who ended the wait.
 
 mod kinds;
-mod pattern;
 mod unread_tasks;
 mod waiter;
 mod wakers;

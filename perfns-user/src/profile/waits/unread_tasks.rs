@@ -1,6 +1,6 @@
 //! Finds the kinds of task whose waits a recording lacks, by the functions of their schedulers.
 
-use super::pattern::{Patterns, plain_name};
+use crate::profile::pattern::{Patterns, plain_name};
 use crate::profile::{CodeKind, Functions};
 use crate::runtimes::{RuntimeId, native};
 

@@ -1,7 +1,7 @@
 //! Finds the function that waited, and what it waited in. All waits end in the same few functions of
 //! the kernel, the C library and a language's own library.
 
-use super::pattern::plain_name;
+use crate::profile::pattern::plain_name;
 use crate::profile::{CodeKind, Function, Functions, Module, NamedFrame};
 use crate::runtimes::{RuntimeId, native};
 use crate::sys::Text;

@@ -30,8 +30,9 @@ const PATIENCE: Time = 3 * SECOND;
 pub type WaitId = (Pid, Time);
 
 pub struct Waits {
-    /// Their place among the recording's events. Those of tasks and of wakers follow.
+    /// Their place among the recording's events, and that of their wakers.
     event: usize,
+    waker_event: usize,
     long: FxHashMap<WaitId, LongWait>,
     /// For each thread that a sampled thread has woken, when that wait began.
     woken: FxHashMap<Pid, Time>,
@@ -75,11 +76,12 @@ enum Stage {
 }
 
 impl Waits {
-    pub fn new(event: usize) -> Self {
+    pub fn new(event: usize, waker_event: usize) -> Self {
         let (long, woken, unread, under_way, due, relisted) = Default::default();
         let seed = RandomState::new().hash_one(event);
         Self {
             event,
+            waker_event,
             long,
             woken,
             unread,
@@ -151,7 +153,7 @@ impl Waits {
             }
             self.woken.insert(tid, wait.since);
             let waker =
-                RawSample { event: self.event + 2, period: 1, perf_event: 0, ..wait.sample };
+                RawSample { event: self.waker_event, period: 1, perf_event: 0, ..wait.sample };
             return merge.push(time, Event::Sample(waker));
         }
         let long = self.long.remove(&(wait.sample.ids.tid, wait.since));

@@ -30,6 +30,10 @@ impl Runtime for Go {
         waits::is_standard(name)
     }
 
+    fn collector_functions(&self) -> &'static [&'static str] {
+        &["runtime.gcBgMarkWorker*", "runtime.gcAssistAlloc*", "runtime.bgsweep", "runtime.gcStart"]
+    }
+
     fn wait_rules(&self) -> &'static [WaitRule] {
         waits::RULES
     }

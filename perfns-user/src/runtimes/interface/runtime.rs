@@ -101,6 +101,11 @@ pub trait Runtime: Sync {
         true
     }
 
+    /// Patterns, as in `WaitRule`, for the native functions under which it collects garbage.
+    fn collector_functions(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Whether one of the language's functions is the runtime's own making.
     fn is_plumbing(&self, _function: &str) -> bool {
         false

@@ -106,6 +106,18 @@ impl Runtime for Java {
         plumbing::is_generated(function)
     }
 
+    fn collector_functions(&self) -> &'static [&'static str] {
+        &[
+            "WorkerThread::run",
+            "GangWorker::run",
+            "GCTaskThread::run",
+            "ConcurrentGCThread::run",
+            "VM_*Collect*::doit",
+            "VM_*GC*::doit",
+            "VM_G1*::doit",
+        ]
+    }
+
     fn wait_rules(&self) -> &'static [WaitRule] {
         waits::RULES
     }

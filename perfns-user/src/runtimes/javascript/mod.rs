@@ -126,6 +126,17 @@ impl Runtime for JavaScript {
         file.starts_with(b"node:")
     }
 
+    fn collector_functions(&self) -> &'static [&'static str] {
+        &[
+            "v8::internal::Heap::CollectGarbage",
+            "v8::internal::ConcurrentMarking::*",
+            "v8::internal::IncrementalMarking::*",
+            "v8::internal::Scavenger*",
+            "v8::internal::Sweeper::*",
+            "v8::internal::*Evacuat*",
+        ]
+    }
+
     fn wait_rules(&self) -> &'static [WaitRule] {
         waits::RULES
     }
