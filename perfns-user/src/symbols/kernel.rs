@@ -13,7 +13,7 @@ use crate::model::{Address, BuildId, FileOffset, Reason};
 use crate::sys::procfs;
 
 /// The name and the module of [`Address::OWN_WORK`].
-const OWN_WORK_NAME: &[u8] = b"perfns: recording a wait\t[perfns]";
+const OWN_WORK_NAME: &[u8] = b"perfns: recording a wait or memory\t[perfns]";
 
 struct Line<'a> {
     address: u64,

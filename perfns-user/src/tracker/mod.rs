@@ -21,6 +21,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::Result;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
+use perfns_common::memory::SampledPage;
 use perfns_common::{Control, CpuState, FileVersion, sent_slot, shared_events};
 
 pub use self::btf::BTF_PATH;
@@ -61,7 +62,7 @@ pub struct Tracker {
     /// A thread is not in the map, and the sample program cannot put it there.
     lacks_a_thread: bool,
     dropped_samples: u64,
-    pages: pages::PageMap,
+    pages: HashMap<MapData, u64, Plain<SampledPage>>,
     unsent_frees: u64,
     unfinished_walks: u64,
     skipped_hooks: SkippedHooks,

@@ -1,14 +1,10 @@
 //! Starts and stops the sampling of pages, and makes up for the frees that were lost.
 
 use anyhow::Result;
-use aya::maps::{HashMap, IterableMap, MapData};
-use perfns_common::memory::SampledPage;
+use aya::maps::IterableMap;
 use rustc_hash::FxHashSet;
 
 use super::Tracker;
-use super::maps::Plain;
-
-pub(super) type PageMap = HashMap<MapData, u64, Plain<SampledPage>>;
 
 impl Tracker {
     pub fn set_sampling_memory(&mut self, is_on: bool) -> Result<()> {

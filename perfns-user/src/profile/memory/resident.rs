@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::profile::Map;
+use rustc_hash::FxHashMap;
+
 use crate::sys::clock::{SECOND, Time};
 
 /// A recording mostly ends because its program has, and then nothing is resident. So if memory was
@@ -11,7 +12,7 @@ const LAST_MOMENTS: Time = 2 * SECOND;
 
 pub struct Resident<T> {
     /// By id.
-    live: Map<u64, Entry<T>>,
+    live: FxHashMap<u64, Entry<T>>,
     /// Those that were freed in the last moments, with when.
     freed: VecDeque<(Time, Entry<T>)>,
     /// The times of the exits and kills in those moments.
@@ -26,7 +27,7 @@ struct Entry<T> {
 
 impl<T> Default for Resident<T> {
     fn default() -> Self {
-        Self { live: Map::default(), freed: VecDeque::new(), endings: VecDeque::new() }
+        Self { live: FxHashMap::default(), freed: VecDeque::new(), endings: VecDeque::new() }
     }
 }
 
@@ -36,7 +37,7 @@ impl<T> Resident<T> {
     }
 
     pub fn free(&mut self, id: u64, time: Time) {
-        self.freed.extend(self.live.swap_remove(&id).map(|entry| (time, entry)));
+        self.freed.extend(self.live.remove(&id).map(|entry| (time, entry)));
         self.forget_before(time);
     }
 

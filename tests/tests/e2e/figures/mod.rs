@@ -136,7 +136,8 @@ fn the_time_in_which_waits_are_recorded_is_shown_as_ours() {
     );
     let samples = scratch.record("--off-cpu -F 4000", &format!("{DEBIAN} -S naps.py")).samples();
     let running = samples.matching(|sample| sample.json["event"] == "cpu-clock");
-    let ours = running.matching(|sample| sample.frames[0].name() == "perfns: recording a wait");
+    let ours =
+        running.matching(|sample| sample.frames[0].name() == "perfns: recording a wait or memory");
     ours.assert_all("it is in the scheduler", |sample| {
         sample.frames[0].file == "[perfns]" && sample.frames[1].kind == "kernel"
     });
