@@ -154,8 +154,10 @@ pub struct CpuState {
     /// Samples that were dropped, because they or their thread's state could not be sent, and waits
     /// that ended unseen.
     pub dropped_samples: u64,
-    /// Sampled pages whose end could not be sent.
+    /// Samples of memory whose end could not be sent.
     pub unsent_frees: u64,
+    /// Calls that were stopped by a uprobe.
+    pub probed_calls: u64,
     /// Samples after which a process still had mappings to report.
     pub unfinished_walks: u64,
     /// The time that walks of mappings have taken beyond what they are allowed.

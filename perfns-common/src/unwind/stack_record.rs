@@ -48,6 +48,8 @@ pub mod stack_kind {
     pub const BATCH: u32 = 13;
     /// A `MemoryHead`. It is the sample, and comes after its chain.
     pub const MEMORY: u32 = 14;
+    /// The same, for an allocator's block.
+    pub const ALLOCATION: u32 = 15;
 }
 
 /// What made the unwinder read a stack.

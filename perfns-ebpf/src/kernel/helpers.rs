@@ -70,6 +70,13 @@ impl Trigger {
         Self(context)
     }
 
+    /// For a uprobe, its cookie and its address. Both are the same at the function's return.
+    #[inline(always)]
+    pub fn probe(self) -> (u64, u64) {
+        // SAFETY: it is the program's context.
+        unsafe { (helper::bpf_get_attach_cookie(self.0), helper::bpf_get_func_ip(self.0)) }
+    }
+
     /// For the sample program, the `bpf_perf_event_data_kern`.
     #[inline(always)]
     pub fn address(self) -> Address {

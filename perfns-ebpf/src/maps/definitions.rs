@@ -7,8 +7,10 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventByteArray, ProgramArray, RingBuf};
-use perfns_common::memory::{PageSampler, SampledPage};
+use aya_ebpf::maps::{
+    Array, HashMap, LruHashMap, PerCpuArray, PerfEventByteArray, ProgramArray, RingBuf,
+};
+use perfns_common::memory::{Followed, MemorySampler};
 use perfns_common::runtime::{CodeRecord, Description, FramesRecord, PointersRecord, WalkerId};
 use perfns_common::unwind::store::{Block, Bucket, INDEX_BUCKETS, POOL_BLOCKS};
 use perfns_common::{
@@ -16,7 +18,8 @@ use perfns_common::{
 };
 
 use super::scratch::{
-    Batch, Handover, ListedWait, REGION_SLOTS, Region, Resumption, Scan, Scratch, Unwinding,
+    AllocatorCall, Batch, Handover, ListedWait, REGION_SLOTS, Region, Resumption, Scan, Scratch,
+    Unwinding,
 };
 use crate::kernel::maple::Cursor;
 use crate::kernel::{self, Address};
@@ -31,12 +34,19 @@ pub static THREADS: HashMap<u32, Tracked> = HashMap::with_max_entries(131_072, B
 #[map]
 pub static SELECTED: HashMap<u64, u8> = HashMap::with_max_entries(32_768, BPF_F_NO_PREALLOC);
 
-/// The sampled pages that have not been freed.
+/// The sampled pages and blocks that have not been freed.
 #[map]
-pub static PAGES: HashMap<u64, SampledPage> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+pub static FOLLOWED: HashMap<u64, Followed> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[map]
-static PAGE_SAMPLERS: PerCpuArray<PageSampler> = PerCpuArray::with_max_entries(1, 0);
+static PAGE_SAMPLERS: PerCpuArray<MemorySampler> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static BLOCK_SAMPLERS: PerCpuArray<MemorySampler> = PerCpuArray::with_max_entries(1, 0);
+
+/// Each thread's last call of an allocator, if the next probe needs to know of it.
+#[map]
+pub static ALLOCATOR_CALLS: LruHashMap<u32, AllocatorCall> = LruHashMap::with_max_entries(1, 0);
 
 /// What the hooks and the iterator report.
 #[map]
@@ -235,7 +245,8 @@ only_entries! {
     cpu_state: CpuState = CPUS,
     scan: Scan = SCANS,
     resumption: Resumption = RESUMPTIONS,
-    page_sampler: PageSampler = PAGE_SAMPLERS,
+    page_sampler: MemorySampler = PAGE_SAMPLERS,
+    block_sampler: MemorySampler = BLOCK_SAMPLERS,
     listed_wait: ListedWait = LISTED_WAIT,
     sample_scratch: Scratch = SAMPLE_SCRATCH,
     store_cursor: Cursor = STORE_CURSORS,

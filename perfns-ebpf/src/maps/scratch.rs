@@ -155,6 +155,19 @@ pub struct MemoryRequest {
     pub head: MemoryHead,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct AllocatorCall {
+    pub function_start: u64,
+    pub function_len: u64,
+    pub sp: u64,
+    pub return_address: u64,
+    pub first_argument: u64,
+    /// If it is a sample that awaits the function's return, what it stands for. Otherwise 0.
+    pub bytes: u64,
+    pub sampled_at: u64,
+}
+
 pub mod resumption_stage {
     pub const NONE: u64 = 0;
     /// The CPU is about to interrupt the thread.

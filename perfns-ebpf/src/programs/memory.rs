@@ -6,14 +6,14 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use perfns_common::memory::{FreedRecord, KillRecord, LEAST_INTERVAL_BITS, SampledPage, Victim};
+use perfns_common::memory::{Followed, FreedRecord, KillRecord, LEAST_INTERVAL_BITS, Victim};
 use perfns_common::unwind::stack_kind;
 use perfns_common::{ABSENT, kind, mix};
 
 use super::resumed;
 use crate::kernel::{self, Address, Trigger, at, opaque, publish, setting};
 use crate::maps::ring::{self, HookRing, Ring, Urgency};
-use crate::maps::{self, DOORBELLS, PAGES};
+use crate::maps::{self, DOORBELLS, FOLLOWED};
 use crate::tracking::task::KernelTask;
 use crate::tracking::threads;
 
@@ -41,7 +41,8 @@ fn on_page_alloc(context: RawTracePointContext) -> u32 {
     if has_begun && maps::thread(task.kernel_tid()).is_some() && !task.is_kernel_thread() {
         sampler.budget.spend(now, time_bits);
         let id = mix(now, &page) | 1;
-        ask_for_stack(&context, bytes, if follow(page, order, id) { id } else { 0 });
+        let id = if follow(page, order, id) { id } else { 0 };
+        ask_for_stack(Trigger::at(context.as_ptr()), stack_kind::MEMORY, bytes, id);
     }
     sampler.doublings = (sampler.budget.interval_bits(now, time_bits) - time_bits).into();
     0
@@ -52,29 +53,39 @@ fn on_page_alloc(context: RawTracePointContext) -> u32 {
 fn follow(page: u64, order: u64, id: u64) -> bool {
     let mut partner = 0;
     if order != 0 {
-        // The first page has the block's own key.
+        // The first page has the run's own key.
         let index = (kernel::random() & ((1 << order) - 1)).max(1);
         partner = page + index * u64::from(at!(page_size));
-        if PAGES.insert(partner, SampledPage { id, order: 0, partner: page }, 0).is_err() {
+        if FOLLOWED
+            .insert(partner, Followed { id, order: 0, partner: page, process: 0 }, 0)
+            .is_err()
+        {
             return false;
         }
     }
-    PAGES.insert(page, SampledPage { id, order, partner }, 0).is_ok()
+    FOLLOWED.insert(page, Followed { id, order, partner, process: 0 }, 0).is_ok()
 }
 
 #[raw_tracepoint(tracepoint = "mm_page_free")]
 fn on_page_free(context: RawTracePointContext) -> u32 {
     let page: u64 = context.arg(0);
-    let Some(&mut SampledPage { id, order, partner }) = maps::value(PAGES.get_ptr_mut(page)) else {
+    let Some(&mut Followed { id, order, partner, .. }) = maps::value(FOLLOWED.get_ptr_mut(page))
+    else {
         return 0;
     };
-    let _ = PAGES.remove(page);
+    let _ = FOLLOWED.remove(page);
     if order != context.arg::<u64>(1) % 32 {
         return 0;
     }
-    if maps::value(PAGES.get_ptr_mut(partner)).is_some_and(|other| other.id == id) {
-        let _ = PAGES.remove(partner);
+    if maps::value(FOLLOWED.get_ptr_mut(partner)).is_some_and(|other| other.id == id) {
+        let _ = FOLLOWED.remove(partner);
     }
+    report_free(id);
+    0
+}
+
+#[inline(always)]
+pub fn report_free(id: u64) {
     let is_at_exit = KernelTask(kernel::current_task()).is_exiting().into();
     let record = FreedRecord { header: ring::header(kind::FREED, kernel::now()), id, is_at_exit };
     if !HookRing::send(&record)
@@ -82,7 +93,6 @@ fn on_page_free(context: RawTracePointContext) -> u32 {
     {
         state.unsent_frees += 1;
     }
-    0
 }
 
 /// It runs in the task that has asked for the memory.
@@ -99,7 +109,7 @@ fn on_oom_kill(context: RawTracePointContext) -> u32 {
     let record = KillRecord { header, limit_bytes: full_limit(task) };
     HookRing::send_long(&record, Urgency::Now, |into: &mut Victim| threads::copy(victim, into));
     if setting!(has_doorbells) != 0 && maps::thread(current.kernel_tid()).is_some() {
-        ask_for_stack(&context, 0, 0);
+        ask_for_stack(Trigger::at(context.as_ptr()), stack_kind::MEMORY, 0, 0);
     }
     0
 }
@@ -125,7 +135,7 @@ fn full_limit(task: KernelTask) -> u64 {
 
 /// Has `resumed` unwind the current thread, as soon as interrupts are on.
 #[inline(always)]
-fn ask_for_stack(context: &RawTracePointContext, bytes: u64, id: u64) {
+pub fn ask_for_stack(trigger: Trigger, kind: u32, bytes: u64, id: u64) {
     let Some(cpu) = maps::resumption() else { return };
     let request = &mut cpu.request;
     if opaque(&request.tid) != 0
@@ -136,8 +146,8 @@ fn ask_for_stack(context: &RawTracePointContext, bytes: u64, id: u64) {
     publish(&mut request.tid, 0);
     publish(&mut request.head.bytes, bytes);
     publish(&mut request.head.id, id);
-    publish(&mut request.head.kind, stack_kind::MEMORY);
+    publish(&mut request.head.kind, kind);
     publish(&mut request.place, resumed::place(kernel::user_registers()));
     publish(&mut request.tid, kernel::current_ids().1.into());
-    Trigger::at(context.as_ptr()).write(&DOORBELLS, bytemuck::bytes_of(&request.tid));
+    trigger.write(&DOORBELLS, bytemuck::bytes_of(&request.tid));
 }

@@ -1,5 +1,6 @@
 //! The entry points. The recorder loads them by their function names.
 
+mod allocator;
 mod iterator;
 mod lifecycle;
 mod mapping_store;

@@ -3,6 +3,7 @@
 //! A container's files are touched only by the fetcher, a process of its own. A thread that waits
 //! for a stalled FUSE server cannot be killed, and would keep the recorder from ever exiting.
 
+mod allocators;
 mod asking;
 pub mod fetcher;
 mod kernel;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use perfns_common::FileVersion;
 
+use self::allocators::probes::Probes;
 pub use self::asking::access::{AccessRules, FileAccess};
 pub use self::asking::fetcher_keeper::FetcherKeeper;
 use self::asking::fetcher_process::FetcherProcess;
@@ -36,7 +38,7 @@ pub use self::task_proc::ThreadRef;
 #[cfg(test)]
 pub use self::task_proc::{own_vdso, parse_mapping};
 use crate::model::{
-    Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
+    Backing, Channel, Claim, Event, Ids, JitId, Mapping, MemoryFact, Model, NsInfo, SeenMapping,
 };
 use crate::runtimes::{Code, Inspection, RuntimeId, smallest_described_file};
 use crate::sys::clock::{self, Time};
@@ -54,6 +56,7 @@ pub struct Capture {
     pub comparisons: Comparisons,
     pub descriptions: Descriptions,
     pub later_reads: LaterReads,
+    pub probes: Probes,
 }
 
 /// What the fetcher has found out for the model.
@@ -87,6 +90,7 @@ impl Capture {
             comparisons: Comparisons::default(),
             descriptions: Descriptions::default(),
             later_reads: LaterReads::default(),
+            probes: Probes::default(),
         }
     }
 
@@ -108,6 +112,9 @@ impl Capture {
             return None;
         }
         self.descriptions.saw_mapping(mapping);
+        if let Some(thread) = access.thread.filter(|_| self.probes.wants(mapping)) {
+            self.probe(thread);
+        }
         if mapping.backing() == Backing::File && !mapping.is_jitdump() {
             self.files.fetch_early(&mut *self.fetcher, mapping, access);
         }
@@ -167,6 +174,11 @@ impl Capture {
         }
     }
 
+    /// Has the allocators of the thread's process probed, if that is wanted.
+    pub fn probe(&mut self, thread: ThreadRef) {
+        self.probes.ask(&mut *self.fetcher, thread);
+    }
+
     pub fn inspect(&mut self, thread: ThreadRef, runtime: RuntimeId, inspection: Inspection) {
         self.fetcher.send(Request::Inspect { thread, runtime, inspection: Box::new(inspection) });
     }
@@ -191,7 +203,13 @@ impl Capture {
                 }
                 Reply::Inspected(outcome) => return Ok(Some(Finding::Inspected(outcome))),
                 Reply::Runtime(..) | Reply::Pong => {}
-                Reply::FollowersLost(time) => self.jits.lose_followers(time),
+                Reply::Probed(problem) => self.probes.answered(problem),
+                Reply::FollowersLost(time) => {
+                    self.jits.lose_followers(time);
+                    if self.probes.lose() {
+                        return Ok(Some(Finding::Event(clock::now(), MemoryFact::Began.into())));
+                    }
+                }
                 Reply::JitEnded(jit) => self.jits.ended(jit),
                 Reply::Compared(ids, suspect, equal) => {
                     return Ok(Some(Finding::Event(

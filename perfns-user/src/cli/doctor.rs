@@ -182,7 +182,7 @@ fn examine() -> Findings {
 }
 
 fn find_kernel_faults() -> Result<String> {
-    let KernelFaults { reading_user_memory, ring_buffer } = KernelFaults::of_this_kernel();
+    let KernelFaults { reading_user_memory, ring_buffer, .. } = KernelFaults::of_this_kernel();
     let fault = ring_buffer.as_ref().or(reading_user_memory.as_ref());
     fault.map_or(Ok("this version has none that perfns knows".into()), |it| Err(anyhow!("{it}")))
 }
@@ -205,6 +205,7 @@ fn try_tracker() -> Result<Tier> {
         announces_code: true,
         wait_interval: None,
         memory_interval: None,
+        probes_allocators: false,
         first_walkers: perfns_common::runtime::WalkerId::ALL.into(),
         unwinds: true,
         adds_leaf_function: false,

@@ -65,6 +65,9 @@ pub struct Record {
     /// Put the samples' source lines and inlined functions in the file, for reading without the store
     #[arg(long)]
     lines: bool,
+    /// Record who allocates and who holds the heap, besides what --memory does. Its uprobes slow every malloc and free down
+    #[arg(long)]
+    allocations: bool,
     /// Give each thread a ring of its own, and leave out the tasks that start later
     #[arg(long, visible_alias = "no-inherit")]
     per_thread: bool,
@@ -126,7 +129,7 @@ fn explain_containers(
 }
 
 impl Record {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
         ensure!(self.output.as_os_str() != "-", "a recording cannot go to a pipe: give -o a file");
         let flamegraph = self
             .flamegraph
@@ -157,6 +160,7 @@ impl Record {
             || client.as_ref().is_some_and(Client::enters_a_container);
         let frequency =
             if is_running_already { FREQUENCY_FOR_A_SERVICE } else { FREQUENCY_FOR_A_COMMAND };
+        self.sampling.allocations = self.allocations;
         let plan = SamplingPlan {
             sampler: self.sampling.config(frequency, CallGraph::None)?,
             store,
@@ -177,6 +181,11 @@ impl Record {
             },
             _ => Selection::Machine,
         });
+        if self.allocations && matches!(selection, Selection::Machine) {
+            bail!(
+                "--allocations would slow every process down: give a command, or select with -p, --cgroup, --container or --pod"
+            );
+        }
         super::runtime::raise_descriptor_limit();
         self.realtime.map_or(Ok(()), crate::sys::realtime::enter)?;
         let exit_code = super::runtime::block_on(self.record(selection, plan, child))?;
@@ -249,6 +258,7 @@ impl Record {
             1 => kill.describe(),
             count => format!("{} (the last of {count} kills)", kill.describe()),
         }));
+        remarks.extend(recorder.describe_allocations());
         drop(recorder);
         let exit_code = stop.exit_code().await;
         recorded.map_err(|error| {

@@ -78,10 +78,12 @@ pub struct SamplingFlags {
     /// Record time off the CPU too, with whole stacks: sleep, I/O, the run queue and throttling
     #[arg(long)]
     pub off_cpu: bool,
-
     /// Record which stacks make memory resident, and how much of it stays: heap, page cache and tmpfs
     #[arg(long)]
     pub memory: bool,
+    /// Only `record` has the flag that sets it.
+    #[arg(skip)]
+    pub allocations: bool,
     /// Sample only on these CPUs, such as 0,2-3. Alone, this selects every task on them
     #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = parse_cpus)]
     pub cpus: Option<String>,
@@ -146,7 +148,7 @@ impl SamplingFlags {
             .into_iter()
             .map(|counter| usable(most_precise(counter), is_alone))
             .collect::<Result<_>>()?;
-        let by_flag = if self.whole_stacks || self.off_cpu || self.memory {
+        let by_flag = if self.whole_stacks || self.off_cpu || self.memory || self.allocations {
             CallGraph::Auto
         } else {
             default_call_graph
@@ -158,11 +160,16 @@ impl SamplingFlags {
             pages: self.pages,
             cpus,
             off_cpu: self.off_cpu,
-            memory: self.memory,
+            memory: self.memory || self.allocations,
+            allocations: self.allocations,
             samples_idle: true,
         };
         if config.has_doorbells() {
-            let flag = if self.off_cpu { "--off-cpu" } else { "--memory" };
+            let flag = match (self.allocations, self.off_cpu) {
+                (true, _) => "--allocations",
+                (_, true) => "--off-cpu",
+                _ => "--memory",
+            };
             ensure!(!self.no_ebpf, "{flag} needs eBPF: leave out --no-ebpf");
             if let Some(fault) = &KernelFaults::of_this_kernel().reading_user_memory {
                 bail!("{flag} unwinds stacks in eBPF, and {fault}");
@@ -175,6 +182,11 @@ impl SamplingFlags {
                 config.unwinds_in_kernel(),
                 "{flag} unwinds stacks in eBPF: use -g in place of --call-graph, and an event without :p"
             );
+        }
+        if let Some(fault) =
+            KernelFaults::of_this_kernel().return_probes.as_ref().filter(|_| self.allocations)
+        {
+            bail!("--allocations cannot be used here: {fault}");
         }
         Ok(config)
     }

@@ -20,7 +20,6 @@ pub struct Timeline {
     /// Show each container's memory in place of its cores
     #[arg(long)]
     memory: bool,
-
     /// Print one JSON object a line, for each step and container
     #[arg(long)]
     json: bool,

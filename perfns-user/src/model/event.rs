@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::samples::raw_sample::RawSample;
 use super::{
-    Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, MemoryFact, Namespaces, NsInfo,
-    Ranked, SentCode, Wait,
+    Address, CgroupId, FileId, Identity, Ids, JitId, Mapping, Measure, MemoryFact, Namespaces,
+    NsInfo, Ranked, SentCode, Wait,
 };
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
@@ -14,8 +14,8 @@ use crate::sys::{Pid, Text};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Sample(RawSample),
-    /// A sample of memory, which has yet to be given its event. Its period is 0 if it led to a kill.
-    Allocated(Box<RawSample>),
+    /// A sample of memory, which has yet to be given the event with this measure.
+    Allocated(Measure, Box<RawSample>),
     /// A wait has ended that is to be counted.
     Resumed(Box<Wait>),
     Fork {
@@ -221,7 +221,7 @@ impl Ranked for Event {
         match self {
             // A gap opens at the time of the last record that got through.
             Self::Gap(..) => 3,
-            Self::Sample(_) | Self::Resumed(_) | Self::Allocated(_) => 2,
+            Self::Sample(_) | Self::Resumed(_) | Self::Allocated(..) => 2,
             Self::Sighting { .. } | Self::Descent { .. } | Self::Fact(Fact::Jit { .. }) => 1,
             _ => 0,
         }

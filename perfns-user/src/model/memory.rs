@@ -13,7 +13,7 @@ pub enum MemoryFact {
         id: u64,
         is_at_exit: bool,
     },
-    /// A recorder has started, which will not see the end of any earlier sample.
+    /// The end of any earlier sample will not be seen, mostly because a recorder has started.
     Began,
 }
 

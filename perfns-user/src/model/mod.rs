@@ -206,7 +206,7 @@ impl Model {
             | Event::CopiedText { .. }
             | Event::RuntimeCode(..)
             | Event::Resumed(_)
-            | Event::Allocated(_)
+            | Event::Allocated(..)
             | Event::LostSamples(_)
             | Event::Throttled => {}
         }

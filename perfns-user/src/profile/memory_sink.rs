@@ -18,7 +18,8 @@ const LONGEST_GAP: Time = 45 * SECOND;
 
 #[derive(Default)]
 pub struct MemorySink {
-    resident: Resident<Held>,
+    /// In the order of `Measure::TAKEN_AND_KEPT`.
+    kept: [Resident<Held>; 2],
     frames: StackCache<Arc<[NamedFrame]>>,
     /// The end of the recordings so far, and what turns it into a time of day.
     reached: Time,
@@ -39,7 +40,7 @@ impl MemorySink {
     pub fn begin(&mut self, metadata: &dyn Metadata) {
         let start = metadata.header().recorded.as_ref().map_or(0, |recorded| recorded.start);
         if start.abs_diff(self.reached) > LONGEST_GAP {
-            self.resident = Resident::default();
+            self.kept = Default::default();
         }
         self.wall_offset = metadata.header().wall_offset;
     }
@@ -62,16 +63,18 @@ impl MemorySink {
         };
         match *fact {
             MemoryFact::Freed { id, is_at_exit } => {
-                if is_at_exit {
-                    self.resident.note_ending(time);
+                for kept in self.kept.iter_mut().filter(|kept| kept.has(id)) {
+                    if is_at_exit {
+                        kept.note_ending(time);
+                    }
+                    kept.free(id, time);
                 }
-                self.resident.free(id, time);
             }
-            MemoryFact::Began => self.resident = Resident::default(),
+            MemoryFact::Began => self.kept = Default::default(),
             // A live sink may run for ever, and shows neither of the following.
             _ if metadata.is_live() => {}
             MemoryFact::Killed(ref victim) => {
-                self.resident.note_ending(time);
+                self.kept.iter_mut().for_each(|kept| kept.note_ending(time));
                 summary.kills.extend(
                     Some(Kill::new(time, victim, metadata))
                         .filter(|it| is_wanted(it.cgroup.as_ref())),
@@ -92,9 +95,11 @@ impl MemorySink {
 
     /// Takes a sample that has passed the filter.
     pub fn hold(&mut self, info: &SampleInfo, sample: &NamedSample<'_>) {
-        if info.memory_id == 0 || sample.event.counter.measure != Measure::Memory {
+        let is_its = |[taken, _]: &[Measure; 2]| *taken == sample.event.counter.measure;
+        let (Some(index), 1..) = (Measure::TAKEN_AND_KEPT.iter().position(is_its), info.memory_id)
+        else {
             return;
-        }
+        };
         let stack_id = sample.stack_id;
         let known = self.frames.get(stack_id).cloned();
         let held = Held {
@@ -106,21 +111,25 @@ impl MemorySink {
             stack_id,
             is_complete: sample.is_complete,
         };
-        self.resident.add(info.memory_id, info.time, info.period, held);
+        self.kept[index].add(info.memory_id, info.time, info.period, held);
     }
 
-    /// Passes on what is still resident, as samples at the end of the wanted time.
+    /// Passes on what has not been freed, as samples at the end of the wanted time.
     pub fn conclude(
         self,
         filter: &Filter,
         summary: &mut Summary,
         mut visit: impl FnMut(&mut NamedSample<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Some(event_index) = summary.event_of(Measure::ResidentMemory) else { return Ok(()) };
         let offset = self.wall_offset.unwrap_or(0);
         let until = filter.until.map(|until| until.saturating_sub(offset).max(1) as Time);
         let time = until.map_or(self.reached, |until| until.min(self.reached)).saturating_sub(1);
-        for held in self.resident.take(time, until.is_none_or(|until| until >= self.reached)) {
+        let may_look_back = until.is_none_or(|until| until >= self.reached);
+        let events = Measure::TAKEN_AND_KEPT.map(|[_, kept]| summary.event_of(kept));
+        let kept = self.kept.into_iter().zip(events).filter_map(|(kept, event)| {
+            Some(std::iter::repeat(event?).zip(kept.take(time, may_look_back)))
+        });
+        for (event_index, held) in kept.flatten() {
             let Held { info, names: [comm, process_name], .. } = &held;
             summary.periods[event_index] += u128::from(info.period);
             visit(&mut NamedSample {

@@ -145,9 +145,10 @@ impl Source for KernelSource {
             if maintain && let dropped @ 1.. = tracker.take_dropped_samples() {
                 batch.samples.push((now, Event::LostSamples(dropped)));
             }
-            if maintain && let Some(ids) = tracker.pages_after_a_loss() {
-                batch.resident_pages = Some((now, ids));
+            if maintain && let Some(ids) = tracker.followed_after_a_loss() {
+                batch.followed = Some((now, ids));
             }
+            tracker.sweep_blocks(now);
             if batch.side_band.iter().any(|(_, event)| matches!(event, Event::Gap(_, false))) {
                 tracker.rescan_all();
             }

@@ -114,6 +114,15 @@ impl Lookahead {
         if change.cause == Cause::Exec && is_client(change.comm.as_bytes()) {
             self.engine_client = Some(change.comm.clone());
         }
+        if let (Some(capture), Some(identity)) = (&mut metadata.capture, change.identity)
+            && ids.is_leader()
+            && matches!(
+                change.cause,
+                Cause::Existing | Cause::Fork | Cause::Exec | Cause::CgroupMove
+            )
+        {
+            capture.probe(ThreadRef { ids, proof: identity.into(), cgroup: change.nsinfo.cgroup });
+        }
         let cgroups = |state: &ThreadChange| (state.nsinfo.cgroup, state.nsinfo.legacy_cgroup);
         let before = match change.cause {
             Cause::Exec => change.other_tid.and_then(|tid| self.threads.remove(&tid)),

@@ -310,7 +310,7 @@ impl<S: Source> Recorder<S> {
             waits.take(self.batch.waits.take());
         }
         self.lookahead.take(&mut self.batch, &mut self.stream);
-        if let Some((time, ids)) = self.batch.resident_pages.take() {
+        if let Some((time, ids)) = self.batch.followed.take() {
             self.stream.memory.keep_only(time, &ids, &mut self.stream.merge);
         }
         if until > self.read_until {

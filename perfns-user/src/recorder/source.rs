@@ -18,8 +18,8 @@ pub struct Batch {
     pub tracked: Vec<(Time, TrackerRecord)>,
     /// The waits that go on, if they were listed before the rest was read.
     pub waits: Option<Vec<ListedWait>>,
-    /// After frees were lost, the ids of the sampled pages that were still there at this time.
-    pub resident_pages: Option<(Time, FxHashSet<u64>)>,
+    /// After frees were lost, the ids of the samples of memory that were still there at this time.
+    pub followed: Option<(Time, FxHashSet<u64>)>,
 }
 
 pub trait Source {

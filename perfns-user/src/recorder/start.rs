@@ -76,6 +76,7 @@ impl Recorder {
             let unwinder = tracker.as_mut().filter(|_| options.unwinds);
             rule_store = unwinder.map(Tracker::take_rule_store).transpose()?;
             capture.descriptions.are_wanted = tracker.is_some() && options.reads_runtimes();
+            capture.probes.programs = tracker.as_ref().and_then(Tracker::probe_programs);
             metadata.header = Header::of_run(&plan.run_info(tracker.is_some()));
             metadata.capture = Some(capture);
             sampler = Some(Sampler::open(plan.sampler.clone(), target, hook, &waker)?);
@@ -164,6 +165,19 @@ impl Recorder {
         problems
     }
 
+    /// What `--allocations` has cost and covered, as part of a sentence.
+    pub fn describe_allocations(&self) -> Option<String> {
+        let probes = &self.stream.metadata.capture.as_ref()?.probes;
+        let calls = probes.programs.and(self.source.tracker.as_ref())?.probed_calls();
+        let problem =
+            probes.problem.as_ref().map(|reason| format!("; uprobes are missing: {reason}"));
+        let cover = self.stream.memory.describe_cover();
+        Some(format!(
+            "uprobes slowed {calls} calls down, and {cover}{}",
+            problem.unwrap_or_default()
+        ))
+    }
+
     pub fn fetcher_pid(&self) -> Option<Pid> {
         self.stream.metadata.capture.as_ref()?.fetcher_pid()
     }
@@ -176,7 +190,7 @@ impl Recorder {
         }
         self.lookahead.take(&mut batch, &mut self.stream);
         let give_up_at = clock::now() + 5 * SECOND;
-        let is_busy = |capture: &Capture| capture.listings.is_busy();
+        let is_busy = |capture: &Capture| capture.listings.is_busy() || capture.probes.is_busy();
         while self.stream.metadata.capture.as_ref().is_some_and(is_busy)
             && clock::now() < give_up_at
         {
@@ -210,6 +224,7 @@ impl Tracking {
             adds_leaf_function: config.is_some_and(sampler::Config::adds_leaf_function),
             wait_interval: config.and_then(sampler::Config::wait_interval),
             memory_interval: config.and_then(sampler::Config::memory_interval),
+            probes_allocators: config.is_some_and(|config| config.allocations),
             first_walkers: plan.map(|plan| plan.first_walkers.clone()).unwrap_or_default(),
         }
     }
@@ -225,6 +240,9 @@ impl Tracking {
         }
         match Tracker::start(options, &mut |time, record| batch.tracked.push((time, record))) {
             Ok(tracker) => Ok((Some(tracker), None)),
+            Err(error) if options.probes_allocators => {
+                Err(error.context("--allocations needs eBPF"))
+            }
             Err(error) if options.wait_interval.is_some() => {
                 Err(error.context("--off-cpu needs eBPF"))
             }

@@ -9,7 +9,7 @@ use super::waits::{Inspections, Waits};
 use super::{LiveMetadata, Samples, changes};
 use crate::capture::Finding;
 use crate::containers::open_cgroup;
-use crate::model::{Address, Channel, Event, Fact, MemoryFact, Merge, Model};
+use crate::model::{Address, Channel, Event, Fact, MemoryFact, Merge, Model, RawSample};
 use crate::profile::{Item, Sink};
 use crate::sys::clock::{self, Time};
 
@@ -141,6 +141,7 @@ impl Stream {
         let Some(capture) = &mut self.metadata.capture else {
             return self.tell_changes(time, &event, sink);
         };
+        self.memory.see(time, &event, &mut self.merge);
         capture.apply(&mut self.model, time, &event);
         match event {
             Event::Sample(sample) if capture.awaits_comparison(&mut self.model, time, &sample) => {
@@ -154,11 +155,11 @@ impl Stream {
                 &mut self.metadata,
                 sink,
             )?,
-            Event::Allocated(sample) => {
+            Event::Allocated(measure, sample) => {
                 let events = &self.metadata.header.events;
-                let event_of = |measure| events.iter().position(|it| it.counter.measure == measure);
-                if let Some(sample) = self.memory.sampled(*sample, event_of) {
-                    self.merge.push(time, Event::Sample(sample));
+                if let Some(event) = events.iter().position(|it| it.counter.measure == measure) {
+                    self.memory.sampled(measure, &sample);
+                    self.merge.push(time, Event::Sample(RawSample { event, ..*sample }));
                 }
             }
             Event::Resumed(wait) => {

@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings as sys;
-use perfns_common::memory::LEAST_INTERVAL_BITS;
+use perfns_common::memory::{LEAST_BLOCK_INTERVAL_BITS, LEAST_INTERVAL_BITS};
 use perfns_common::unwind::FALLBACK_STACK_BYTES;
 
 use crate::model::{CallGraph, Counter};
@@ -35,6 +35,8 @@ pub struct Config {
     pub off_cpu: bool,
     /// Sample the pages that are made resident too.
     pub memory: bool,
+    /// Sample allocators' blocks too. It needs `memory`.
+    pub allocations: bool,
     /// Take samples of the idle task too.
     pub samples_idle: bool,
 }
@@ -73,6 +75,8 @@ impl Config {
         let mut all = Vec::from_iter(
             self.counters.iter().cloned().chain(waits).chain(memory.into_iter().flatten()),
         );
+        let blocks = Counter::of_allocations(1 << LEAST_BLOCK_INTERVAL_BITS);
+        all.extend(blocks.into_iter().filter(|_| self.allocations));
         all.sort_by_key(|counter| !counter.is_shown());
         all
     }
@@ -227,6 +231,7 @@ mod tests {
             cpus: None,
             off_cpu: false,
             memory: false,
+            allocations: false,
             samples_idle: true,
         };
         let needs = ["cycles", "LLC-loads", "r1a8", "cpu-clock"]

@@ -112,6 +112,7 @@ mod tests {
             cpus: None,
             off_cpu,
             memory: false,
+            allocations: false,
             samples_idle: false,
         }
     }

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::format::records;
 use crate::model::{
-    Address, Event, RawSample, SampledCode, SampledWalks, SentCode, StackCopy, UserStack, Wait,
+    Address, Event, Measure, RawSample, SampledCode, SampledWalks, SentCode, StackCopy, UserStack,
+    Wait,
 };
 use crate::sys::clock::Time;
 use crate::sys::split;
@@ -60,20 +61,25 @@ impl Assembler {
             let time = if woken == 0 { time } else { lengths[0] };
             return Some((time, Event::Resumed(Box::new(Wait::read(&mut &*data, sample)?))));
         }
-        if kind == stack_kind::MEMORY {
+        if matches!(kind, stack_kind::MEMORY | stack_kind::ALLOCATION) {
             let (MemoryHead { has_chain, bytes, id, .. }, _) = split(data)?;
             let mut sample = self.of_wait.take().filter(|_| has_chain != 0).unwrap_or(sample);
             // The kernel's frames are those of our own interrupt.
             sample.frames.drain(..std::mem::take(&mut sample.kernel_frames));
             sample.frames.resize(sample.frames.len().max(1), Address(0));
             let sample = RawSample {
-                period: bytes,
+                period: bytes.max(1),
                 memory_id: id,
                 perf_event: 0,
                 in_kernel: false,
                 ..sample
             };
-            return Some((time, Event::Allocated(Box::new(sample))));
+            let measure = match (kind, bytes) {
+                (stack_kind::ALLOCATION, _) => Measure::Allocations,
+                (_, 0) => Measure::KillRequests,
+                _ => Measure::Memory,
+            };
+            return Some((time, Event::Allocated(measure, Box::new(sample))));
         }
         if !matches!(kind, stack_kind::WHOLE | stack_kind::CUT | stack_kind::UNFINISHED) {
             self.keep_for_next_sample(kind, data);

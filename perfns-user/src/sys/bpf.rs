@@ -2,12 +2,16 @@
 
 #![expect(unsafe_code, reason = "a raw system call")]
 
+use std::ffi::CStr;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attach_type, bpf_btf_info, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{
+    bpf_attach_type, bpf_btf_info, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
+};
 
+use super::Pid;
 use super::clock::{self, Time};
 
 /// One of the kernel's eBPF programs, as it runs.
@@ -43,6 +47,58 @@ pub fn iterate(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     // SAFETY: there are no pointers, and the descriptor that comes back is new.
     let link = unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_CREATE, &mut attr)?) };
     open(bpf_cmd::BPF_ITER_CREATE, link.as_raw_fd() as u32)
+}
+
+/// How a uprobe's program runs.
+#[derive(Clone, Copy)]
+pub enum ProbeKind {
+    /// `BPF_TRACE_UPROBE_MULTI`
+    Entry = 48,
+    /// `BPF_TRACE_UPROBE_SESSION`: it runs again at the function's return, if it has returned 0.
+    Session = 57,
+}
+
+/// Returns the program, and its id. aya can only load one for a single uprobe.
+pub fn load_probe(
+    code: &[bpf_insn],
+    license: &CStr,
+    kind: ProbeKind,
+) -> io::Result<(OwnedFd, u32)> {
+    let mut attr = [0_u64; 9];
+    attr[0] = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u64 | (code.len() as u64) << 32;
+    attr[1] = code.as_ptr().expose_provenance() as u64;
+    attr[2] = license.as_ptr().expose_provenance() as u64;
+    attr[6..8].copy_from_slice(&bytemuck::cast::<_, [u64; 2]>(*b"on_allocator\0\0\0\0"));
+    attr[8] = (kind as u64) << 32;
+    // SAFETY: the kernel reads the instructions and the licence, and the descriptor is new.
+    let program = unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_PROG_LOAD, &mut attr)?) };
+    // SAFETY: it has only integers, and so no pointers.
+    let id = unsafe { describe::<bpf_prog_info>(&program, std::mem::zeroed()) }?.id;
+    Ok((program, id))
+}
+
+/// Sets uprobes in one process, each at an offset of the file and with a cookie, until the result is closed.
+pub fn attach_probes(
+    (program, kind): (u32, ProbeKind),
+    file: BorrowedFd<'_>,
+    pid: Pid,
+    probes: impl Iterator<Item = (u64, u64)>,
+) -> io::Result<OwnedFd> {
+    let program = open(bpf_cmd::BPF_PROG_GET_FD_BY_ID, program)?;
+    let mut path = format!("/proc/self/fd/{}\0", file.as_raw_fd()).into_bytes();
+    let (mut offsets, mut cookies): (Vec<_>, Vec<_>) = probes.unzip();
+    let mut attr = [
+        program.as_raw_fd() as u64,
+        kind as u64,
+        address(&mut path),
+        address(&mut offsets),
+        0,
+        address(&mut cookies),
+        offsets.len() as u64,
+        pid.0 as u64,
+    ];
+    // SAFETY: the path ends with a NUL, both arrays have that length, and the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_CREATE, &mut attr)?) })
 }
 
 pub fn program_ids() -> impl Iterator<Item = u32> {

@@ -1,4 +1,4 @@
-//! The bugs through which an eBPF program can freeze a kernel, and the versions that have them.
+//! The bugs through which an eBPF program can freeze a kernel or kill a program, and the versions that have them.
 
 use std::sync::LazyLock;
 
@@ -17,6 +17,8 @@ pub struct KernelFaults {
     pub reading_user_memory: Option<String>,
     /// The ring buffer's lock sleeps, and our programs run where nothing may.
     pub ring_buffer: Option<String>,
+    /// A return probe cannot be set for single calls, or makes a system call that seccomp filters kill for.
+    pub return_probes: Option<String>,
 }
 
 impl KernelFaults {
@@ -49,6 +51,9 @@ impl KernelFaults {
         Self {
             reading_user_memory: is_within(&[[5, 19, 0]..[6, 1, 36], [6, 2, 0]..[6, 3, 10]])
                 .then(|| explain("reading a process's memory from eBPF", "6.1.36, 6.3.10")),
+            return_probes: (version < [6, 13, 3]).then(|| {
+                "before Linux 6.13.3, return probes slow every call down, or kill a program under Docker's seccomp filter. Upgrade, or use --memory".into()
+            }),
             ring_buffer: (is_real_time
                 && is_within(&[[0; 3]..[6, 1, 115], [6, 2, 0]..[6, 6, 84], [6, 7, 0]..[6, 12, 0]]))
             .then(|| {
@@ -88,7 +93,7 @@ mod tests {
             ("6.12-rc3", real_time, [false, false]),
             ("", "", [false, false]),
         ] {
-            let KernelFaults { reading_user_memory, ring_buffer } =
+            let KernelFaults { reading_user_memory, ring_buffer, .. } =
                 KernelFaults::of(release, build);
             assert_eq!(
                 [reading_user_memory.is_some(), ring_buffer.is_some()],

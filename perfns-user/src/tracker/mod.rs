@@ -4,8 +4,9 @@ mod btf;
 mod decode;
 mod layout;
 mod maps;
+mod memory;
 mod options;
-mod pages;
+mod probe_programs;
 mod programs;
 mod repair;
 mod rule_store;
@@ -21,7 +22,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::Result;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
-use perfns_common::memory::SampledPage;
+use perfns_common::memory::Followed;
 use perfns_common::{Control, CpuState, FileVersion, sent_slot, shared_events};
 
 pub use self::btf::BTF_PATH;
@@ -29,6 +30,7 @@ pub use self::decode::TrackerRecord;
 pub use self::maps::ThreadMap;
 use self::maps::{Plain, take};
 pub use self::options::{DEFAULT_MAX_THREADS, DEFAULT_RING_BYTES, Options, Purpose, Scope, Tier};
+use self::probe_programs::ProbePrograms;
 use self::programs::Loader;
 pub use self::rule_store::RuleStore;
 use self::skipped_hooks::SkippedHooks;
@@ -62,7 +64,9 @@ pub struct Tracker {
     /// A thread is not in the map, and the sample program cannot put it there.
     lacks_a_thread: bool,
     dropped_samples: u64,
-    pages: HashMap<MapData, u64, Plain<SampledPage>>,
+    followed: HashMap<MapData, u64, Plain<Followed>>,
+    probe_programs: Option<ProbePrograms>,
+    swept_at: Time,
     unsent_frees: u64,
     unfinished_walks: u64,
     skipped_hooks: SkippedHooks,
@@ -74,6 +78,8 @@ impl Tracker {
     /// Starts tracking. The threads that exist already are passed to `emit`.
     pub fn start(options: &Options, emit: &mut dyn FnMut(Time, TrackerRecord)) -> Result<Self> {
         let mut loader = Loader::new(options)?;
+        let probe_programs =
+            options.probes_allocators.then(|| ProbePrograms::load(&loader.ebpf)).transpose()?;
         let logger = EbpfLogger::init(&mut loader.ebpf).ok();
         loader.load(options)?;
         // The first pass finds the recorder's pid namespace. The hooks need that.
@@ -100,7 +106,9 @@ impl Tracker {
             sent_cgroups: take(&mut ebpf, "SENT_CGROUPS")?,
             control: take(&mut ebpf, "CONTROL")?,
             cpus: take(&mut ebpf, "CPUS")?,
-            pages: take(&mut ebpf, "PAGES")?,
+            followed: take(&mut ebpf, "FOLLOWED")?,
+            probe_programs,
+            swept_at: 0,
             unsent_frees: 0,
             iterator,
             wait_iterator: programs::descriptor(&ebpf, programs::WAIT_ITERATOR).ok(),

@@ -32,8 +32,10 @@ const HOOKS: [(&str, &str); 9] = [
 ];
 const FREE_HOOK: &str = "on_page_free";
 const PAGE_HOOK: &str = "on_page_alloc";
-/// So many sampled pages are followed, which is 32 GiB at the shortest interval.
-const MAX_FOLLOWED_PAGES: u32 = 1 << 17;
+/// So many samples of memory are followed, which is 32 GiB of pages at the shortest interval.
+const MAX_FOLLOWED: u32 = 1 << 17;
+/// An entry that is pushed out costs a sample, or has a call counted twice.
+const MAX_ALLOCATING_THREADS: u32 = 1 << 14;
 
 pub(super) const MAPPING_HOOK: &str = "on_mapping_store";
 pub(super) const SAMPLE_PROGRAM: &str = "on_sample";
@@ -133,7 +135,11 @@ impl Loader {
             loader.map_max_entries("RULE_INDEX", 1).map_max_entries("RULE_POOL", 1);
         }
         if options.memory_interval.is_some() {
-            loader.map_max_entries("PAGES", MAX_FOLLOWED_PAGES);
+            loader.map_max_entries("FOLLOWED", MAX_FOLLOWED);
+        }
+        if options.probes_allocators {
+            loader.map_max_entries("FOLLOWED", 4 * MAX_FOLLOWED);
+            loader.map_max_entries("ALLOCATOR_CALLS", MAX_ALLOCATING_THREADS);
         }
         // The object has no relocations, so the BTF that the loader has read can go at once.
         let ebpf = loader.btf(None).verifier_log_level(VerifierLogLevel::STATS)

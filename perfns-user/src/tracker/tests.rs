@@ -1,6 +1,6 @@
 //! Reads the eBPF object's instructions, to show that the sample program is safe in an NMI.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::*;
@@ -25,13 +25,12 @@ fn uses_of(object: &Object, maps: &[String], program: &str) -> (BTreeSet<u32>, B
 
 /// The object with its functions linked, and its maps in the order of their made-up descriptors.
 fn linked() -> (Object, Vec<String>) {
-    let mut object = Object::parse(super::programs::OBJECT).unwrap();
-    let sections: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
-    let maps: Vec<_> = object.maps.clone().into_iter().collect();
-    let with_descriptors = maps.iter().zip(0..).map(|((name, map), fd)| (name.as_str(), fd, map));
-    object.relocate_maps(with_descriptors, &sections).unwrap();
-    object.relocate_calls(&sections).unwrap();
-    (object, maps.into_iter().map(|(name, _)| name).collect())
+    let mut maps = Vec::new();
+    let object = super::probe_programs::link(|name| {
+        maps.push(name.to_owned());
+        maps.len() as i32 - 1
+    });
+    (object.unwrap(), maps)
 }
 
 #[test]
@@ -69,6 +68,7 @@ fn the_sample_program_calls_no_helper_that_waits_for_a_lock() {
 fn the_schedulers_hooks_touch_nothing_that_another_cpu_could_hold() {
     let (object, maps) = linked();
     let per_cpu = [
+        BPF_FUNC_get_current_task_btf,
         BPF_FUNC_get_prandom_u32,
         BPF_FUNC_get_task_stack,
         BPF_FUNC_ktime_get_ns,
@@ -94,6 +94,7 @@ fn the_sample_program_shares_no_ring_with_the_others() {
             assert_eq!(Vec::from_iter(rings), ["SAMPLE_RECORDS"]);
         } else if WalkerId::ALL.iter().any(|&id| of_walker(id).contains(program))
             || SCHEDULER_HOOKS.iter().any(|(name, _)| name == program)
+            || program == "on_page_alloc"
         {
             assert!(rings.is_empty(), "{program}");
         } else {

@@ -55,6 +55,11 @@ pub enum Request {
         runtime: RuntimeId,
         inspection: Box<Inspection>,
     },
+    /// Set uprobes on the process's allocators, with the programs that have these ids.
+    Probe {
+        thread: ThreadRef,
+        programs: [u32; 2],
+    },
     /// List the process's mappings.
     Listing(ThreadRef),
     /// Read the thread's nsinfo, when there is no tracker to tell it.
@@ -88,6 +93,7 @@ impl Request {
             | Self::ProcessName(thread)
             | Self::ReadLater { thread, .. }
             | Self::Inspect { thread, .. }
+            | Self::Probe { thread, .. }
             | Self::Stack(WantedStack { thread, .. }) => Some(*thread),
             _ => None,
         }
@@ -208,6 +214,8 @@ pub enum Reply {
     /// Of this thread's wait since this time. `None` if that has ended.
     Stack(Pid, Time, Option<WaitingStack>),
     Inspected(InspectionOutcome),
+    /// With the reason, if it has failed.
+    Probed(Option<String>),
     /// `mappings` is `None` if the thread has gone.
     Listing {
         ids: Ids,

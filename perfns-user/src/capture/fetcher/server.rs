@@ -19,6 +19,7 @@ use super::lock::lock;
 use super::shared::Shared;
 use super::shares::Shares;
 use super::{compare, follow, routes, runtimes, survey, waiting};
+use crate::capture::allocators::attach::Attachments;
 use crate::capture::asking::protocol;
 use crate::capture::asking::protocol::InspectionOutcome;
 use crate::capture::task_proc::{Guard, own_vdso};
@@ -44,6 +45,7 @@ struct Server {
     runtime: Handle,
     requests: Mutex<BufReader<UnixStream>>,
     followers: DashMap<JitId, watch::Sender<Orders>>,
+    attachments: Attachments,
     threads: AtomicUsize,
     idle_threads: AtomicUsize,
 }
@@ -71,6 +73,7 @@ pub fn serve<L: Liveness + 'static>(open_thread_map: fn(OwnedFd) -> Result<L>) -
         runtime: runtime.handle().clone(),
         requests: Mutex::new(requests),
         followers: DashMap::new(),
+        attachments: Attachments::default(),
         threads: AtomicUsize::new(0),
         idle_threads: AtomicUsize::new(0),
     }));
@@ -187,6 +190,11 @@ impl Server {
                 let found = runtimes::in_process(&self.shared.guard, thread, read).map(Box::new);
                 let cpu_time = clock::thread_cpu_time() - began;
                 Reply::Inspected(InspectionOutcome { thread, runtime, found, cpu_time })
+            }
+            Request::Probe { thread, programs } => {
+                let problem = self.attachments.probe(&self.shared.guard, thread, programs);
+                self.shared.send(&Reply::Probed(problem));
+                return self.attachments.release_exited();
             }
             Request::Stack(wanted) => Reply::Stack(
                 wanted.thread.ids.tid,

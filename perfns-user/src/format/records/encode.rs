@@ -173,7 +173,7 @@ impl Encoder {
             }
             Event::Sample(_)
             | Event::Resumed(_)
-            | Event::Allocated(_)
+            | Event::Allocated(..)
             | Event::Fact(_)
             | Event::Sighting { .. }
             | Event::NewMemory { .. }

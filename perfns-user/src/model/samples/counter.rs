@@ -65,12 +65,20 @@ pub enum Measure {
     Memory,
     /// The part of those that is still there. A file has no such samples, and readers work them out.
     ResidentMemory,
+    /// Bytes that a stack has asked an allocator for.
+    Allocations,
+    /// The part of those that has not been freed, which readers work out likewise.
+    Heap,
     /// Nothing: a sample is of the request for memory that led to a kill, and readers join it to that.
     KillRequests,
     Occurrences,
 }
 
 impl Measure {
+    /// The measures of memory that is taken, each with that of the part which is not given back.
+    pub const TAKEN_AND_KEPT: [[Self; 2]; 2] =
+        [[Self::Memory, Self::ResidentMemory], [Self::Allocations, Self::Heap]];
+
     /// For an event of perf's. Its numbers do not tell a PMU's own cycles, or one output of eBPF from another.
     fn of(name: &str, kind: u32, config: u64) -> Self {
         match name {
@@ -79,6 +87,8 @@ impl Measure {
             Counter::WAKER => Self::Wakers,
             Counter::MEMORY => Self::Memory,
             Counter::RESIDENT => Self::ResidentMemory,
+            Counter::ALLOCATIONS => Self::Allocations,
+            Counter::HEAP => Self::Heap,
             Counter::KILL_REQUEST => Self::KillRequests,
             _ if kind == sys::PERF_TYPE_SOFTWARE
                 && config <= sys::PERF_COUNT_SW_TASK_CLOCK.into() =>
@@ -105,7 +115,7 @@ impl Measure {
     }
 
     pub fn is_bytes(self) -> bool {
-        matches!(self, Self::Memory | Self::ResidentMemory)
+        Self::TAKEN_AND_KEPT.as_flattened().contains(&self)
     }
 
     /// Whether a sample can stand for any amount, which a library has taken on a program's behalf. Its
@@ -161,6 +171,8 @@ impl Counter {
     const WAKER: &str = "waker";
     const MEMORY: &str = "memory";
     const RESIDENT: &str = "memory-resident";
+    const ALLOCATIONS: &str = "allocations";
+    const HEAP: &str = "heap";
     const KILL_REQUEST: &str = "oom-request";
 
     /// Reads `NAME[:MODIFIERS]`.
@@ -171,6 +183,9 @@ impl Counter {
         }
         if [Self::MEMORY, Self::RESIDENT].contains(&name) {
             bail!("{name} is not chosen with -e: pass --memory");
+        }
+        if [Self::ALLOCATIONS, Self::HEAP].contains(&name) {
+            bail!("{name} is not chosen with -e: pass --allocations");
         }
         let Some((kind, config)) = find(name) else {
             let known: Vec<_> = HARDWARE.iter().chain(&SOFTWARE).map(|names| names[0]).collect();
@@ -270,6 +285,12 @@ impl Counter {
             .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
     }
 
+    /// The events that `--allocations` adds to those.
+    pub fn of_allocations(shortest_interval: u64) -> [Self; 2] {
+        [Self::ALLOCATIONS, Self::HEAP]
+            .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
+    }
+
     /// Whether its samples are shown by themselves.
     pub fn is_shown(&self) -> bool {
         !matches!(self.measure, Measure::Wakers | Measure::KillRequests)
@@ -277,7 +298,10 @@ impl Counter {
 
     /// Whether its samples have a weight, in perf's sense.
     pub fn has_weight(&self) -> bool {
-        matches!(self.measure, Measure::WaitingTime | Measure::Wakers | Measure::Memory)
+        matches!(
+            self.measure,
+            Measure::WaitingTime | Measure::Wakers | Measure::Memory | Measure::Allocations
+        )
     }
 
     pub fn is_off_cpu(&self) -> bool {

@@ -192,8 +192,8 @@ fn series(steps: &Steps<Cell>, summary: &Summary, number: usize) -> Option<Serie
         },
         kind: match summary.measure(event) {
             _ if is_of_totals => "level",
-            Measure::Memory => "bytes",
-            Measure::ResidentMemory => "resident",
+            Measure::Memory | Measure::Allocations => "bytes",
+            Measure::ResidentMemory | Measure::Heap => "resident",
             Measure::WaitingTime => "waiting",
             Measure::TaskWaitingTime => "tasks",
             _ if running_event(&summary.events) == Some(event) => "running",

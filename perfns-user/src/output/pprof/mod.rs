@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::model::{Counter, Rate};
+use crate::model::{Counter, Measure, Rate};
 use crate::profile::{
     FunctionId, Functions, Homonyms, Key, Labels, Map, Module, Profile, RARE_CALLERS,
     RARE_CALLERS_NAME, Set, Site, names,
@@ -176,6 +176,8 @@ impl<'a> Tables<'a> {
     fn event_type(&mut self, counter: &Counter, is_cpu: bool, reader: Reader) -> proto::ValueType {
         let name = match reader {
             _ if is_cpu => "cpu".into(),
+            _ if counter.measure == Measure::Allocations => "alloc_space".into(),
+            _ if counter.measure == Measure::Heap => "inuse_space".into(),
             Reader::Person => counter.name.clone(),
             Reader::Store => counter.plain_name(),
         };

@@ -67,9 +67,21 @@ impl Overview<'_> {
         let findings = self.report.findings(MAX_FINDINGS);
         findings.iter().try_for_each(|finding| writeln!(screen, "  {finding}"))?;
         let has_samples = |&event: &usize| self.profile.entries_of(event).next().is_some();
-        let resident = summary.event_of(Measure::ResidentMemory).filter(has_samples);
-        let memory = resident.or(summary.event_of(Measure::Memory));
-        let amounts = [memory, summary.wait_event(), summary.task_event()].into_iter().flatten();
+        // An allocator's blocks say who holds the memory, and pages only who touched it first.
+        let with_samples = |measures: [Measure; 2]| {
+            Vec::from_iter(
+                measures.into_iter().filter_map(|it| summary.event_of(it)).filter(has_samples),
+            )
+        };
+        let memory = with_samples([Measure::Heap, Measure::Allocations]);
+        let pages = with_samples([Measure::ResidentMemory, Measure::Memory]);
+        let pages = pages.into_iter().take(usize::from(memory.len() < 2));
+        let amounts = memory
+            .iter()
+            .copied()
+            .chain(pages)
+            .chain(summary.wait_event())
+            .chain(summary.task_event());
         let mut tables = Vec::from_iter(amounts.filter(has_samples));
         tables.extend((!summary.is_waiting(event)).then_some(event));
         for (index, &event) in tables.iter().enumerate() {
@@ -218,6 +230,8 @@ impl Overview<'_> {
             true if self.profile.summary.task_event() == Some(event) => ["Tasks waited s", "For"],
             true => ["Waited s", "For"],
             false if measure == Measure::ResidentMemory => ["Share", "Still resident"],
+            false if measure == Measure::Heap => ["Share", "Not freed"],
+            false if measure == Measure::Allocations => ["Share", "Allocated"],
             false if measure.is_bytes() => ["Share", "Made resident"],
             false => ["Self", "Cores"],
         };

@@ -16,7 +16,7 @@ use crate::profile::memory::size;
 use crate::profile::{Key, names};
 
 const HOW_TO_RANK: &str = "Choose with --wait or --waits-for, and rank with --sort waits_for, thread or symbol. --native shows the kernel's frames.";
-const HOW_TO_SEE_MEMORY: &str = "To see which stacks took the memory, record with --memory.";
+const HOW_TO_SEE_MEMORY: &str = "To see which stacks took the memory, record with --memory, or with --allocations for who holds it.";
 const HOW_TO_SEE_WAITS: &str = "To see where threads waited, and why, record with --off-cpu.";
 
 impl Report {

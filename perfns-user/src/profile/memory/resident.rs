@@ -36,6 +36,10 @@ impl<T> Resident<T> {
         self.live.insert(id, Entry { since, bytes, sample });
     }
 
+    pub fn has(&self, id: u64) -> bool {
+        self.live.contains_key(&id)
+    }
+
     pub fn free(&mut self, id: u64, time: Time) {
         self.freed.extend(self.live.remove(&id).map(|entry| (time, entry)));
         self.forget_before(time);

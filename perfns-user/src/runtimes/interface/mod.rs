@@ -13,5 +13,5 @@ pub use self::described::{Described, Memory, NotRunning, Process};
 pub use self::image::{Image, OpenImage, Symbols};
 pub use self::inspection::{Inspected, Inspection, TaskStack, Tasks};
 pub use self::pages::{Pages, read_twice};
-pub use self::runtime::{Advice, Recognised, Replaces, Role, Runtime};
+pub use self::runtime::{Advice, AllocationHooks, Recognised, Replaces, Role, Runtime};
 pub use self::waits::{TaskKind, WaitRule};

@@ -106,6 +106,11 @@ pub trait Runtime: Sync {
         &[]
     }
 
+    /// The native functions that it calls now and then as it allocates, if it has a heap of its own.
+    fn allocation_hooks(&self) -> Option<AllocationHooks> {
+        None
+    }
+
     /// Whether one of the language's functions is the runtime's own making.
     fn is_plumbing(&self, _function: &str) -> bool {
         false
@@ -242,3 +247,13 @@ pub enum Role {
 
 /// Whether the first of these names in a perf map is of a function that has replaced the second.
 pub type Replaces = fn(&[u8], &[u8]) -> bool;
+
+#[derive(Clone, Copy)]
+pub struct AllocationHooks {
+    /// The start of the library's name.
+    pub file: &'static str,
+    /// The starts of the functions' symbols.
+    pub symbols: &'static [&'static str],
+    /// Which argument has the bytes that a call stands for, counting from 0.
+    pub size_argument: u8,
+}

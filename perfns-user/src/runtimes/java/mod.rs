@@ -21,8 +21,8 @@ use self::late_method::Unread;
 use self::method::NAME;
 use self::structs::Structs;
 use super::interface::{
-    Advice, Code, Described, Image, Inspected, Inspection, Memory, NotRunning, OpenImage, Process,
-    Recognised, Role, Runtime, TaskKind, WaitRule,
+    Advice, AllocationHooks, Code, Described, Image, Inspected, Inspection, Memory, NotRunning,
+    OpenImage, Process, Recognised, Role, Runtime, TaskKind, WaitRule,
 };
 use crate::model::{CodeFile, FramePointers, Interpreter, Mapping};
 
@@ -104,6 +104,17 @@ impl Runtime for Java {
 
     fn is_plumbing(&self, function: &str) -> bool {
         plumbing::is_generated(function)
+    }
+
+    /// One runs when a thread has used up its allocation buffer, and one for an object too large for that.
+    fn allocation_hooks(&self) -> Option<AllocationHooks> {
+        let symbols = &[
+            "_ZN11AllocTracer27send_allocation_in_new_tlabE",
+            "_ZN11AllocTracer28send_allocation_outside_tlabE",
+            "_ZN11AllocTracer33send_allocation_in_new_tlab_eventE11KlassHandleP8HeapWord",
+            "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWord",
+        ];
+        Some(AllocationHooks { file: "libjvm.so", symbols, size_argument: 2 })
     }
 
     fn collector_functions(&self) -> &'static [&'static str] {

@@ -1,0 +1,6 @@
+//! Finds allocators' functions in the selected processes, and has uprobes set on them.
+
+pub(super) mod attach;
+pub(super) mod functions;
+mod place;
+pub(super) mod probes;
