@@ -29,8 +29,36 @@ impl Cgroup {
 
     /// `None` unless the cpu controller is on v1.
     pub fn of_legacy_cpu(scratch: &Scratch) -> Option<Self> {
+        Self::of_legacy(scratch, "cpu")
+    }
+
+    /// A container's cgroups with a limit on its memory, that of v2 first. Their parents are the second half.
+    pub fn with_memory_limit(scratch: &Scratch, id: &str, bytes: u64) -> Vec<Self> {
+        let (unified, legacy) = (Self::new(scratch), Self::of_legacy(scratch, "memory"));
+        if legacy.is_none() {
+            fs::write(unified.path().join("cgroup.subtree_control"), "+memory")
+                .expect("this test needs the memory controller");
+        }
+        let parents = Vec::from_iter([unified].into_iter().chain(legacy));
+        let own = Vec::from_iter(parents.iter().map(|it| it.child(&format!("docker-{id}.scope"))));
+        let limits = [
+            ("memory.max", bytes),
+            ("memory.swap.max", 0),
+            ("memory.limit_in_bytes", bytes),
+            ("memory.swappiness", 0),
+        ];
+        for (name, value) in limits {
+            let files = own.iter().map(|it| it.path().join(name)).filter(|file| file.exists());
+            files.for_each(|file| fs::write(file, value.to_string()).unwrap());
+        }
+        own.into_iter().chain(parents).collect()
+    }
+
+    fn of_legacy(scratch: &Scratch, controller: &str) -> Option<Self> {
         let mounts = scratch
-            .shell("findmnt --noheadings --list --types cgroup --options cpu --output TARGET")
+            .shell(&format!(
+                "findmnt --noheadings --list --types cgroup --options {controller} --output TARGET"
+            ))
             .finish();
         Some(Self::create(mounts.stdout.lines().next()?.into(), scratch.unique_name()))
     }

@@ -30,6 +30,9 @@ const PACKAGES: &[&str] = &[
     "iproute2",
     "libc6-dev",
     "libexpat1-dev",
+    "libjemalloc2",
+    "libmimalloc-dev",
+    "libtcmalloc-minimal4",
     "linux-perf",
     "lld",
     "mold",
@@ -60,6 +63,8 @@ const CONDA_PYTHONS: &[&str] =
 const CONDA_VMS: [(&str, &[u32]); 2] =
     [("openjdk", &[8, 11, 21, 25]), ("nodejs", &[18, 20, 22, 24, 26])];
 pub const NEEDS_CONDA: &str = "conda::";
+/// These need Linux 6.13.3, and are skipped on an older one.
+pub const NEEDS_A_NEW_KERNEL: &str = "allocations::";
 /// The version of Node.js that every run tests. Debian's own is too old to be read, while its Python
 /// and its JDK serve for theirs.
 const USUAL_NODE: u32 = 22;
@@ -78,7 +83,8 @@ pub fn run(all_versions: bool, arguments: &[String]) -> Result<()> {
         root.args(settings).arg(&end_to_end);
         Ok(root)
     };
-    shell::run(as_root(&[])?.args(arguments))?;
+    let skipped = ["--skip", NEEDS_A_NEW_KERNEL].into_iter().filter(|_| !has_a_new_kernel());
+    shell::run(as_root(&[])?.args(arguments).args(skipped))?;
 
     let mut of_conda = list(&end_to_end, arguments)?;
     of_conda.retain(|test| test.starts_with(NEEDS_CONDA));
@@ -88,6 +94,12 @@ pub fn run(all_versions: bool, arguments: &[String]) -> Result<()> {
     }
     let prefix = assignment("PERFNS_CONDA", &install_conda_packages(all_versions)?);
     shell::run(as_root(&[prefix])?.args(["--ignored", "--exact"]).args(of_conda))
+}
+
+fn has_a_new_kernel() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let numbers = release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
+    numbers.ge([6, 13, 3])
 }
 
 fn is_of_another_version(test: &str) -> bool {

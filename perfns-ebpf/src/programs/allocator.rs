@@ -91,9 +91,13 @@ fn is_within_sample(call: &AllocatorCall, sample: &AllocatorCall) -> bool {
 /// Whether the last function has called this one, or jumped to it.
 #[inline(always)]
 fn is_on_behalf_of(call: &AllocatorCall, last: &AllocatorCall) -> bool {
+    // Another process's probes on the same file make the kernel probe every return. The address is then
+    // that of its trampoline, at the start of a page.
+    let returns_alike =
+        call.return_address == last.return_address || call.return_address % 4096 == 0;
     call.function_start != last.function_start
         && (call.return_address.wrapping_sub(last.function_start) < last.function_len
-            || (call.sp == last.sp && call.return_address == last.return_address))
+            || (call.sp == last.sp && returns_alike))
 }
 
 /// What the call stands for, or 0 if it is no sample.

@@ -145,6 +145,14 @@ impl Record {
                 "nothing to record: give a command, or select with -a, -p, -t, -u, --cgroup, --container or --pod"
             );
         }
+        let is_of_all = selected
+            .as_ref()
+            .map_or(self.sampling.cpus.is_some(), |it| matches!(it, Selection::Machine));
+        if self.allocations && is_of_all {
+            bail!(
+                "--allocations would slow every process down: give a command, or select with -p, --cgroup, --container or --pod"
+            );
+        }
         let store = self
             .store
             .clone()
@@ -181,11 +189,6 @@ impl Record {
             },
             _ => Selection::Machine,
         });
-        if self.allocations && matches!(selection, Selection::Machine) {
-            bail!(
-                "--allocations would slow every process down: give a command, or select with -p, --cgroup, --container or --pod"
-            );
-        }
         super::runtime::raise_descriptor_limit();
         self.realtime.map_or(Ok(()), crate::sys::realtime::enter)?;
         let exit_code = super::runtime::block_on(self.record(selection, plan, child))?;

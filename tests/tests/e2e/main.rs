@@ -1,6 +1,7 @@
 //! End-to-end tests that are safe on any machine: each records only what it starts.
 
 mod agent;
+mod allocations;
 #[cfg(target_arch = "x86_64")]
 mod assembly;
 mod bad_input;
@@ -29,6 +30,7 @@ mod library;
 mod lines;
 mod memory;
 mod memory_random;
+mod memory_use;
 mod messages;
 mod nested_recorder;
 mod obstacles;

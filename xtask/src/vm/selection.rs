@@ -16,6 +16,7 @@ pub const SELECTION: &[&str] = &[
     "memory::an_entry",
     "memory::generated_code",
     "memory::what_one",
+    "memory_use::",
     "nested_recorder::a_task_outside",
     "nested_recorder::in_a_time_namespace_it",
     "ps::each_thread",
@@ -49,8 +50,10 @@ pub const EVERYWHERE: &[&str] = &[
     "waits::throttling",
 ];
 
-/// A guest has no package database, and no root that an overlay could show whole.
-pub const NEEDS_THE_HOST: &[&str] = &["packaging::", crate::test::NEEDS_CONDA];
+/// A guest has no package database, and no root that an overlay could show whole. Most have an
+/// old kernel.
+pub const NEEDS_THE_HOST: &[&str] =
+    &["packaging::", crate::test::NEEDS_CONDA, crate::test::NEEDS_A_NEW_KERNEL];
 /// Under emulation, samples cover only a third of the CPU time of a thread that naps all the time.
 pub const NEEDS_A_REAL_CPU: &[&str] = &["waits::running_and_waiting_add_up", "figures::"];
 
@@ -95,10 +98,11 @@ pub const ON_ARM: &[&str] = &[
     "whole_stacks::without_ebpf",
 ];
 
-/// What `--short` runs. Between them, these load every eBPF program.
+/// What `--short` runs. Between them, these load every eBPF program that Linux 6.1 can have.
 pub const SHORT: &[&str] = &[
     "hooks::",
     "hotplug::a_cpu_that_goes",
+    "memory_use::a_kill",
     "python::a_damaged",
     "vms::java::a_jvm_in_a_container",
     "waits::each_kind",
