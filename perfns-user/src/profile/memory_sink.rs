@@ -95,7 +95,7 @@ impl MemorySink {
 
     /// Takes a sample that has passed the filter.
     pub fn hold(&mut self, info: &SampleInfo, sample: &NamedSample<'_>) {
-        let is_its = |[taken, _]: &[Measure; 2]| *taken == sample.event.counter.measure;
+        let is_its = |measures: &[Measure; 2]| measures.contains(&sample.event.counter.measure);
         let (Some(index), 1..) = (Measure::TAKEN_AND_KEPT.iter().position(is_its), info.memory_id)
         else {
             return;

@@ -271,6 +271,13 @@ impl<V: Visitor> NamingSink<V> {
             kernel_text: self.kernel_text,
             thread: sample.thread,
         };
+        // It counts only if nothing has replaced it by the end.
+        if event.counter.measure == Measure::Heap {
+            if self.filter.accepts(&named, functions) {
+                self.memory.hold(info, &named);
+            }
+            return Ok(());
+        }
         self.summary.periods[*event_index] += u128::from(period);
         if !self.filter.accepts(&named, functions) {
             return Ok(());

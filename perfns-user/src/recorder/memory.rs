@@ -39,7 +39,7 @@ struct Level {
 impl Memory {
     pub fn sampled(&mut self, measure: Measure, sample: &RawSample) {
         let (id @ 1.., bytes) = (sample.memory_id, sample.period) else { return };
-        let process = (measure == Measure::Allocations).then_some(sample.ids.pid);
+        let process = (measure != Measure::Memory).then_some(sample.ids.pid);
         process.inspect(|&pid| _ = self.blocks.entry(pid).or_default().insert(id));
         self.followed.insert(id, Followed { bytes, process });
         let level = if process.is_some() { &mut self.heap } else { &mut self.resident };

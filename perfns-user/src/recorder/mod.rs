@@ -113,7 +113,7 @@ impl<S: Source> Recorder<S> {
                 model,
                 samples: Samples::new(rules),
                 waits: None,
-                inspections: None,
+                inspections: Vec::new(),
                 memory: memory::Memory::default(),
                 metadata,
             },
@@ -136,7 +136,7 @@ impl<S: Source> Recorder<S> {
                 true => Duration::MAX,
                 false => flush_at.checked_duration_since(Instant::now()).unwrap_or(SHORT_PAUSE),
             };
-            let look_at = self.stream.inspections.as_ref().and_then(|it| it.next_look_at());
+            let look_at = self.stream.inspections.iter().filter_map(|it| it.next_look_at()).min();
             let until_look = look_at.map_or(Time::MAX, |time| time.saturating_sub(clock::now()));
             let limit = until_flush.min(Duration::from_nanos(until_look));
             self.wait(self.time_to_next_read().min(limit)).await;

@@ -94,13 +94,15 @@ impl Recorder {
         let mut recorder = Self::new(source, waker, metadata, rules, pace);
         recorder.stream.samples.stacks.rule_uploader = rule_store.map(RuleUploader::new);
         let events = config.map(sampler::Config::events).unwrap_or_default();
+        let interval = events.first().map_or(0, Counter::interval);
         let of_waits = [Measure::WaitingTime, Measure::TaskWaitingTime, Measure::Wakers]
             .map(|measure| events.iter().position(|event| event.measure == measure));
         if let (Some(plan), [Some(threads), Some(tasks), Some(wakers)]) = (&plan, of_waits) {
-            let interval = events.first().map_or(0, Counter::interval);
             recorder.stream.waits = Some(Waits::new(threads, wakers));
-            recorder.stream.inspections =
-                Some(Inspections::new(tasks, plan.task_reading, interval));
+            recorder.stream.inspections.push(Inspections::new(tasks, plan.task_reading, interval));
+        }
+        if let Some(heap) = events.iter().position(|event| event.measure == Measure::Heap) {
+            recorder.stream.inspections.push(Inspections::new(heap, TaskReading::Heaps, interval));
         }
         (recorder.source.client, recorder.lookahead.filters_side_band) = (client, filters_samples);
         recorder.learn_what_exists(batch).await?;
@@ -122,8 +124,8 @@ impl Recorder {
             }
             if let (Some(tracker), Some(_)) = (&mut self.source.tracker, &self.stream.waits) {
                 self.source.wait_listings.begin(tracker, sampler.awaits_exec())?;
-                self.stream.inspections.iter_mut().for_each(Inspections::begin);
             }
+            self.stream.inspections.iter_mut().for_each(Inspections::begin);
         }
         Ok(())
     }

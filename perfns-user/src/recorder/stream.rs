@@ -18,7 +18,8 @@ pub struct Stream {
     pub model: Model,
     pub samples: Samples,
     pub waits: Option<Waits>,
-    pub inspections: Option<Inspections>,
+    /// Of tasks, and of heaps.
+    pub inspections: Vec<Inspections>,
     pub memory: Memory,
     pub metadata: LiveMetadata,
 }
@@ -45,7 +46,8 @@ impl Stream {
                     }
                 }
                 Finding::Inspected(outcome) => {
-                    if let Some(all) = &mut self.inspections {
+                    let is_its = |all: &&mut Inspections| all.reads_heaps() == outcome.is_of_heap;
+                    if let Some(all) = self.inspections.iter_mut().find(is_its) {
                         all.answered(outcome, &self.model, *reached, &mut self.merge, thread_names);
                     }
                 }
@@ -105,23 +107,27 @@ impl Stream {
         Ok(())
     }
 
-    /// Passes on the parts of long waits, as samples at the time that the stream has reached.
+    /// Passes on the parts of long waits, as samples at the time that the stream has reached, and asks
+    /// for the looks at processes that are due.
     pub fn count_long_waits(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let (Some(waits), Some(capture)) = (&mut self.waits, &mut self.metadata.capture) else {
+        let Some(capture) = self.metadata.capture.as_mut().filter(|_| !self.inspections.is_empty())
+        else {
             return Ok(());
         };
         let time = self.metadata.reached;
-        self.samples.kept_stacks.drain(..).for_each(|(id, stack)| waits.unwound(id, stack));
-        waits.ask_for_stacks(&mut self.model, &self.merge, time, capture);
-        waits.count(time, &mut self.merge);
+        if let Some(waits) = &mut self.waits {
+            self.samples.kept_stacks.drain(..).for_each(|(id, stack)| waits.unwound(id, stack));
+            waits.ask_for_stacks(&mut self.model, &self.merge, time, capture);
+            waits.count(time, &mut self.merge);
+        }
         self.inspections.iter_mut().for_each(|all| all.ask(&self.model, time, capture));
         self.advance_to(time, sink)
     }
 
     pub fn has_uncounted_waits(&self) -> bool {
-        let inspections = self.inspections.as_ref().zip(self.metadata.capture.as_ref());
+        let is_busy = |capture| self.inspections.iter().any(|all| all.is_busy(capture));
         self.waits.as_ref().is_some_and(Waits::is_busy)
-            || inspections.is_some_and(|(inspections, capture)| inspections.is_busy(capture))
+            || self.metadata.capture.as_ref().is_some_and(is_busy)
     }
 
     pub fn give_up_on_waits(&mut self, sink: &mut dyn Sink) -> Result<()> {

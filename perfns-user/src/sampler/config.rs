@@ -76,7 +76,7 @@ impl Config {
             self.counters.iter().cloned().chain(waits).chain(memory.into_iter().flatten()),
         );
         let blocks = Counter::of_allocations(1 << LEAST_BLOCK_INTERVAL_BITS);
-        all.extend(blocks.into_iter().filter(|_| self.allocations));
+        all.extend(self.allocations.then_some(blocks));
         all.sort_by_key(|counter| !counter.is_shown());
         all
     }

@@ -87,8 +87,10 @@ fn a_stripped_program_of_a_new_go_has_lines_and_inlined_functions() {
 
 #[test]
 #[ignore = "needs conda-forge"]
-fn the_goroutines_of_a_new_go_are_read() {
-    crate::waits::tasks::assert_reads_go(&format!("GOTOOLCHAIN=local {}/bin/go build", prefix()));
+fn the_goroutines_and_the_heap_of_a_new_go_are_read() {
+    let go = format!("GOTOOLCHAIN=local {}/bin/go build", prefix());
+    crate::waits::tasks::assert_reads_go(&go);
+    crate::memory_use::assert_reads_gos_heap(&go);
 }
 
 mod python {

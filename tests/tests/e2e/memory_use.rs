@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use perfns_tests::{
-    Cgroup, Fixture, Recording, Run, Running, Scratch, Signal, assert_contains, json_lines,
+    Cgroup, Fixture, Recording, Run, Running, Samples, Scratch, Signal, assert_contains, json_lines,
 };
 use serde_json::Value;
 
@@ -117,4 +117,38 @@ fn the_agent_counts_a_kill_and_its_history_keeps_that_after_the_container_has_go
     drop(cgroups);
     agent.stop();
     assert_contains(&scratch.history().read("timeline --memory"), "the kernel killed pages");
+}
+
+#[track_caller]
+pub fn assert_reads_gos_heap(go: &str) {
+    let scratch = Scratch::new();
+    scratch.install("leak", &Fixture::new(go, "leak.go").flags("-ldflags='-s -w'"));
+    // At the default rate there are about 128 samples, and so an error of about 9%.
+    for (rate, wanted) in [("", 35.0..95.0), ("4096", 60.0..68.0)] {
+        let process =
+            scratch.shell(&format!("rm -f perf.data; exec ./leak {rate}")).start().paused();
+        let recorder = scratch.perfns(&format!("record --memory -p {}", process.pid())).start();
+        let of_heap = |samples: Samples| samples.matching(|sample| sample.json["event"] == "heap");
+        recorder
+            .wait_until("the heap", || !of_heap(scratch.recording().samples_so_far()).is_empty());
+        recorder.signal(Signal::INT);
+        let recording = scratch.finish_recording(recorder);
+        let kept = mib_under(&recording, "heap");
+        assert_within(kept("main.remember"), wanted, "remember");
+        assert_within(kept("main.churn"), 0.0..1.5, "churn");
+        let own = of_heap(recording.samples()).matching(|it| it.stack().contains(&"main.remember"));
+        own.assert_all("an inlined call is no frame", |sample| {
+            sample.stack().ends_with(&[
+                "main.remember",
+                "main.main",
+                "runtime.main",
+                "runtime.goexit",
+            ]) && sample.is_complete()
+        });
+    }
+}
+
+#[test]
+fn a_stripped_go_programs_own_heap_profile_is_read_at_any_rate() {
+    assert_reads_gos_heap("go build");
 }

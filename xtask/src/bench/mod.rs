@@ -8,6 +8,7 @@ mod history;
 mod jobs;
 mod large;
 mod lightswitch;
+mod memory;
 mod names;
 mod pause;
 mod profiler;
@@ -87,6 +88,8 @@ enum Section {
     Waits,
     /// `dump` beside py-spy, and the cost of reading 100,000 goroutines or asyncio tasks
     Tasks,
+    /// What --memory and --allocations cost and find, beside heaptrack and memray
+    Memory,
     /// Ten times the samples, threads, containers and files
     Growth,
     /// Large programs
@@ -146,6 +149,9 @@ pub fn run(options: &Options) -> Result<()> {
     if sections.iter().any(|section| matches!(section, Section::Vms | Section::Pause)) {
         words.insert(0, vms::fetch()?);
     }
+    if sections.contains(&Section::Memory) {
+        words.insert(0, memory::fetch()?);
+    }
     if sections.contains(&Section::Waits) {
         waits::fetch()?;
     }
@@ -187,6 +193,7 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Vms => vms::run(options.runs.into()),
         Section::Waits => waits::run(options.runs.into()),
         Section::Tasks => tasks::run(options.runs.into()),
+        Section::Memory => memory::run(options.runs.into()),
         Section::Growth => growth::run(),
         Section::Large => large::run(),
         Section::History => history::run(sources),

@@ -113,8 +113,9 @@ impl Request {
             Self::Stack(wanted) => {
                 Reply::Stack(wanted.thread.ids.tid, wanted.since, Some(WaitingStack::default()))
             }
-            Self::Inspect { thread, runtime, .. } => {
-                Reply::Inspected(InspectionOutcome { thread, runtime, found: None, cpu_time: 0 })
+            Self::Inspect { thread, runtime, inspection } => {
+                let (is_of_heap, found, cpu_time) = (inspection.wants_heap, None, 0);
+                Reply::Inspected(InspectionOutcome { is_of_heap, thread, runtime, found, cpu_time })
             }
             Self::Listing(thread) => Reply::Listing { ids: thread.ids, since: 0, mappings: None },
             Self::Describe(thread) => Reply::Described { ids: thread.ids, since: 0, thread: None },
@@ -166,6 +167,7 @@ pub struct WaitingStack {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct InspectionOutcome {
+    pub is_of_heap: bool,
     pub thread: ThreadRef,
     pub runtime: RuntimeId,
     /// `None` if the process has gone, or its runtime has yet to start.

@@ -189,7 +189,8 @@ impl Server {
                 let read = |process: Process<'_>| runtime.inspect(&inspection, process.memory);
                 let found = runtimes::in_process(&self.shared.guard, thread, read).map(Box::new);
                 let cpu_time = clock::thread_cpu_time() - began;
-                Reply::Inspected(InspectionOutcome { thread, runtime, found, cpu_time })
+                let is_of_heap = inspection.wants_heap;
+                Reply::Inspected(InspectionOutcome { is_of_heap, thread, runtime, found, cpu_time })
             }
             Request::Probe { thread, programs } => {
                 let problem = self.attachments.probe(&self.shared.guard, thread, programs);

@@ -67,7 +67,8 @@ pub enum Measure {
     ResidentMemory,
     /// Bytes that a stack has asked an allocator for.
     Allocations,
-    /// The part of those that has not been freed, which readers work out likewise.
+    /// The part of those that has not been freed, which readers work out likewise. A file has samples
+    /// of it only from a runtime's own profile, and each counts until it is freed.
     Heap,
     /// Nothing: a sample is of the request for memory that led to a kill, and readers join it to that.
     KillRequests,
@@ -280,15 +281,14 @@ impl Counter {
     }
 
     /// The events that `--memory` adds.
-    pub fn of_memory(shortest_interval: u64) -> [Self; 3] {
-        [Self::MEMORY, Self::RESIDENT, Self::KILL_REQUEST]
+    pub fn of_memory(shortest_interval: u64) -> [Self; 4] {
+        [Self::MEMORY, Self::RESIDENT, Self::HEAP, Self::KILL_REQUEST]
             .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
     }
 
-    /// The events that `--allocations` adds to those.
-    pub fn of_allocations(shortest_interval: u64) -> [Self; 2] {
-        [Self::ALLOCATIONS, Self::HEAP]
-            .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
+    /// The event that `--allocations` adds to those.
+    pub fn of_allocations(shortest_interval: u64) -> Self {
+        Self::off_cpu(shortest_interval).named(Self::ALLOCATIONS.into())
     }
 
     /// Whether its samples are shown by themselves.
@@ -300,7 +300,11 @@ impl Counter {
     pub fn has_weight(&self) -> bool {
         matches!(
             self.measure,
-            Measure::WaitingTime | Measure::Wakers | Measure::Memory | Measure::Allocations
+            Measure::WaitingTime
+                | Measure::Wakers
+                | Measure::Memory
+                | Measure::Allocations
+                | Measure::Heap
         )
     }
 

@@ -1,4 +1,4 @@
-//! Has the fetcher look at each process whose runtime has tasks, or names for its threads.
+//! Has the fetcher look at each process whose runtime has tasks, names for its threads or a heap profile.
 
 use std::sync::Arc;
 
@@ -7,8 +7,10 @@ use rustc_hash::FxHashMap;
 use super::look_schedule::LookSchedule;
 use super::task_samples;
 use crate::capture::{Capture, InspectionOutcome};
-use crate::model::{Event, Merge, Model, RawSample, RuntimeGlobals, ThreadKey, ThreadNames};
-use crate::runtimes::{Inspection, RuntimeId};
+use crate::model::{
+    Event, Measure, MemoryFact, Merge, Model, RawSample, RuntimeGlobals, ThreadKey, ThreadNames,
+};
+use crate::runtimes::{Inspection, RuntimeId, Tasks};
 use crate::sys::clock::{MILLISECOND, SECOND, Time};
 use crate::sys::{Pid, clock, procfs};
 
@@ -28,6 +30,10 @@ const LONGEST_SEARCH: Time = 5 * SECOND;
 
 /// A runtime can rename a thread at any time.
 const NAMES_EVERY: Time = 10 * SECOND;
+/// Each look at a heap writes all of its stacks. So its slots are one part in this many of the run so far.
+const HEAP_LOOKS: Time = 10;
+const LONGEST_HEAP_SLOT: Time = 20 * SECOND;
+const HEAP_CPU_SHARE: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TaskReading {
@@ -35,10 +41,12 @@ pub enum TaskReading {
     Sampled { cpu_share: u64 },
     /// One look at each process. A sample's period is then its number of tasks.
     Once,
+    /// Heap profiles in place of tasks. The samples of each look replace those of the last.
+    Heaps,
 }
 
 pub struct Inspections {
-    /// The place of `task-wait` among the recording's events.
+    /// The place of `task-wait` or `heap` among the recording's events.
     event: usize,
     reading: TaskReading,
     usual_slot: Time,
@@ -73,6 +81,8 @@ struct Subject {
     /// A sum over its threads at the last two looks. A new thread gets its name a moment after it starts.
     thread_digests: [u64; 2],
     names_read_at: Time,
+    /// The ids of the last look's samples of the heap.
+    heap: Vec<u64>,
 }
 
 impl Inspections {
@@ -90,6 +100,10 @@ impl Inspections {
             subjects,
             own_time_namespace: procfs::own_namespace("time").map_or(0, |(_, inode)| inode as u32),
         }
+    }
+
+    pub fn reads_heaps(&self) -> bool {
+        self.reading == TaskReading::Heaps
     }
 
     pub fn begin(&mut self) {
@@ -146,7 +160,9 @@ impl Inspections {
         merge: &mut Merge<Event>,
         names: &mut ThreadNames,
     ) {
-        let InspectionOutcome { thread, runtime, found, cpu_time } = outcome;
+        let InspectionOutcome { thread, runtime, found, cpu_time, is_of_heap } = outcome;
+        // A heap that could not be read, as when its process is exiting, stays as it was.
+        let replaces_heap = is_of_heap && found.is_some();
         let (ids, mut found) = (thread.ids, found.unwrap_or_default());
         let Some(subject) = self.subjects.get_mut(&(ids.pid, runtime)) else { return };
         let Some(slot) = subject.awaited.take() else { return };
@@ -161,6 +177,11 @@ impl Inspections {
         if !is_same_program {
             return;
         }
+        let template = RawSample { ids, cpu: u32::MAX, event: self.event, ..RawSample::default() };
+        if let Some(subject) = self.subjects.get_mut(&(ids.pid, runtime)).filter(|_| replaces_heap)
+        {
+            return subject.replace_heap(task_samples::of(*found, runtime, template), time, merge);
+        }
 
         let by_tid = FxHashMap::from_iter(std::mem::take(&mut found.thread_names));
         for thread in model.threads_of(ids.pid).filter(|_| !by_tid.is_empty()) {
@@ -171,7 +192,6 @@ impl Inspections {
         }
         let nsinfo = model.thread(ids.tid).and_then(|thread| thread.nsinfo());
         let has_our_clock = nsinfo.is_some_and(|it| it.namespaces.time == self.own_time_namespace);
-        let template = RawSample { ids, cpu: u32::MAX, event: self.event, ..RawSample::default() };
         for (mut sample, tasks) in task_samples::of(*found, runtime, template) {
             sample.period = tasks.count;
             match self.reading {
@@ -179,7 +199,7 @@ impl Inspections {
                 TaskReading::Once if has_our_clock => {
                     sample.wait_began_at = tasks.since.unwrap_or(0)
                 }
-                TaskReading::Once => {}
+                TaskReading::Once | TaskReading::Heaps => {}
             }
             if sample.period > 0 {
                 merge.push(time, Event::Sample(sample));
@@ -190,10 +210,18 @@ impl Inspections {
     /// A process's share of the budget goes by the square root of its cost. So a dear one is looked at
     /// less often, and cannot take all from the others.
     fn plan_next(&mut self, key: (Pid, RuntimeId)) {
-        let TaskReading::Sampled { cpu_share } = self.reading else { return };
+        let (cpu_share, heap_slot) = match (self.reading, self.began_at) {
+            (TaskReading::Sampled { cpu_share }, _) => (cpu_share, None),
+            (TaskReading::Heaps, Some(began_at)) => {
+                let slot = (clock::now() - began_at) / HEAP_LOOKS;
+                (HEAP_CPU_SHARE, Some(slot.clamp(self.usual_slot, LONGEST_HEAP_SLOT)))
+            }
+            _ => return,
+        };
         let all: Time = self.subjects.values().map(|subject| subject.cost.isqrt()).sum();
         if let Some(subject) = self.subjects.get_mut(&key) {
-            let least = self.usual_slot << subject.doublings.min(MAX_DOUBLINGS);
+            let least =
+                heap_slot.unwrap_or(self.usual_slot << subject.doublings.min(MAX_DOUBLINGS));
             subject.schedule.plan_next(least.max(cpu_share * subject.cost.isqrt() * all));
         }
     }
@@ -217,6 +245,9 @@ impl Inspections {
             for mapping in process.space.mappings() {
                 let Some(globals) = capture.files.globals_in(mapping) else { continue };
                 let Some(runtime) = RuntimeId::named(globals.language.as_bytes()) else { continue };
+                if self.reading == TaskReading::Heaps && !runtime.keeps_heap_profile() {
+                    continue;
+                }
                 if !self.subjects.get(&(pid, runtime)).is_some_and(|it| it.is_in(model, pid)) {
                     let bias = mapping.load_bias().wrapping_add(globals.shift);
                     let subject =
@@ -243,11 +274,28 @@ impl Subject {
             doublings,
             thread_digests,
             names_read_at,
+            heap: Vec::new(),
         }
     }
 
     fn is_in(&self, model: &Model, pid: Pid) -> bool {
         model.process(pid).is_some_and(|process| process.space_since == self.space_since)
+    }
+
+    fn replace_heap(
+        &mut self,
+        stacks: impl Iterator<Item = (RawSample, Tasks)>,
+        time: Time,
+        merge: &mut Merge<Event>,
+    ) {
+        for id in self.heap.drain(..) {
+            merge.push(time, MemoryFact::Freed { id, is_at_exit: false }.into());
+        }
+        for (sample, Tasks { count, .. }) in stacks {
+            let sample = RawSample { period: count, memory_id: fastrand::u64(1..), ..sample };
+            self.heap.push(sample.memory_id);
+            merge.push(time, Event::Allocated(Measure::Heap, Box::new(sample)));
+        }
     }
 
     fn next_inspection(
@@ -270,6 +318,7 @@ impl Subject {
             most_tasks: if reading == TaskReading::Once { 1 << 17 } else { 512 },
             wants_runnable_tasks: reading == TaskReading::Once,
             wants_thread_names,
+            wants_heap: reading == TaskReading::Heaps,
         }
     }
 }

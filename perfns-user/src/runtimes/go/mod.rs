@@ -1,10 +1,13 @@
-//! Go. Its threads are unwound as native code, so only its parked goroutines are read here.
+//! Go. Its threads are unwound as native code, so only its parked goroutines and its heap profile
+//! are read here.
 
 mod goroutines;
+mod heap;
 mod variables;
 mod waits;
 
-use super::interface::{Advice, Inspected, Inspection, Memory, Runtime, TaskKind, WaitRule};
+use self::heap::RatePlaces;
+use super::interface::{Advice, Image, Inspected, Inspection, Memory, Runtime, TaskKind, WaitRule};
 use crate::model::{CodeFile, Interpreter};
 
 pub struct Go;
@@ -43,10 +46,20 @@ impl Runtime for Go {
     }
 
     fn globals(&self, file: &dyn CodeFile, _: Option<&Interpreter>) -> Option<Vec<u8>> {
-        postcard::to_stdvec(&variables::Sections::of(file)?).ok()
+        let sections = variables::Sections::of(file)?;
+        postcard::to_stdvec(&(sections, RatePlaces::of(&Image::in_memory(file.bytes())?))).ok()
     }
 
     fn inspect(&self, inspection: &Inspection, memory: Memory<'_>) -> Option<Inspected> {
-        goroutines::inspect(inspection, memory)
+        if !inspection.wants_heap {
+            return goroutines::inspect(inspection, memory);
+        }
+        let (sections, rate): (variables::Sections, _) =
+            postcard::from_bytes(&inspection.globals).ok()?;
+        heap::inspect((&rate, &sections.bss), inspection.bias, &inspection.memo, memory)
+    }
+
+    fn keeps_heap_profile(&self) -> bool {
+        true
     }
 }

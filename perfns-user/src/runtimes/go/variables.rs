@@ -26,7 +26,7 @@ const FIRST_REASONS: [&[u8]; 2] = [b"GC assist marking", b"IO wait"];
 #[derive(Serialize, Deserialize)]
 pub struct Sections {
     data: Range<u64>,
-    bss: Range<u64>,
+    pub bss: Range<u64>,
 }
 
 /// As one process has them.
@@ -68,7 +68,7 @@ impl Sections {
 }
 
 /// The first address in a section whose words `check` accepts.
-fn find<const N: usize, T>(
+pub fn find<const N: usize, T>(
     section: &Range<u64>,
     bias: u64,
     memory: Memory<'_>,

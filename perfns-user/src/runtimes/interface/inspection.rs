@@ -25,6 +25,8 @@ pub struct Inspection {
     /// Otherwise only suspended ones are read.
     pub wants_runnable_tasks: bool,
     pub wants_thread_names: bool,
+    /// In place of tasks, read the stacks that hold the heap, each with its bytes as its count.
+    pub wants_heap: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -106,6 +106,11 @@ pub trait Runtime: Sync {
         &[]
     }
 
+    /// Whether [`Self::inspect`] can be asked for the heap.
+    fn keeps_heap_profile(&self) -> bool {
+        false
+    }
+
     /// The native functions that it calls now and then as it allocates, if it has a heap of its own.
     fn allocation_hooks(&self) -> Option<AllocationHooks> {
         None
