@@ -1,6 +1,9 @@
 // Holds 16 MiB from each of an allocator's functions, and gives much more back. With an argument, it does
 // what a return probe could break, until its input ends.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <csetjmp>
@@ -52,6 +55,20 @@ OWN_FRAME void jump_out()
 	std::longjmp(landing, 1);
 }
 
+// Like an allow-list that was written before x86 had the calls uretprobe and uprobe.
+static void forbid_probes_calls()
+{
+	sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 335, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 336, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+	};
+	sock_fprog filter = {sizeof rules / sizeof rules[0], rules};
+	MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
 static void take_risks()
 {
 	volatile size_t too_much = size_t{1} << 62;
@@ -76,6 +93,7 @@ int main(int argc, char **)
 {
 	warm_up_for_test();
 	if (argc > 1) {
+		forbid_probes_calls();
 		for (pollfd input = {STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 0) == 0;)
 			take_risks();
 		return 0;

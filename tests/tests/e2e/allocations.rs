@@ -97,7 +97,7 @@ fn start_taking_risks(scratch: &Scratch, preloaded: &str) -> (Running, Running) 
 }
 
 #[test]
-fn exceptions_longjmp_forks_and_a_killed_recorder_do_a_program_no_harm() {
+fn exceptions_longjmp_forks_seccomp_and_a_killed_recorder_do_a_program_no_harm() {
     for preloaded in ["", "libjemalloc.so.2"] {
         let scratch = Scratch::new();
         install(&scratch, "");

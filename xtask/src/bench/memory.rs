@@ -12,7 +12,7 @@ use crate::packages;
 /// Each prints the seconds that its work took.
 const FAULTS: &str = "import mmap, time
 start = time.perf_counter()
-for _ in range(4):
+for _ in range(20):
     with mmap.mmap(-1, 128 << 20, mmap.MAP_PRIVATE) as pages:
         pages.madvise(mmap.MADV_NOHUGEPAGE)
         pages[::4096] = bytes(32 << 10)
@@ -67,7 +67,7 @@ pub fn run(runs: usize) -> Result<()> {
 
     table::start("A loop of page faults", &["profiler", "time added", "target"]);
     let wrappers = [record("--memory"), record(&format!("--memory --cgroup {}", other.name()))];
-    let shares = added("faults.py", &wrappers, 5 * runs)?;
+    let shares = added("faults.py", &wrappers, 3 * runs)?;
     row("`--memory`", shares[0], Some(0.03));
     row("the same, for another cgroup", shares[1], Some(0.02));
 
