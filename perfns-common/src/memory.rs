@@ -12,6 +12,9 @@ pub const LEAST_INTERVAL_BITS: u32 = 18;
 /// The same for an allocator's blocks, of which few may be live among very many.
 pub const LEAST_BLOCK_INTERVAL_BITS: u32 = 16;
 
+/// The length of the array that says which keys cannot be followed.
+pub const FOLLOWED_COUNTS: u32 = 1 << 16;
+
 /// Chooses among the pages or blocks that one CPU allocates, as among a thread's waits.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

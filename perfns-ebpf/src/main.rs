@@ -3,7 +3,7 @@
 //! `cargo xtask build-ebpf` builds it. For the host it compiles to an empty program, so that the
 //! workspace's lints cover it.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
 // From the bottom floor up. A room imports only from those below it.
 mod kernel;

@@ -39,6 +39,9 @@ pub static SELECTED: HashMap<u64, u8> = HashMap::with_max_entries(32_768, BPF_F_
 pub static FOLLOWED: HashMap<u64, Followed> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[map]
+pub static FOLLOWED_BY_BITS: Array<u32> = Array::with_max_entries(1, 0);
+
+#[map]
 static PAGE_SAMPLERS: PerCpuArray<MemorySampler> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]

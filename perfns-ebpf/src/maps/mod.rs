@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod definitions;
+pub mod followed;
 pub mod log;
 pub mod ring;
 pub mod scratch;

@@ -12,7 +12,7 @@ use perfns_common::unwind::stack_kind;
 use super::memory::{ask_for_stack, report_free};
 use crate::kernel::{self, Address, Trigger, at, setting};
 use crate::maps::scratch::AllocatorCall;
-use crate::maps::{self, ALLOCATOR_CALLS, FOLLOWED};
+use crate::maps::{self, ALLOCATOR_CALLS, followed};
 
 const PROBE_THE_RETURN: u32 = 0;
 const IGNORE_THE_RETURN: u32 = 1;
@@ -137,14 +137,13 @@ fn returned(trigger: Trigger, probe: Probe, registers: Address) {
     forget(key);
     let id = mix(kernel::now(), &key) | 1;
     let entry = Followed { id, order: 0, partner: 0, process: process.into() };
-    let id = if FOLLOWED.insert(key, entry, 0).is_ok() { id } else { 0 };
+    let id = if followed::insert(key, &entry) { id } else { 0 };
     ask_for_stack(trigger, stack_kind::ALLOCATION, bytes, id);
 }
 
 #[inline(always)]
 fn forget(key: u64) {
-    if let Some(&mut Followed { id, .. }) = maps::value(FOLLOWED.get_ptr_mut(key)) {
-        let _ = FOLLOWED.remove(key);
+    if let Some(Followed { id, .. }) = followed::take(key, |_| true) {
         report_free(id);
     }
 }

@@ -13,7 +13,7 @@ use perfns_common::{ABSENT, kind, mix};
 use super::resumed;
 use crate::kernel::{self, Address, Trigger, at, opaque, publish, setting};
 use crate::maps::ring::{self, HookRing, Ring, Urgency};
-use crate::maps::{self, DOORBELLS, FOLLOWED};
+use crate::maps::{self, DOORBELLS, followed};
 use crate::tracking::task::KernelTask;
 use crate::tracking::threads;
 
@@ -56,30 +56,23 @@ fn follow(page: u64, order: u64, id: u64) -> bool {
         // The first page has the run's own key.
         let index = (kernel::random() & ((1 << order) - 1)).max(1);
         partner = page + index * u64::from(at!(page_size));
-        if FOLLOWED
-            .insert(partner, Followed { id, order: 0, partner: page, process: 0 }, 0)
-            .is_err()
-        {
+        if !followed::insert(partner, &Followed { id, order: 0, partner: page, process: 0 }) {
             return false;
         }
     }
-    FOLLOWED.insert(page, Followed { id, order, partner, process: 0 }, 0).is_ok()
+    followed::insert(page, &Followed { id, order, partner, process: 0 })
 }
 
 #[raw_tracepoint(tracepoint = "mm_page_free")]
 fn on_page_free(context: RawTracePointContext) -> u32 {
     let page: u64 = context.arg(0);
-    let Some(&mut Followed { id, order, partner, .. }) = maps::value(FOLLOWED.get_ptr_mut(page))
-    else {
+    let Some(Followed { id, order, partner, .. }) = followed::take(page, |_| true) else {
         return 0;
     };
-    let _ = FOLLOWED.remove(page);
     if order != context.arg::<u64>(1) % 32 {
         return 0;
     }
-    if maps::value(FOLLOWED.get_ptr_mut(partner)).is_some_and(|other| other.id == id) {
-        let _ = FOLLOWED.remove(partner);
-    }
+    followed::take(partner, |other| other.id == id);
     report_free(id);
     0
 }

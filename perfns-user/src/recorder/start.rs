@@ -76,7 +76,11 @@ impl Recorder {
             let unwinder = tracker.as_mut().filter(|_| options.unwinds);
             rule_store = unwinder.map(Tracker::take_rule_store).transpose()?;
             capture.descriptions.are_wanted = tracker.is_some() && options.reads_runtimes();
-            capture.probes.programs = tracker.as_ref().and_then(Tracker::probe_programs);
+            if let Some((tracker, Some(programs))) =
+                tracker.as_ref().map(|it| (it, it.probe_programs()))
+            {
+                capture.probes.start(programs, || tracker.probed_calls());
+            }
             metadata.header = Header::of_run(&plan.run_info(tracker.is_some()));
             metadata.capture = Some(capture);
             sampler = Some(Sampler::open(plan.sampler.clone(), target, hook, &waker)?);
@@ -170,14 +174,8 @@ impl Recorder {
     /// What `--allocations` has cost and covered, as part of a sentence.
     pub fn describe_allocations(&self) -> Option<String> {
         let probes = &self.stream.metadata.capture.as_ref()?.probes;
-        let calls = probes.programs.and(self.source.tracker.as_ref())?.probed_calls();
-        let problem =
-            probes.problem.as_ref().map(|reason| format!("; uprobes are missing: {reason}"));
-        let cover = self.stream.memory.describe_cover();
-        Some(format!(
-            "uprobes slowed {calls} calls down, and {cover}{}",
-            problem.unwrap_or_default()
-        ))
+        let cost = probes.describe(self.source.tracker.as_ref()?.probed_calls())?;
+        Some(format!("{cost}, and {}", self.stream.memory.describe_cover()))
     }
 
     pub fn fetcher_pid(&self) -> Option<Pid> {

@@ -136,6 +136,7 @@ impl Loader {
         }
         if options.memory_interval.is_some() {
             loader.map_max_entries("FOLLOWED", MAX_FOLLOWED);
+            loader.map_max_entries("FOLLOWED_BY_BITS", perfns_common::memory::FOLLOWED_COUNTS);
         }
         if options.probes_allocators {
             loader.map_max_entries("FOLLOWED", 4 * MAX_FOLLOWED);

@@ -41,7 +41,7 @@ fn assert_finds_holders(flags: &str, preloaded: &str) {
     if preloaded.is_empty() {
         assert_within(kept("by_new"), about(16.0), "by_new");
     }
-    assert_contains(&recording.messages, "calls down, and the heap grew by up to");
+    assert_contains(&recording.messages, "s of CPU, and the heap grew by up to");
 }
 
 #[test]

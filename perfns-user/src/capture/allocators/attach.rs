@@ -110,7 +110,7 @@ impl Attachments {
 }
 
 /// Frees come first, so that no block is followed whose end could be missed.
-fn link(
+pub(super) fn link(
     file: &File,
     functions: &[ProbedFunction],
     pid: Pid,
