@@ -94,7 +94,7 @@ fn is_on_behalf_of(call: &AllocatorCall, last: &AllocatorCall) -> bool {
     // Another process's probes on the same file make the kernel probe every return. The address is then
     // that of its trampoline, at the start of a page.
     let returns_alike =
-        call.return_address == last.return_address || call.return_address % 4096 == 0;
+        call.return_address == last.return_address || call.return_address.is_multiple_of(4096);
     call.function_start != last.function_start
         && (call.return_address.wrapping_sub(last.function_start) < last.function_len
             || (call.sp == last.sp && returns_alike))
