@@ -28,8 +28,8 @@ OWN_FRAME void by_aligned_alloc() { last = aligned_alloc(16, BLOCK); }
 
 OWN_FRAME void by_realloc()
 {
-	last = nullptr;
-	last = realloc(last, BLOCK);
+	void *volatile nothing = nullptr;
+	last = realloc(nothing, BLOCK);
 }
 
 OWN_FRAME void by_posix_memalign()
@@ -42,8 +42,8 @@ OWN_FRAME void by_posix_memalign()
 OWN_FRAME void churn()
 {
 	last = malloc(BLOCK / 2);
-	last = realloc(last, 3 * BLOCK / 2);
-	free(last);
+	void *volatile larger = realloc(last, 3 * BLOCK / 2);
+	free(larger);
 }
 
 // Another thread frees these.

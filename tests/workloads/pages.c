@@ -10,6 +10,7 @@
 
 static inline __attribute__((always_inline)) char *take(int flags, int advice)
 {
+	// cppcheck-suppress invalidFunctionArg
 	char *start = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
 	MUST(start != MAP_FAILED);
 	madvise(start, SIZE, advice);
