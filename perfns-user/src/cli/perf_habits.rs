@@ -3,8 +3,7 @@
 use clap::error::{ContextKind, ErrorKind};
 
 /// Each has the subcommands, the words, and the advice.
-const HABITS: [(&str, &str, &str); 19] = [
-    ("", "top", "run `perfns-user record -a --duration 5s`, and then `perfns-user report`"),
+const HABITS: [(&str, &str, &str); 18] = [
     ("", "annotate", "run `perfns-user export -o out.data`, and give that to perf"),
     (
         "",

@@ -212,15 +212,17 @@ impl Process {
         };
         let registers = UnwindRegsX86_64::new(ip, sp, register(PERF_REG_X86_BP)?);
         let mut frames = self.unwinder.iter_frames(ip, registers, &mut self.cache, &mut read);
-        let addresses: Vec<_> =
+        let mut addresses: Vec<_> =
             std::iter::from_fn(|| Some(frames.next().ok()??.address())).collect();
         let file_at = |address| self.files.iter().rfind(|file| file.addresses.contains(&address));
         let (&last, inner) = addresses.split_last()?;
         let mut places =
             inner.iter().enumerate().map(|(depth, address)| address - u64::from(depth > 0));
-        let is_whole = file_at(last)?.is_start(last)
-            && places
-                .all(|place| file_at(place).and_then(|file| file.is_certain(place)) == Some(true));
+        let first_guess = places
+            .position(|place| file_at(place).and_then(|file| file.is_certain(place)) != Some(true));
+        let is_whole = file_at(last)?.is_start(last) && first_guess.is_none();
+        // A guess, as in the loader's lazy binding, can skip a caller that we rightly have.
+        addresses.truncate(first_guess.map_or(usize::MAX, |depth| depth + 1));
         Some(Expected { time: sample.timestamp?, addresses, is_whole })
     }
 }

@@ -71,7 +71,7 @@ fn waits_count_for_the_function_that_waited_and_a_page_with_no_samples_says_so()
     record_waits(&scratch, "--off-cpu", "./app 100; sleep 0.3");
     let recording = scratch.recording();
     recording.read("export -o out.html");
-    let script = "pick('event', 'wall clock');
+    let script = "pick('event', 'wall clock'); $('idle').click();
         return [$('range').textContent.endsWith('threads'), rows().some(row => row[3].startsWith('hot_inner')), rows().some(row => row[3].endsWith(' sleep'))]";
     assert_eq!(scratch.explore_page("out.html", script), json!([true, true, true]));
     recording.read("export -o out.html --comm none");

@@ -58,7 +58,6 @@ fn readers_take_perfs_flags() {
 fn what_is_not_supported_says_what_to_use() {
     let scratch = Scratch::new();
     for (words, advice) in [
-        ("top", "record -a"),
         ("annotate hot", "export -o"),
         ("record -b true", "-g gives"),
         ("record -k mono true", "always on"),
