@@ -38,7 +38,7 @@ pub use self::task_proc::ThreadRef;
 #[cfg(test)]
 pub use self::task_proc::{own_vdso, parse_mapping};
 use crate::model::{
-    Backing, Channel, Claim, Event, Ids, JitId, Mapping, MemoryFact, Model, NsInfo, SeenMapping,
+    Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
 };
 use crate::runtimes::{Code, Inspection, RuntimeId, smallest_described_file};
 use crate::sys::clock::{self, Time};
@@ -69,6 +69,8 @@ pub enum Finding {
     /// Of this thread's wait since this time. `None` if that has ended.
     Stack(Pid, Time, Option<WaitingStack>),
     Inspected(InspectionOutcome),
+    /// The allocators' probes have ended with the fetcher, and must be asked for again.
+    ProbesLost,
 }
 
 impl Capture {
@@ -207,7 +209,7 @@ impl Capture {
                 Reply::FollowersLost(time) => {
                     self.jits.lose_followers(time);
                     if self.probes.lose() {
-                        return Ok(Some(Finding::Event(clock::now(), MemoryFact::Began.into())));
+                        return Ok(Some(Finding::ProbesLost));
                     }
                 }
                 Reply::JitEnded(jit) => self.jits.ended(jit),

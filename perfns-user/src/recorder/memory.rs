@@ -20,14 +20,16 @@ pub struct Memory {
     blocks: FxHashMap<Pid, FxHashSet<u64>>,
     resident: Level,
     heap: Level,
+    /// What programs' own heap profiles hold. Some of it is older than the recording.
+    profiled: Level,
     /// The victims of the last seconds.
     killed: FxHashMap<Pid, Time>,
 }
 
 struct Followed {
     bytes: u64,
-    /// `None` for pages.
-    process: Option<Pid>,
+    measure: Measure,
+    process: Pid,
 }
 
 #[derive(Default)]
@@ -39,11 +41,11 @@ struct Level {
 impl Memory {
     pub fn sampled(&mut self, measure: Measure, sample: &RawSample) {
         let (id @ 1.., bytes) = (sample.memory_id, sample.period) else { return };
-        let process = (measure != Measure::Memory).then_some(sample.ids.pid);
-        process.inspect(|&pid| _ = self.blocks.entry(pid).or_default().insert(id));
-        self.followed.insert(id, Followed { bytes, process });
-        let level = if process.is_some() { &mut self.heap } else { &mut self.resident };
-        level.now += bytes;
+        let process = sample.ids.pid;
+if measure != Measure::Memory { self.blocks.entry(process).or_default().insert(id); }
+self.followed.insert(id, Followed { bytes, measure, process });
+let level = self.level(measure);
+level.now += bytes;
         level.peak = level.peak.max(level.now);
     }
 
@@ -61,19 +63,25 @@ impl Memory {
 
     /// How much of the growth the allocators' blocks account for, as part of a sentence.
     pub fn describe_cover(&self) -> String {
-        let (heap, resident) = (self.heap.peak, self.resident.peak);
-        let rest = resident.saturating_sub(heap);
-        let rest =
+        let (heap, profiled) = (self.heap.peak, self.profiled.peak);
+let rest = self.resident.peak.saturating_sub(heap + profiled);
+let profiled = (profiled > 0).then(|| format!(", and heap profiles held up to {}", size(profiled)));
+let rest =
             (rest > 0).then(|| format!(", which leaves {} of the growth uncovered", size(rest)));
-        format!("the heap grew by up to {}{}", size(heap), rest.unwrap_or_default())
-    }
+        let (profiled, rest) = (profiled.unwrap_or_default(), rest.unwrap_or_default());
+format!("the heap grew by up to {}{profiled}{rest}", size(heap))
+}
+
+fn level(&mut self, measure: Measure) -> &mut Level {
+match measure { Measure::Memory => &mut self.resident, Measure::Heap => &mut self.profiled, _ => &mut self.heap }
+}
 
     /// Returns whether it was followed.
     fn free(&mut self, id: u64) -> bool {
-        let Some(Followed { bytes, process }) = self.followed.remove(&id) else { return false };
-        process.and_then(|pid| self.blocks.get_mut(&pid)).map(|ids| ids.remove(&id));
-        (if process.is_some() { &mut self.heap } else { &mut self.resident }).now -= bytes;
-        true
+        let Some(Followed { bytes, measure, process }) = self.followed.remove(&id) else { return false };
+self.blocks.get_mut(&process).map(|ids| ids.remove(&id));
+self.level(measure).now -= bytes;
+true
     }
 
     /// Whether a sink should be told of it.
@@ -89,14 +97,24 @@ impl Memory {
     }
 
     /// Frees have been lost, and at `time` the kernel had only the samples with these ids.
-    pub fn keep_only(&self, time: Time, ids: &FxHashSet<u64>, merge: &mut Merge<Event>) {
-        let upcoming = merge.waiting().filter_map(|(at, event)| match event {
-            Event::Allocated(_, sample) if *at < time => Some(sample.memory_id),
-            _ => None,
-        });
-        let gone = self.followed.keys().copied().chain(upcoming).filter(|id| !ids.contains(id));
-        for id in Vec::from_iter(gone) {
-            merge.push(time, MemoryFact::Freed { id, is_at_exit: false }.into());
-        }
+pub fn keep_only(&self, time: Time, ids: &FxHashSet<u64>, merge: &mut Merge<Event>) {
+// The kernel knows nothing of what a heap profile holds.
+self.give_up(time, merge, |measure, id| measure != Measure::Heap && !ids.contains(&id));
+}
+
+/// The probes have gone, so no block's end will be seen.
+pub fn forget_blocks(&self, time: Time, merge: &mut Merge<Event>) {
+self.give_up(time, merge, |measure, _| measure == Measure::Allocations);
+}
+
+fn give_up(&self, time: Time, merge: &mut Merge<Event>, is_gone: impl Fn(Measure, u64) -> bool) {
+let upcoming = merge.waiting().filter_map(|(at, event)| match event {
+Event::Allocated(measure, sample) if *at < time => Some((*measure, sample.memory_id)),
+_ => None,
+});
+let all = self.followed.iter().map(|(&id, it)| (it.measure, id)).chain(upcoming);
+for (_, id) in Vec::from_iter(all.filter(|&(measure, id)| is_gone(measure, id))) {
+merge.push(time, MemoryFact::Freed { id, is_at_exit: false }.into());
+}
     }
 }

@@ -224,7 +224,8 @@ impl Tracking {
             adds_leaf_function: config.is_some_and(sampler::Config::adds_leaf_function),
             wait_interval: config.and_then(sampler::Config::wait_interval),
             memory_interval: config.and_then(sampler::Config::memory_interval),
-            probes_allocators: config.is_some_and(|config| config.allocations),
+            reads_kills: config.is_some_and(sampler::Config::reads_kills),
+probes_allocators: config.is_some_and(|config| config.allocations),
             first_walkers: plan.map(|plan| plan.first_walkers.clone()).unwrap_or_default(),
         }
     }
@@ -283,7 +284,7 @@ fn sample_hook(tracker: &Tracker, options: &Options) -> Result<SampleHook> {
     Ok(SampleHook {
         program: tracker.sample_program()?,
         outputs: options.reads_runtimes().then(|| tracker.stack_events()).transpose()?,
-        for_waits: options.has_doorbells().then(|| tracker.wait_arrays()).transpose()?,
+        for_waits: options.reads_kills.then(|| tracker.wait_arrays()).transpose()?,
     })
 }
 

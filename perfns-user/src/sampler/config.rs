@@ -77,7 +77,8 @@ impl Config {
         );
         let blocks = Counter::of_allocations(1 << LEAST_BLOCK_INTERVAL_BITS);
         all.extend(self.allocations.then_some(blocks));
-        all.sort_by_key(|counter| !counter.is_shown());
+        all.extend(self.reads_kills().then(Counter::of_kills));
+all.sort_by_key(|counter| !counter.is_shown());
         all
     }
 
@@ -87,7 +88,10 @@ impl Config {
         Some(1 << (SECOND / rate.max(1)).max(SHORTEST_MEMORY_INTERVAL).ilog2())
     }
 
-    pub fn has_doorbells(&self) -> bool {
+/// Whether a kill gets the stack that asked for the memory.
+pub fn reads_kills(&self) -> bool { self.unwinds_in_kernel() && self.cpus.is_none() }
+
+pub fn has_doorbells(&self) -> bool {
         self.off_cpu || self.memory
     }
 

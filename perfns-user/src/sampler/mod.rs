@@ -49,7 +49,7 @@ pub struct SampleHook {
     pub program: OwnedFd,
     /// If it unwinds: the array in which it finds the event to write to on each CPU.
     pub outputs: Option<OwnedFd>,
-    /// If waits are sampled: the arrays for each CPU's [`Doorbell`], and for its spare ring.
+    /// If hooks can have threads unwound: the arrays for each CPU's [`Doorbell`], and for its spare ring.
     pub for_waits: Option<[OwnedFd; 2]>,
 }
 

@@ -117,8 +117,10 @@ impl Sampler {
         let for_waits = self.sample_hook.as_ref().and_then(|hook| hook.for_waits.as_ref());
         if let Some([doorbells, spares]) = for_waits {
             self.doorbells.insert(cpu, Doorbell::open(doorbells.as_fd(), cpu)?);
-            let ring = self.open_output(spares, cpu, self.ring_sizes.spare_waits)?;
-            self.readers.extend(ring.map(|ring| (RingKey::SpareWaits(cpu), ring)));
+            if self.config.has_doorbells() {
+let ring = self.open_output(spares, cpu, self.ring_sizes.spare_waits)?;
+self.readers.extend(ring.map(|ring| (RingKey::SpareWaits(cpu), ring)));
+}
         }
         Ok(())
     }

@@ -61,7 +61,9 @@ pub struct Options {
     pub wait_interval: Option<u64>,
     /// Pages are sampled, in the long run at most once in this many nanoseconds. It is a power of two.
     pub memory_interval: Option<u64>,
-    pub probes_allocators: bool,
+/// A kill gets the stack that asked for the memory, once the programs for that have been loaded.
+pub reads_kills: bool,
+pub probes_allocators: bool,
     /// The walkers to load at the start, besides those that need no description.
     pub first_walkers: Vec<WalkerId>,
 }
@@ -72,7 +74,7 @@ impl Options {
         WalkerId::ALL.into_iter().filter(move |id| self.reads_runtimes() && is_first(id))
     }
 
-    /// Whether hooks can have a thread unwound, which takes a second set of programs.
+    /// Whether hooks can have a thread unwound from the start, which takes a second set of programs.
     pub fn has_doorbells(&self) -> bool {
         self.wait_interval.is_some() || self.memory_interval.is_some()
     }

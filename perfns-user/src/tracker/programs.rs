@@ -113,7 +113,7 @@ impl Loader {
             adds_leaf_function: options.adds_leaf_function.into(),
             wait_bits: options.wait_interval.map_or(0, u64::ilog2),
             memory_bits: options.memory_interval.map_or(0, u64::ilog2),
-            has_doorbells: options.has_doorbells().into(),
+            has_doorbells: options.reads_kills.into(),
             registers: arch::register_layout(),
             is_arm: arch::IS_ARM.into(),
             names_programs: (options.purpose == Purpose::Watching).into(),
@@ -191,9 +191,8 @@ impl Loader {
             return Ok(());
         }
         let refused = |tracepoint| format!("the kernel refused to hook {tracepoint}");
-        let hook: &mut RawTracePoint = program(&mut self.ebpf, RESUME_PROGRAM)?;
-        hook.attach(arch::SELF_INTERRUPT).with_context(|| refused(arch::SELF_INTERRUPT))?;
-        for (name, tracepoint) in
+        attach_resume_hook(&mut self.ebpf)?;
+for (name, tracepoint) in
             SCHEDULER_HOOKS.into_iter().filter(|_| options.wait_interval.is_some())
         {
             let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
@@ -243,6 +242,12 @@ impl Loader {
 fn parsed(btf: &OnceLock<Result<Btf, String>>) -> Result<&Btf> {
     let parsed = btf.get_or_init(|| Btf::from_sys_fs().map_err(|error| error.to_string()));
     parsed.as_ref().map_err(|error| anyhow!("cannot read the kernel's BTF at {BTF_PATH}: {error}"))
+}
+
+pub(super) fn attach_resume_hook(object: &mut Ebpf) -> Result<()> {
+let hook: &mut RawTracePoint = program(object, RESUME_PROGRAM)?;
+let refused = || format!("the kernel refused to hook {}", arch::SELF_INTERRUPT);
+hook.attach(arch::SELF_INTERRUPT).map(drop).with_context(refused)
 }
 
 /// The programs that a run needs from its start.

@@ -1,5 +1,6 @@
 //! The fetcher's side: sets the uprobes of one process, and holds them until that has exited.
 
+use std::sync::OnceLock;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -35,8 +36,8 @@ struct Attachment {
 #[derive(Default)]
 pub struct Attachments {
     /// By the process, its start and the file. They outlast an exec, so that a file which the next
-    /// program maps too is probed from its first call. `None` while they are being set.
-    attached: DashMap<(Pid, u64, FileKey), Option<Attachment>>,
+    /// program maps too is probed from its first call.
+    attached: DashMap<(Pid, u64, FileKey), Arc<OnceLock<io::Result<Attachment>>>>,
     functions: DashMap<FileKey, Arc<[ProbedFunction]>>,
 }
 
@@ -57,7 +58,7 @@ impl Attachments {
             let mut process = [PollFd::new(&attachment.process, PollFlags::IN)];
             poll(&mut process, Some(&Timespec::default())) == Ok(1)
         };
-        let exited = self.attached.iter().filter(|it| it.value().as_ref().is_some_and(has_exited));
+        let exited = self.attached.iter().filter(|it| matches!(it.get(), Some(Ok(it)) if has_exited(it)));
         for key in Vec::from_iter(exited.map(|it| *it.key())) {
             self.attached.remove(&key);
         }
@@ -79,21 +80,21 @@ impl Attachments {
             if functions.is_empty() {
                 continue;
             }
-            let is_full = self.attached.len() >= MAX_ATTACHMENTS;
-            match self.attached.entry(place) {
-                dashmap::Entry::Occupied(_) => continue,
-                _ if is_full => {
-                    return Err(io::Error::other(format!(
-                        "at most {MAX_ATTACHMENTS} are probed at a time: select fewer"
-                    )));
-                }
-                dashmap::Entry::Vacant(entry) => entry.insert(None),
-            };
-            let process = dir.pidfd()?;
-            let _links = link(&file, &functions, thread.ids.pid, programs)?;
-            self.attached.insert(place, Some(Attachment { process, _links }));
-        }
-        Ok(())
+            if self.attached.len() >= MAX_ATTACHMENTS && !self.attached.contains_key(&place) {
+return Err(io::Error::other(format!("at most {MAX_ATTACHMENTS} are probed at a time: select fewer")));
+}
+// A second request for the same process waits here for the first.
+let slot = self.attached.entry(place).or_default().clone();
+let attach = || {
+let process = dir.pidfd()?;
+Ok(Attachment { process, _links: link(&file, &functions, thread.ids.pid, programs)? })
+};
+if let Err(error) = slot.get_or_init(attach) {
+self.attached.remove(&place);
+return Err(Errno::from_io_error(error).map_or(error.kind().into(), Into::into));
+}
+}
+Ok(())
     }
 
     fn functions_of(&self, key: FileKey, file: &File) -> Arc<[ProbedFunction]> {

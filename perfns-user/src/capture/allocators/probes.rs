@@ -57,7 +57,7 @@ impl Probes {
     pub(in crate::capture) fn lose(&mut self) -> bool {
         if self.programs.is_some() {
             (self.unanswered, self.problem) =
-                (0, Some("the fetcher, which held them, was lost".into()));
+                (0, Some("they had to be set again, and earlier blocks were given up".into()));
         }
         self.programs.is_some()
     }

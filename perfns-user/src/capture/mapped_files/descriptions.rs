@@ -123,7 +123,10 @@ impl Descriptions {
         self.in_spaces.clear();
     }
 
-    pub fn take_updates(&mut self) -> Vec<WalkerUpdate> {
+/// A cgroup has a limit on its memory, so the stack of a kill may be needed.
+pub fn expect_kills(&mut self) { self.updates.push(WalkerUpdate::LoadForKills); }
+
+pub fn take_updates(&mut self) -> Vec<WalkerUpdate> {
         std::mem::take(&mut self.updates)
     }
 

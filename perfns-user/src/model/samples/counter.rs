@@ -281,10 +281,13 @@ impl Counter {
     }
 
     /// The events that `--memory` adds.
-    pub fn of_memory(shortest_interval: u64) -> [Self; 4] {
-        [Self::MEMORY, Self::RESIDENT, Self::HEAP, Self::KILL_REQUEST]
+    pub fn of_memory(shortest_interval: u64) -> [Self; 3] {
+        [Self::MEMORY, Self::RESIDENT, Self::HEAP]
             .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
     }
+
+/// The event of the requests for memory that lead to kills.
+pub fn of_kills() -> Self { Self::off_cpu(1).named(Self::KILL_REQUEST.into()) }
 
     /// The event that `--allocations` adds to those.
     pub fn of_allocations(shortest_interval: u64) -> Self {
