@@ -1,6 +1,7 @@
 //! Builds the tests as the user, and runs those that need the kernel as root.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -30,6 +31,7 @@ const PACKAGES: &[&str] = &[
     "iproute2",
     "libc6-dev",
     "libexpat1-dev",
+    "libfcgi-bin",
     "libjemalloc2",
     "libmimalloc-dev",
     "libtcmalloc-minimal4",
@@ -41,10 +43,13 @@ const PACKAGES: &[&str] = &[
     "nodejs",
     "openssl",
     "patchelf",
+    "php-cli",
+    "php-fpm",
     "podman",
     "procps",
     "python3-dev",
     "python3-pip",
+    "ruby",
     "runc",
     "strace",
     "systemd",
@@ -60,8 +65,13 @@ const CONDA_PACKAGES: &[&str] = &["dotnet-sdk=10", "esbuild", "go-nocgo>=1.26"];
 /// Each gets a folder of its own. Those with a `t` are free-threaded.
 const CONDA_PYTHONS: &[&str] =
     &["3.8", "3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"];
-const CONDA_VMS: [(&str, &[u32]); 2] =
-    [("openjdk", &[8, 11, 21, 25]), ("nodejs", &[18, 20, 22, 24, 26])];
+const CONDA_VMS: [(&str, &[&str]); 5] = [
+    ("openjdk", &["8", "11", "21", "25"]),
+    ("nodejs", &["18", "20", "22", "24", "26"]),
+    ("ruby", &["3.2", "3.3", "3.4", "4.0"]),
+    ("php", &["8.1", "8.5"]),
+    ("dotnet-runtime", &["8", "9"]),
+];
 pub const NEEDS_CONDA: &str = "conda::";
 /// These need Linux 6.13.3, and are skipped on an older one.
 pub const NEEDS_A_NEW_KERNEL: &str = "allocations::";
@@ -148,8 +158,8 @@ fn install_every_version() -> Result<()> {
     Ok(())
 }
 
-/// Installs that version of `openjdk` or `nodejs`, and returns its folder.
-pub fn conda_vm(package: &str, version: u32) -> Result<PathBuf> {
+/// Installs that version of a package, and returns its folder.
+pub fn conda_vm(package: &str, version: impl Display) -> Result<PathBuf> {
     packages::from_conda(&format!("conda-{package}-{version}"), &[&format!("{package}={version}")])
 }
 

@@ -10,6 +10,7 @@ pub mod register {
     pub const X19: usize = 19 - FIRST;
     pub const X20: usize = 20 - FIRST;
     pub const X22: usize = 22 - FIRST;
+    pub const X28: usize = 28 - FIRST;
     pub const LINK: usize = 30 - FIRST;
 }
 

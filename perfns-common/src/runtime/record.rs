@@ -48,6 +48,10 @@ impl SampledFrame {
     pub const NATIVE: u32 = 4;
     /// In the heap, the outermost of frames that native code has pushed without any call of the interpreter.
     pub const WITHOUT_CALL: u32 = 6;
+    /// In the heap, the outermost frame of a call of the interpreter that has left no address.
+    pub const FIRST_OF_CALL: u32 = 8;
+    /// In the heap, a native function's frame that other native code has pushed.
+    pub const CALLED_NATIVELY: u32 = 10;
     /// For a frame whose place in its function is not known.
     pub const NO_INSTRUCTION: i32 = i32::MIN;
 

@@ -12,6 +12,8 @@ macro_rules! with_walkers {
             Python: python,
             HotSpot: hotspot,
             V8: v8,
+            Ruby: ruby,
+            Php: php,
         }
     };
 }

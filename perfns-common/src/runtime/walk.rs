@@ -20,6 +20,9 @@ pub trait Walker: Pod {
     /// The recorder then uses them only if the runtime's file turns out to have that layout.
     const NEEDS_DESCRIPTION: bool = true;
 
+    /// Whether a walker of frames in the heap needs `Start::registers`.
+    const NEEDS_REGISTERS: bool = false;
+
     /// Returns whether the thread with this thread pointer may have frames. It comes before `walk`.
     fn find_thread<S: Sampled>(&mut self, _sampled: &S, _thread_pointer: u64) -> bool {
         true
@@ -60,11 +63,16 @@ impl Start {
     pub fn go_to(&mut self, cursor: &Cursor, is_arm: bool) {
         (self.at, self.address_mask) = (cursor.position(), cursor.strip_signature(u64::MAX));
         self.is_interrupted = (cursor.has_called == 0).into();
-        let first = if is_arm { arm::register::FIRST } else { 0 };
-        match cursor.sampled().and_then(|all| all[first..].first_chunk()) {
+        match cursor.sampled().and_then(|all| all[Self::first_register(is_arm)..].first_chunk()) {
             Some(registers) => self.registers = *registers,
             None => self.registers = Default::default(),
         }
+    }
+
+    /// The word of `pt_regs` at which `registers` begins.
+    #[inline(always)]
+    pub fn first_register(is_arm: bool) -> usize {
+        if is_arm { arm::register::FIRST } else { 0 }
     }
 
     /// aarch64's link register, which has the return address until a function makes a call of its own.
@@ -171,6 +179,25 @@ impl Records<'_> {
         *slot = frame;
         self.frames.head.len += 1;
         self.walk.start.is_for_leaf == 0 || frame.anchor != SampledFrame::OF_PROGRAM
+    }
+
+    /// Begins a walk of frames in the heap, for a walker that has a description.
+    #[inline(always)]
+    pub(super) fn begin_in_heap(&mut self) {
+        let head = &mut self.frames.head;
+        (head.is_whole, head.layout, head.interpreter) =
+            (0, 0, self.walk.start.mapped.landmarks[0]);
+    }
+
+    /// Adds a frame from the heap. Returns whether the walk goes on.
+    #[inline(always)]
+    pub(super) fn add_from_heap<S: Sampled>(&mut self, frame: SampledFrame) -> bool {
+        let index = S::opaque(&self.frames.head.len) as usize;
+        let Some(slot) = self.frames.frames.get_mut(index) else { return false };
+        *slot = frame;
+        self.frames.head.len += 1;
+        self.frames.head.is_whole = self.walk.start.is_for_leaf.into();
+        self.walk.start.is_for_leaf == 0
     }
 
     /// Begins a span at the next frame. Returns false if there are too many.

@@ -173,6 +173,9 @@ impl Cursor {
         if rule.kind == rule_kind::ON_SYSTEM_STACK {
             return self.go_to_goroutine(rule, memory);
         }
+        if rule.kind == rule_kind::CALLED_FROM {
+            return self.go_to_interpreter(rule, memory);
+        }
         let Some(frame) = self.frame(rule, memory) else { return Step::Stop };
         // The registers are replaced only once all three have been worked out.
         let next = self.restore(&rule.return_address, frame, memory) & self.address_mask;
@@ -185,6 +188,25 @@ impl Cursor {
         self.known = self.known * kept + u32::from(register::SAMPLED) * (1 - kept);
         self.set_followed(frame, fp, extra);
         if next == 0 { Step::Stop } else { Step::Caller }
+    }
+
+    /// Looks only where a call from an aligned stack can have put its return address. The usual frame,
+    /// of three registers, comes first.
+    #[inline(never)]
+    fn go_to_interpreter(&mut self, rule: &Rule, memory: &mut impl StackMemory) -> Step {
+        for offset in [24, 8, 40, 56, 72, 88] {
+            let slot = self.sp().wrapping_add(offset - (self.sp() & 8));
+            let next = memory.word(slot);
+            if rule.may_return_to(next) {
+                let has_frame_pointer = self.fp() == slot.wrapping_sub(8);
+                let fp = if has_frame_pointer { memory.word(self.fp()) } else { self.fp() };
+                (self.place, self.has_called, self.mark) = (next - 1, 1, 0);
+                self.known = register::SAMPLED.into();
+                self.set_followed(slot.wrapping_add(8), fp, 0);
+                return Step::Caller;
+            }
+        }
+        Step::Stop
     }
 
     /// Goes from the thread's own stack to the goroutine that it works for.

@@ -1,6 +1,10 @@
 //! How to get from one place in the code to its caller.
 
+use core::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
+
+const PAGE_BITS: u32 = 12;
 
 /// The numbers by which rules refer to registers.
 pub mod register {
@@ -47,6 +51,9 @@ pub mod rule_kind {
     /// Go's call into C on aarch64. It notes the goroutine and the depth in its stack, above which is a
     /// frame as large as the addend.
     pub const CGO_CALL_WITH_LINK: u8 = 13;
+    /// Generated code on x86-64 that pushes a few registers, and that only its interpreter calls. See
+    /// [`Rule::called_from`](super::Rule::called_from).
+    pub const CALLED_FROM: u8 = 14;
 }
 
 /// The values of [`Rule::reads_code`]: in which frames the rule gives way to one that the recorder
@@ -82,6 +89,27 @@ impl Rule {
     pub const fn by_frame_pointer(kind: u8) -> Self {
         let (return_address, fp) = (Saved::at_fp(8), Saved::at_fp(0));
         Self { base: register::FP, offset: 16, return_address, fp, ..Self::bare(kind) }
+    }
+
+    /// For code whose return address is the nearest one into these pages. The base and the offset have
+    /// the number of the first, and the addend how many there are.
+    pub fn called_from(code: Range<u64>) -> Self {
+        let first = code.start >> PAGE_BITS;
+        let pages = code.end.div_ceil(1 << PAGE_BITS).saturating_sub(first);
+        let addend = pages.try_into().unwrap_or(i16::MAX);
+        Self {
+            base: (first >> 32) as u8,
+            offset: first as i32,
+            addend,
+            ..Self::bare(rule_kind::CALLED_FROM)
+        }
+    }
+
+    /// Whether an address is in those pages.
+    #[inline(always)]
+    pub(super) fn may_return_to(&self, address: u64) -> bool {
+        let first = u64::from(self.base) << 32 | u64::from(self.offset as u32);
+        (address >> PAGE_BITS).wrapping_sub(first) < self.addend as u64
     }
 
     /// With every register lost.

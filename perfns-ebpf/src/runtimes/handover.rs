@@ -4,7 +4,7 @@
 //! stops for the walker of frames on the stack.
 
 use perfns_common::mix;
-use perfns_common::runtime::{Description, Placement, Records, Walker, WalkerId};
+use perfns_common::runtime::{Description, Placement, Records, Start, Walker, WalkerId};
 use perfns_common::unwind::{Cursor, Span, store};
 
 use super::current_thread::CurrentThread;
@@ -115,6 +115,10 @@ pub fn run<W: Walker>(id: WalkerId, walker: &mut W, trigger: Trigger) {
     let Some(handover) = maps::handover() else { return };
     if !handover.set_seeds() {
         return;
+    }
+    if W::NEEDS_REGISTERS {
+        let first = 8 * Start::first_register(setting!(is_arm) != 0) as u32;
+        kernel::user_registers().plus(first).read_words(&mut handover.walk.start.registers);
     }
     let (Some(frames), Some(code), Some(compiled)) =
         (maps::runtime_frames(), maps::runtime_code(), maps::compiled_code())

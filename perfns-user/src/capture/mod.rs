@@ -33,6 +33,7 @@ pub use self::processes::listings::Listings;
 use self::processes::mapping_rounds::MappingChecks;
 pub use self::runtime_code::jits::Jits;
 use self::runtime_code::later_reads::LaterReads;
+pub use self::runtime_code::lookups::{Lookups, Program, Source};
 pub use self::runtime_code::survey::{Runtimes, find_runtimes};
 pub use self::task_proc::ThreadRef;
 #[cfg(test)]
@@ -56,6 +57,7 @@ pub struct Capture {
     pub comparisons: Comparisons,
     pub descriptions: Descriptions,
     pub later_reads: LaterReads,
+    pub lookups: Lookups,
     pub probes: Probes,
 }
 
@@ -92,6 +94,7 @@ impl Capture {
             comparisons: Comparisons::default(),
             descriptions: Descriptions::default(),
             later_reads: LaterReads::default(),
+            lookups: Lookups::default(),
             probes: Probes::default(),
         }
     }
@@ -176,6 +179,11 @@ impl Capture {
         }
     }
 
+    /// Asks for the code that samples have wanted since the last call.
+    pub fn send_lookups(&mut self) {
+        self.lookups.send(&mut *self.fetcher);
+    }
+
     /// Has the allocators of the thread's process probed, if that is wanted.
     pub fn probe(&mut self, thread: ThreadRef) {
         self.probes.ask(&mut *self.fetcher, thread);
@@ -191,6 +199,7 @@ impl Capture {
         loop {
             self.checks.start_round(&mut self.listings, self.access_rules);
             self.listings.send_some(&mut *self.fetcher);
+            self.send_lookups();
             let Some(reply) = self.fetcher.receive()? else { return Ok(None) };
             match reply {
                 Reply::File(file, outcome) => self.files.arrived(file, outcome),
@@ -199,6 +208,7 @@ impl Capture {
                 Reply::DescribedRuntime(subject, found) => {
                     self.descriptions.arrived(subject, found)
                 }
+                Reply::FoundCode(number, read, found) => self.lookups.arrived(number, read, found),
                 Reply::ReadLater(key, answer) => self.later_reads.arrived(key, answer),
                 Reply::Stack(tid, since, stack) => {
                     return Ok(Some(Finding::Stack(tid, since, stack)));
@@ -281,6 +291,7 @@ impl Capture {
         let forgotten =
             self.files.tidy(&mappings.filter_map(|mapping| mapping.file).collect(), model.kernel);
         let namespaces = model.threads().filter_map(|thread| Some(thread.nsinfo()?.mount_ns_id));
+        self.lookups.tidy();
         self.descriptions.tidy(|file| self.files.version_of(file).is_some(), &namespaces.collect());
         forgotten
     }

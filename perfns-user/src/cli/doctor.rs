@@ -206,7 +206,7 @@ fn try_tracker() -> Result<Tier> {
         wait_interval: None,
         memory_interval: None,
         reads_kills: false,
-probes_allocators: false,
+        probes_allocators: false,
         first_walkers: perfns_common::runtime::WalkerId::ALL.into(),
         unwinds: true,
         adds_leaf_function: false,

@@ -51,7 +51,7 @@ pub use self::run_info::{Losses, RunInfo};
 pub use self::samples::counter::{CallGraph, Counter, EventDescription, Measure, Rate};
 pub use self::samples::raw_sample::{Addresses, RawSample, SHORT_STACK, WaitReason, Waking};
 pub use self::samples::runtime_frame::{
-    Interpreter, RuntimeCode, RuntimeFrame, RuntimeFrames, RuntimeFunction, SampledWalk,
+    Interpreter, JitFrames, RuntimeCode, RuntimeFrame, RuntimeFrames, RuntimeFunction, SampledWalk,
     SampledWalks, SentCode,
 };
 pub use self::samples::user_stack::{FramePointers, SampledCode, StackCopy, UserStack};

@@ -182,7 +182,7 @@ impl Reason {
             Self::RuntimeUnknown => (
                 "runtime_unknown",
                 "perfns does not know this version or build of the runtime",
-                "use a release of CPython from 3.9 to 3.15, JDK 8 or later, or Node.js 20, 22, 24 or 26",
+                "use a release of CPython from 3.9 to 3.15, JDK 8 or later, Node.js 20, 22, 24 or 26, Ruby 3.1 to 4.0, or PHP 8.1 to 8.5",
             ),
             Self::RuntimeUnread => (
                 "runtime_unread",

@@ -11,6 +11,8 @@ use crate::sys::Text;
 #[derive(Serialize)]
 pub struct FrameJson<'a> {
     symbol: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enclosing: Option<Cow<'a, str>>,
     file: Cow<'a, str>,
     ip: u64,
     offset: u64,
@@ -34,6 +36,11 @@ impl<'a> FrameJson<'a> {
         let is_inlined_code = function.source.as_ref().is_some_and(|it| it.is_inlined_code);
         Self {
             symbol: function.name.as_ref().ok().map(Text::for_json),
+            enclosing: function
+                .source
+                .as_ref()
+                .map(|it| it.enclosing.for_json())
+                .filter(|it| !it.is_empty()),
             file: function.module.path.for_json(),
             ip: frame.address.0,
             offset: frame.offset.0,

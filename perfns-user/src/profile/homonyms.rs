@@ -51,7 +51,8 @@ impl Homonyms {
     ) -> Self {
         let mut alike = Map::<_, Map<&Text, Set<&Source>>>::default();
         for function in functions {
-            let shown = (&function.name, function.is_inlined_code, beside(function));
+            let shown =
+                (&function.name, &function.enclosing, function.is_inlined_code, beside(function));
             alike.entry(shown).or_default().entry(&function.file).or_default().insert(function);
         }
         let mut homonyms = Self::default();

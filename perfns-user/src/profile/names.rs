@@ -25,6 +25,9 @@ pub fn function(function: &Function) -> String {
 pub(super) fn runtime_function(function: &RuntimeFunction, signature: &str) -> String {
     match function.is_inlined_code {
         true => format!("{}{signature} {}", function.name, RuntimeFunction::INLINED_CODE),
+        false if !function.enclosing.as_bytes().is_empty() => {
+            format!("{} in {}", function.name, function.enclosing)
+        }
         false => format!("{}{signature}", function.name),
     }
 }

@@ -6,8 +6,11 @@ use perfns_common::unwind::{Rule, store};
 
 use super::rule_uploader::RuleUploader;
 use crate::capture;
-use crate::model::{Backing, FileId, FileOffset, FileStatus, Mapping, Reason, SampledCode};
-use crate::unwind::{Files, Found, Lookup};
+use crate::model::{
+    AddressSpace, Backing, FileId, FileOffset, FileStatus, JitFrames, Mapping, Reason, SampledCode,
+};
+use crate::runtimes::RuntimeId;
+use crate::unwind::{Files, Found, Generator, Lookup};
 
 pub struct LiveFiles<'a> {
     pub files: &'a mut capture::Files,
@@ -77,6 +80,32 @@ impl Files for LiveFiles<'_> {
         }
     }
 
+    fn generator(&mut self, space: &AddressSpace, generated: &Mapping) -> Generator {
+        for mapping in space.mappings() {
+            let Some(file) = mapping.file else { continue };
+            let is_likely = || {
+                RuntimeId::of_file(&mapping.path.file_name())
+                    .is_some_and(|it| it.has_frames_in_heap())
+            };
+            if self.files.interpreter_in(mapping).is_none() && !is_likely() {
+                continue;
+            }
+            let (lookup, interpreter) = (self.look_up(file), self.files.interpreter_in(mapping));
+            match (
+                lookup,
+                interpreter.and_then(|it| Some((it.jit_in(generated)?, it.loops.first()?))),
+            ) {
+                (Lookup::Pending, _) => return Generator::Pending,
+                (Lookup::Ready(file), Some((JitFrames::InLoop, code))) => {
+                    return Generator::Loop(file, code.clone());
+                }
+                (_, Some((JitFrames::Called, _))) => return Generator::Caller(mapping.clone()),
+                _ => {}
+            }
+        }
+        Generator::Unknown
+    }
+
     fn take_sampled_code(&mut self) -> Option<SampledCode> {
         self.code.take()
     }
@@ -98,6 +127,11 @@ impl Files for LiveFiles<'_> {
                 let asked = lacking.filter(|&(_, at)| at == offset.0).map(|(code, _)| code);
                 self.key_of(file, lookup, asked).map(|code| (code, offset.0))
             }
+            None if mapping.is_shared_memory() => lacking.filter(|&(code, at)| {
+                let version =
+                    self.files.with_key(code).and_then(|file| self.files.version_of(file));
+                at == offset.0 && version.is_none_or(|version| version.links == 0)
+            }),
             // A key that is a file's is never given the rule of generated code on the model's word.
             None => lacking.filter(|&(code, _)| store::is_anonymous(code)),
         };

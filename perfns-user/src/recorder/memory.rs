@@ -42,10 +42,12 @@ impl Memory {
     pub fn sampled(&mut self, measure: Measure, sample: &RawSample) {
         let (id @ 1.., bytes) = (sample.memory_id, sample.period) else { return };
         let process = sample.ids.pid;
-if measure != Measure::Memory { self.blocks.entry(process).or_default().insert(id); }
-self.followed.insert(id, Followed { bytes, measure, process });
-let level = self.level(measure);
-level.now += bytes;
+        if measure != Measure::Memory {
+            self.blocks.entry(process).or_default().insert(id);
+        }
+        self.followed.insert(id, Followed { bytes, measure, process });
+        let level = self.level(measure);
+        level.now += bytes;
         level.peak = level.peak.max(level.now);
     }
 
@@ -64,24 +66,31 @@ level.now += bytes;
     /// How much of the growth the allocators' blocks account for, as part of a sentence.
     pub fn describe_cover(&self) -> String {
         let (heap, profiled) = (self.heap.peak, self.profiled.peak);
-let rest = self.resident.peak.saturating_sub(heap + profiled);
-let profiled = (profiled > 0).then(|| format!(", and heap profiles held up to {}", size(profiled)));
-let rest =
+        let rest = self.resident.peak.saturating_sub(heap + profiled);
+        let profiled =
+            (profiled > 0).then(|| format!(", and heap profiles held up to {}", size(profiled)));
+        let rest =
             (rest > 0).then(|| format!(", which leaves {} of the growth uncovered", size(rest)));
         let (profiled, rest) = (profiled.unwrap_or_default(), rest.unwrap_or_default());
-format!("the heap grew by up to {}{profiled}{rest}", size(heap))
-}
+        format!("the heap grew by up to {}{profiled}{rest}", size(heap))
+    }
 
-fn level(&mut self, measure: Measure) -> &mut Level {
-match measure { Measure::Memory => &mut self.resident, Measure::Heap => &mut self.profiled, _ => &mut self.heap }
-}
+    fn level(&mut self, measure: Measure) -> &mut Level {
+        match measure {
+            Measure::Memory => &mut self.resident,
+            Measure::Heap => &mut self.profiled,
+            _ => &mut self.heap,
+        }
+    }
 
     /// Returns whether it was followed.
     fn free(&mut self, id: u64) -> bool {
-        let Some(Followed { bytes, measure, process }) = self.followed.remove(&id) else { return false };
-self.blocks.get_mut(&process).map(|ids| ids.remove(&id));
-self.level(measure).now -= bytes;
-true
+        let Some(Followed { bytes, measure, process }) = self.followed.remove(&id) else {
+            return false;
+        };
+        self.blocks.get_mut(&process).map(|ids| ids.remove(&id));
+        self.level(measure).now -= bytes;
+        true
     }
 
     /// Whether a sink should be told of it.
@@ -97,24 +106,29 @@ true
     }
 
     /// Frees have been lost, and at `time` the kernel had only the samples with these ids.
-pub fn keep_only(&self, time: Time, ids: &FxHashSet<u64>, merge: &mut Merge<Event>) {
-// The kernel knows nothing of what a heap profile holds.
-self.give_up(time, merge, |measure, id| measure != Measure::Heap && !ids.contains(&id));
-}
+    pub fn keep_only(&self, time: Time, ids: &FxHashSet<u64>, merge: &mut Merge<Event>) {
+        // The kernel knows nothing of what a heap profile holds.
+        self.give_up(time, merge, |measure, id| measure != Measure::Heap && !ids.contains(&id));
+    }
 
-/// The probes have gone, so no block's end will be seen.
-pub fn forget_blocks(&self, time: Time, merge: &mut Merge<Event>) {
-self.give_up(time, merge, |measure, _| measure == Measure::Allocations);
-}
+    /// The probes have gone, so no block's end will be seen.
+    pub fn forget_blocks(&self, time: Time, merge: &mut Merge<Event>) {
+        self.give_up(time, merge, |measure, _| measure == Measure::Allocations);
+    }
 
-fn give_up(&self, time: Time, merge: &mut Merge<Event>, is_gone: impl Fn(Measure, u64) -> bool) {
-let upcoming = merge.waiting().filter_map(|(at, event)| match event {
-Event::Allocated(measure, sample) if *at < time => Some((*measure, sample.memory_id)),
-_ => None,
-});
-let all = self.followed.iter().map(|(&id, it)| (it.measure, id)).chain(upcoming);
-for (_, id) in Vec::from_iter(all.filter(|&(measure, id)| is_gone(measure, id))) {
-merge.push(time, MemoryFact::Freed { id, is_at_exit: false }.into());
-}
+    fn give_up(
+        &self,
+        time: Time,
+        merge: &mut Merge<Event>,
+        is_gone: impl Fn(Measure, u64) -> bool,
+    ) {
+        let upcoming = merge.waiting().filter_map(|(at, event)| match event {
+            Event::Allocated(measure, sample) if *at < time => Some((*measure, sample.memory_id)),
+            _ => None,
+        });
+        let all = self.followed.iter().map(|(&id, it)| (it.measure, id)).chain(upcoming);
+        for (_, id) in Vec::from_iter(all.filter(|&(measure, id)| is_gone(measure, id))) {
+            merge.push(time, MemoryFact::Freed { id, is_at_exit: false }.into());
+        }
     }
 }

@@ -8,9 +8,10 @@ use perfns_common::unwind::Cursor;
 use rustc_hash::FxHashMap;
 
 use super::LiveMetadata;
+use super::runtime_frames::Origin;
 use super::stack_maker::{Blocker, Draft, Lack, StackMaker};
 use super::waits::WaitId;
-use crate::capture::Files;
+use crate::capture::{Capture, Files};
 use crate::model::{Address, CallGraph, Channel, Event, Merge, Model, RawSample, UserStack};
 use crate::profile::{Item, MappedSample, SampleInfo, Sink, Stack, StackTable, Ticket};
 use crate::sys::clock::Time;
@@ -127,6 +128,13 @@ impl Samples {
         let mut draft = self.stacks.begin(stack, sample.walks.take(), &info, metadata);
         draft.may_wait = self.delayed_bytes < MAX_DELAYED_BYTES;
 
+        if let (Some(capture), Ok(code)) = (&mut metadata.capture, &draft.stack.code)
+            && capture.descriptions.may_look_up_code(&code.space)
+        {
+            let since = model.process(info.ids.pid).map_or(0, |process| process.space_since);
+            let thread = capture.access_rules.for_thread_in(model, info.ids, time).thread;
+            draft.origin = Some(Origin { program: (info.ids.pid, since), time, thread });
+        }
         let kept_for = sample.keeps_stack_for.map(|since| (info.ids.tid, since));
         let (mut awaited, mut rest) = (None, None);
         if let Some(UserStack { cursor, memory, lacking, code }) = sample.user_stack.as_deref_mut()
@@ -181,6 +189,7 @@ impl Samples {
             let sample = MappedSample { info: &info, stack, stack_id, thread: None, ticket };
             sink.accept(Item::Sample(sample), metadata)?;
         }
+        metadata.capture.iter_mut().for_each(Capture::send_lookups);
         if self.delayed.is_empty() {
             self.last_copies.clear();
         }

@@ -5,7 +5,7 @@ use perfns_common::unwind::{Cursor, StackMemory, store};
 use super::LiveMetadata;
 use super::live_files::LiveFiles;
 use super::rule_uploader::RuleUploader;
-use super::runtime_frames::{self, CodeByKey, Context, DecodedWalks, Tally};
+use super::runtime_frames::{self, CodeByKey, Context, DecodedWalks, Origin, Tally};
 use crate::model::{CallGraph, FileId, FileStatus, SampledCode, SampledWalks};
 use crate::profile::{Metadata, SampleInfo, Stack};
 use crate::sys::Pid;
@@ -27,6 +27,7 @@ pub struct Draft {
     pub walks: DecodedWalks,
     /// If not, it is finished with what there is.
     pub may_wait: bool,
+    pub origin: Option<Origin>,
     pid: Pid,
 }
 
@@ -45,6 +46,8 @@ pub enum Blocker {
     Description(FileId),
     /// The text that this process's samples have not copied.
     LaterReads(Pid),
+    /// The lookup of code that has this number.
+    Lookup(u64),
 }
 
 impl Blocker {
@@ -53,6 +56,7 @@ impl Blocker {
             (Self::File(file), _) => !matches!(metadata.file(file), FileStatus::Pending),
             (Self::Description(file), Some(capture)) => !capture.descriptions.is_awaited(file),
             (Self::LaterReads(pid), Some(capture)) => !capture.later_reads.are_awaited(pid),
+            (Self::Lookup(number), Some(capture)) => !capture.lookups.is_awaited(number),
             (_, None) => true,
         }
     }
@@ -77,7 +81,7 @@ impl StackMaker {
                 decoded = DecodedWalks::new(*walks, &self.runtime_code, &described);
             }
         }
-        Draft { stack, walks: decoded, may_wait: true, pid: info.ids.pid }
+        Draft { stack, walks: decoded, may_wait: true, origin: None, pid: info.ids.pid }
     }
 
     /// Adds the callers from `cursor` on. Returns what it must wait for, to be called again.
@@ -111,7 +115,7 @@ impl StackMaker {
 
     /// Completes a stack that has been unwound. Returns what it must wait for, to be called again.
     pub fn finish(&mut self, draft: &mut Draft, metadata: &mut LiveMetadata) -> Option<Blocker> {
-        let Draft { stack, walks, may_wait, pid } = draft;
+        let Draft { stack, walks, may_wait, origin, pid } = draft;
         // It was finished for an earlier part of the same wait.
         if stack.runtime_frames.is_some() {
             return None;
@@ -145,7 +149,12 @@ impl StackMaker {
         if let Some(file) = walks.awaited_file(stack, &mut capture.files).filter(|_| *may_wait) {
             return Some(Blocker::File(file));
         }
-        let context = Context { described: &described, is_for_leaf, has_perf_map };
+        if let Some(number) =
+            origin.as_mut().filter(|_| *may_wait).and_then(|it| it.ask(stack, capture))
+        {
+            return Some(Blocker::Lookup(number));
+        }
+        let context = Context { described: &described, is_for_leaf, has_perf_map, origin: *origin };
         runtime_frames::complete(stack, walks, &context, capture, &mut self.tally);
         None
     }

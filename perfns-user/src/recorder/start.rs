@@ -225,7 +225,7 @@ impl Tracking {
             wait_interval: config.and_then(sampler::Config::wait_interval),
             memory_interval: config.and_then(sampler::Config::memory_interval),
             reads_kills: config.is_some_and(sampler::Config::reads_kills),
-probes_allocators: config.is_some_and(|config| config.allocations),
+            probes_allocators: config.is_some_and(|config| config.allocations),
             first_walkers: plan.map(|plan| plan.first_walkers.clone()).unwrap_or_default(),
         }
     }

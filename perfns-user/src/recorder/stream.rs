@@ -30,7 +30,9 @@ impl Stream {
         let LiveMetadata { cgroups, capture, thread_names, reached, .. } = &mut self.metadata;
         cgroups.collect();
         for (id, time, usage) in cgroups.take_memory_readings() {
-if let (Some(capture), Some(_)) = (&mut *capture, usage.limit) { capture.descriptions.expect_kills(); }
+            if let (Some(capture), Some(_)) = (&mut *capture, usage.limit) {
+                capture.descriptions.expect_kills();
+            }
             self.merge.push(time, MemoryFact::Usage(id, usage).into());
         }
         let Some(capture) = capture else { return Ok(()) };
@@ -38,14 +40,15 @@ if let (Some(capture), Some(_)) = (&mut *capture, usage.limit) { capture.descrip
             match finding {
                 Finding::Event(time, event) => self.merge.push(time, event),
                 Finding::ProbesLost => {
-let now = clock::now();
-self.memory.forget_blocks(now, &mut self.merge);
-for thread in self.model.threads().filter(|thread| thread.ids.is_leader()) {
-let access = capture.access_rules.for_thread_in(&self.model, thread.ids, now);
-access.thread.into_iter().for_each(|thread| capture.probe(thread));
-}
-}
-Finding::ProcessName(ids, name) => self.model.entry(ids).1.name = Some(name),
+                    let now = clock::now();
+                    self.memory.forget_blocks(now, &mut self.merge);
+                    for thread in self.model.threads().filter(|thread| thread.ids.is_leader()) {
+                        let access =
+                            capture.access_rules.for_thread_in(&self.model, thread.ids, now);
+                        access.thread.into_iter().for_each(|thread| capture.probe(thread));
+                    }
+                }
+                Finding::ProcessName(ids, name) => self.model.entry(ids).1.name = Some(name),
                 Finding::Stack(tid, since, stack) => {
                     let Some(waits) = &mut self.waits else { continue };
                     for sent in waits.read((tid, since), stack) {

@@ -10,8 +10,10 @@ mod java;
 mod javascript;
 mod listed;
 pub mod native;
+mod php;
 mod python;
 mod registry;
+mod ruby;
 mod unread;
 
 pub use self::interface::*;

@@ -2,17 +2,24 @@
 
 use std::ops::Deref;
 
-use perfns_common::runtime::WalkerId;
+use perfns_common::runtime::{Placement, WalkerId};
 use serde::{Deserialize, Serialize};
 
 use super::interface::Runtime;
 use super::unread::UNREAD;
-use super::{dotnet, go, java, javascript, python};
+use super::{dotnet, go, java, javascript, php, python, ruby};
 use crate::model::{AddressSpace, Backing, FramePointers, RuntimeFunction};
 use crate::sys::Text;
 
-static RUNTIMES: &[&dyn Runtime] =
-    &[&javascript::JavaScript, &java::Java, &python::Python, &dotnet::DotNet, &go::Go];
+static RUNTIMES: &[&dyn Runtime] = &[
+    &javascript::JavaScript,
+    &java::Java,
+    &python::Python,
+    &dotnet::DotNet,
+    &go::Go,
+    &ruby::Ruby,
+    &php::Php,
+];
 
 /// One of the runtimes. It is never written to a file, where the language's name stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -50,6 +57,10 @@ impl RuntimeId {
     /// The one that a program or library of this name usually belongs to. That is only a hint.
     pub fn of_file(name: &Text) -> Option<Self> {
         (0..(RUNTIMES.len() + UNREAD.len()) as u8).map(Self).find(|it| it.has_file(name.as_bytes()))
+    }
+
+    pub fn has_frames_in_heap(self) -> bool {
+        self.walker().is_some_and(|walker| walker.placement() == Placement::InHeap)
     }
 
     /// Whether it is an interpreter whose frames perfns does not read.

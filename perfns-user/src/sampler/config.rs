@@ -78,7 +78,7 @@ impl Config {
         let blocks = Counter::of_allocations(1 << LEAST_BLOCK_INTERVAL_BITS);
         all.extend(self.allocations.then_some(blocks));
         all.extend(self.reads_kills().then(Counter::of_kills));
-all.sort_by_key(|counter| !counter.is_shown());
+        all.sort_by_key(|counter| !counter.is_shown());
         all
     }
 
@@ -88,10 +88,12 @@ all.sort_by_key(|counter| !counter.is_shown());
         Some(1 << (SECOND / rate.max(1)).max(SHORTEST_MEMORY_INTERVAL).ilog2())
     }
 
-/// Whether a kill gets the stack that asked for the memory.
-pub fn reads_kills(&self) -> bool { self.unwinds_in_kernel() && self.cpus.is_none() }
+    /// Whether a kill gets the stack that asked for the memory.
+    pub fn reads_kills(&self) -> bool {
+        self.unwinds_in_kernel() && self.cpus.is_none()
+    }
 
-pub fn has_doorbells(&self) -> bool {
+    pub fn has_doorbells(&self) -> bool {
         self.off_cpu || self.memory
     }
 

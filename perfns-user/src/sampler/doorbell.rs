@@ -28,9 +28,7 @@ impl Doorbell {
         let ring = MmapOptions::new()
             .len(2 * page_size())
             .map_raw_read_only(event.as_fd().as_raw_fd())
-            .context(
-                "cannot map a ring: raise kernel.perf_event_mlock_kb or `ulimit -l`",
-            )?;
+            .context("cannot map a ring: raise kernel.perf_event_mlock_kb or `ulimit -l`")?;
         bpf::set_event(array, cpu, event.as_fd())?;
         Ok(Self { _ring: ring, _event: event })
     }

@@ -118,9 +118,9 @@ impl Sampler {
         if let Some([doorbells, spares]) = for_waits {
             self.doorbells.insert(cpu, Doorbell::open(doorbells.as_fd(), cpu)?);
             if self.config.has_doorbells() {
-let ring = self.open_output(spares, cpu, self.ring_sizes.spare_waits)?;
-self.readers.extend(ring.map(|ring| (RingKey::SpareWaits(cpu), ring)));
-}
+                let ring = self.open_output(spares, cpu, self.ring_sizes.spare_waits)?;
+                self.readers.extend(ring.map(|ring| (RingKey::SpareWaits(cpu), ring)));
+            }
         }
         Ok(())
     }

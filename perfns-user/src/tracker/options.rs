@@ -61,9 +61,9 @@ pub struct Options {
     pub wait_interval: Option<u64>,
     /// Pages are sampled, in the long run at most once in this many nanoseconds. It is a power of two.
     pub memory_interval: Option<u64>,
-/// A kill gets the stack that asked for the memory, once the programs for that have been loaded.
-pub reads_kills: bool,
-pub probes_allocators: bool,
+    /// A kill gets the stack that asked for the memory, once the programs for that have been loaded.
+    pub reads_kills: bool,
+    pub probes_allocators: bool,
     /// The walkers to load at the start, besides those that need no description.
     pub first_walkers: Vec<WalkerId>,
 }

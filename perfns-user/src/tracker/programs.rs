@@ -192,7 +192,7 @@ impl Loader {
         }
         let refused = |tracepoint| format!("the kernel refused to hook {tracepoint}");
         attach_resume_hook(&mut self.ebpf)?;
-for (name, tracepoint) in
+        for (name, tracepoint) in
             SCHEDULER_HOOKS.into_iter().filter(|_| options.wait_interval.is_some())
         {
             let hook: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
@@ -245,9 +245,9 @@ fn parsed(btf: &OnceLock<Result<Btf, String>>) -> Result<&Btf> {
 }
 
 pub(super) fn attach_resume_hook(object: &mut Ebpf) -> Result<()> {
-let hook: &mut RawTracePoint = program(object, RESUME_PROGRAM)?;
-let refused = || format!("the kernel refused to hook {}", arch::SELF_INTERRUPT);
-hook.attach(arch::SELF_INTERRUPT).map(drop).with_context(refused)
+    let hook: &mut RawTracePoint = program(object, RESUME_PROGRAM)?;
+    let refused = || format!("the kernel refused to hook {}", arch::SELF_INTERRUPT);
+    hook.attach(arch::SELF_INTERRUPT).map(drop).with_context(refused)
 }
 
 /// The programs that a run needs from its start.

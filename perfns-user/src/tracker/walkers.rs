@@ -22,9 +22,9 @@ const WAIT_ARRAY: &str = "WAIT_PROGRAMS";
 pub struct Walkers {
     object: Arc<Mutex<Ebpf>>,
     has_doorbells: bool,
-/// The programs for waits are loaded late, and only if a kill may need them.
-awaits_doorbells: bool,
-late_doorbells: State,
+    /// The programs for waits are loaded late, and only if a kill may need them.
+    awaits_doorbells: bool,
+    late_doorbells: State,
     states: [State; WalkerId::COUNT],
     descriptions: HashMap<MapData, u64, Plain<Description>>,
     /// Those that wait for a walker. The unwinder would stop for it, and nothing would go on.
@@ -55,9 +55,9 @@ impl Walkers {
         Ok(Self {
             object: Arc::new(Mutex::new(object)),
             has_doorbells,
-awaits_doorbells: options.reads_kills && !has_doorbells,
-late_doorbells: State::Unloaded,
-states,
+            awaits_doorbells: options.reads_kills && !has_doorbells,
+            late_doorbells: State::Unloaded,
+            states,
             descriptions,
             held: Vec::new(),
         })
@@ -74,7 +74,7 @@ states,
         for update in std::mem::take(&mut self.held).into_iter().chain(updates) {
             match update {
                 WalkerUpdate::Load(id) => _ = self.load(id, waker),
-WalkerUpdate::LoadForKills => self.load_for_kills(waker),
+                WalkerUpdate::LoadForKills => self.load_for_kills(waker),
                 WalkerUpdate::Describe { key, ref description, is_new_file } => {
                     match WalkerId::from_number(description.walker).map(|id| self.load(id, waker)) {
                         Some(State::Loading(..)) => self.held.push(update),
@@ -100,26 +100,37 @@ WalkerUpdate::LoadForKills => self.load_for_kills(waker),
     }
 
     pub fn finish_loading(&mut self) {
-        for state in self.states.iter_mut().chain([&mut self.late_doorbells]).filter(|state| matches!(state, State::Loading(..))) {
+        for state in self
+            .states
+            .iter_mut()
+            .chain([&mut self.late_doorbells])
+            .filter(|state| matches!(state, State::Loading(..)))
+        {
             state.join();
         }
     }
 
-fn load_for_kills(&mut self, waker: &Waker) {
-if !std::mem::take(&mut self.awaits_doorbells) { return; }
-let has_begun = |id: &WalkerId| matches!(self.states[*id as usize], State::Loaded | State::Loading(..));
-let walkers = WalkerId::ALL.into_iter().filter(has_begun).map(|id| (id as u32, programs::of_walker(id)));
-let mut all = Vec::from_iter(walkers.map(|(place, [_, for_waits])| (place, for_waits)));
-all.push((WalkerId::COUNT as u32, RESUME_PROGRAM.into()));
-self.has_doorbells = true;
-self.late_doorbells = State::begin(&self.object, waker, move |object| {
-for (place, name) in &all {
-load(object, name)?;
-put(object, WAIT_ARRAY, *place, name)?;
-}
-programs::attach_resume_hook(object)
-});
-}
+    fn load_for_kills(&mut self, waker: &Waker) {
+        if !std::mem::take(&mut self.awaits_doorbells) {
+            return;
+        }
+        let has_begun =
+            |id: &WalkerId| matches!(self.states[*id as usize], State::Loaded | State::Loading(..));
+        let walkers = WalkerId::ALL
+            .into_iter()
+            .filter(has_begun)
+            .map(|id| (id as u32, programs::of_walker(id)));
+        let mut all = Vec::from_iter(walkers.map(|(place, [_, for_waits])| (place, for_waits)));
+        all.push((WalkerId::COUNT as u32, RESUME_PROGRAM.into()));
+        self.has_doorbells = true;
+        self.late_doorbells = State::begin(&self.object, waker, move |object| {
+            for (place, name) in &all {
+                load(object, name)?;
+                put(object, WAIT_ARRAY, *place, name)?;
+            }
+            programs::attach_resume_hook(object)
+        });
+    }
 
     /// Begins to load the walker, or sees how that has gone.
     fn load(&mut self, id: WalkerId, waker: &Waker) -> &State {
@@ -127,10 +138,10 @@ programs::attach_resume_hook(object)
         match state {
             State::Unloaded => {
                 let has_doorbells = self.has_doorbells;
-let load = move |object: &mut Ebpf| load_and_link(object, id, has_doorbells);
-*state = State::begin(&self.object, waker, load);
-}
-State::Loading(_, outcome) if outcome.get().is_some() => state.join(),
+                let load = move |object: &mut Ebpf| load_and_link(object, id, has_doorbells);
+                *state = State::begin(&self.object, waker, load);
+            }
+            State::Loading(_, outcome) if outcome.get().is_some() => state.join(),
             _ => {}
         }
         state
@@ -138,16 +149,20 @@ State::Loading(_, outcome) if outcome.get().is_some() => state.join(),
 }
 
 impl State {
-/// Runs `load` beside the recorder's loop.
-fn begin(object: &Arc<Mutex<Ebpf>>, waker: &Waker, load: impl FnOnce(&mut Ebpf) -> Result<()> + Send + 'static) -> Self {
-let outcome = Arc::new(OnceLock::new());
-let (object, result, waker) = (object.clone(), outcome.clone(), waker.clone());
-let thread = std::thread::Builder::new().spawn(move || {
-result.get_or_init(|| load(&mut object.lock().unwrap_or_else(PoisonError::into_inner)));
-waker.wake();
-});
-thread.map_or(Self::Unloaded, |thread| Self::Loading(thread, outcome))
-}
+    /// Runs `load` beside the recorder's loop.
+    fn begin(
+        object: &Arc<Mutex<Ebpf>>,
+        waker: &Waker,
+        load: impl FnOnce(&mut Ebpf) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let outcome = Arc::new(OnceLock::new());
+        let (object, result, waker) = (object.clone(), outcome.clone(), waker.clone());
+        let thread = std::thread::Builder::new().spawn(move || {
+            result.get_or_init(|| load(&mut object.lock().unwrap_or_else(PoisonError::into_inner)));
+            waker.wake();
+        });
+        thread.map_or(Self::Unloaded, |thread| Self::Loading(thread, outcome))
+    }
 
     fn join(&mut self) {
         let Self::Loading(thread, outcome) = std::mem::replace(self, Self::Refused) else { return };
@@ -164,23 +179,25 @@ fn load_and_link(object: &mut Ebpf, id: WalkerId, has_doorbells: bool) -> Result
     let names = programs::of_walker(id);
     for name in names.iter().take(1 + usize::from(has_doorbells)) {
         load(object, name)?;
-}
-link(object, id as u32, &names, has_doorbells)
+    }
+    link(object, id as u32, &names, has_doorbells)
 }
 
 /// Puts the programs for samples and for waits at this place in their arrays.
 fn link(object: &mut Ebpf, place: u32, names: &[String; 2], has_doorbells: bool) -> Result<()> {
-let arrays = ["SAMPLE_PROGRAMS", WAIT_ARRAY].into_iter().take(1 + usize::from(has_doorbells));
-arrays.zip(names).try_for_each(|(array, name)| put(object, array, place, name))
+    let arrays = ["SAMPLE_PROGRAMS", WAIT_ARRAY].into_iter().take(1 + usize::from(has_doorbells));
+    arrays.zip(names).try_for_each(|(array, name)| put(object, array, place, name))
 }
 
 fn load(object: &mut Ebpf, name: &str) -> Result<()> {
-let program = object.program_mut(name).with_context(|| format!("there is no program {name}"))?;
-programs::load_untyped(name, program)
+    let program =
+        object.program_mut(name).with_context(|| format!("there is no program {name}"))?;
+    programs::load_untyped(name, program)
 }
 
 fn put(object: &mut Ebpf, array: &str, place: u32, name: &str) -> Result<()> {
-let missing = || format!("the eBPF object has no {name} for {array}");
-let program = object.program(name).with_context(missing)?.fd()?.try_clone()?;
-Ok(ProgramArray::try_from(object.map_mut(array).with_context(missing)?)?.set(place, &program, 0)?)
+    let missing = || format!("the eBPF object has no {name} for {array}");
+    let program = object.program(name).with_context(missing)?.fd()?.try_clone()?;
+    Ok(ProgramArray::try_from(object.map_mut(array).with_context(missing)?)?
+        .set(place, &program, 0)?)
 }

@@ -14,6 +14,7 @@ mod rule_map;
 mod shared_copy;
 
 use std::cell::LazyCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 #[cfg(target_arch = "x86_64")]
@@ -55,11 +56,26 @@ pub trait Files {
         None
     }
 
+    /// The interpreter that has generated the code in this mapping, if that tells what its frames are like.
+    fn generator(&mut self, _: &AddressSpace, _generated: &Mapping) -> Generator {
+        Generator::Unknown
+    }
+
     /// Told of the rule for the sampled code with this key.
     fn read_instructions(&mut self, _key: u64, _: Rule) {}
 
     /// Told of each rule that the unwinder follows.
     fn used(&mut self, _: &Mapping, _: &Lookup, _: FileOffset, _: Found) {}
+}
+
+pub enum Generator {
+    Unknown,
+    /// A file that may be one is still being captured.
+    Pending,
+    /// The code runs in the frame of the function at this place.
+    Loop(Arc<dyn CodeFile>, Range<FileOffset>),
+    /// Only the code in this mapping calls it.
+    Caller(Arc<Mapping>),
 }
 
 /// The process whose stack is unwound.
@@ -152,8 +168,23 @@ impl Unwinder {
                 let found = match lookup {
                     Lookup::Ready(file) => self.find(file, offset, cursor.has_called != 0),
                     Lookup::Pending => return End::Pending,
-                    _ if mapping.may_hold_generated_code() => {
-                        Found { rule: generated::general_rule(*runtime), is_from_code: false }
+                    _ if mapping.may_hold_generated_code() || mapping.is_portable_executable() => {
+                        let rule = match files.generator(space, mapping) {
+                            Generator::Pending => return End::Pending,
+                            Generator::Loop(file, code) => {
+                                self.find(
+                                    &file,
+                                    FileOffset(code.start.0.midpoint(code.end.0)),
+                                    true,
+                                )
+                                .rule
+                            }
+                            Generator::Caller(code) if !arch::IS_ARM => {
+                                Rule::called_from(code.start.0..code.end.0)
+                            }
+                            _ => generated::general_rule(*runtime),
+                        };
+                        Found { rule, is_from_code: false }
                     }
                     _ => Found { rule: Rule::STOP, is_from_code: false },
                 };

@@ -2,60 +2,6 @@
 
 use perfns_tests::{Fixture, Scratch};
 
-/// The loop of `Replaced` is compiled anew while it runs, by on-stack replacement.
-const C_SHARP: &str = "using System.Runtime.CompilerServices;
-static class Hot {
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static int HotSharp(int x) { for (int i = 0; i < 100; i++) x = x * 31 + i; return x; }
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static int Replaced(int x) { for (int i = 0; i < 8000000; i++) x = HotSharp(x); return x; }
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static int Caller() => Replaced(1) + 1;
-    static void Main() => Caller();
-}";
-
-#[test]
-#[ignore = "needs conda-forge"]
-fn dotnet_is_named_with_its_documented_flag_and_a_replaced_frame_hides_no_caller() {
-    let scratch = Scratch::new();
-    let root = format!("{}/lib/dotnet", prefix());
-    scratch.write("Hot.cs", C_SHARP);
-    scratch.write(
-        "Hot.runtimeconfig.json",
-        r#"{"runtimeOptions":{"framework":{"name":"Microsoft.NETCore.App","version":"10.0.0"}}}"#,
-    );
-    let dotnet = format!(
-        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 DOTNET_EnableDiagnostics_IPC=0 {root}/dotnet"
-    );
-    scratch.sh(&format!(
-        "{dotnet} {root}/sdk/*/Roslyn/bincore/csc.dll -optimize -warnaserror -out:Hot.dll Hot.cs \
-        $(printf -- '-r:%s ' {root}/shared/Microsoft.NETCore.App/*/System.Private.CoreLib.dll); mkdir tmp"
-    ));
-
-    let script = format!(
-        "unshare -m sh -ec 'mount --bind tmp /tmp; cd /tmp; DOTNET_PerfMapEnabled=1 {dotnet} Hot.dll'"
-    );
-    scratch.sh("mv Hot.dll Hot.runtimeconfig.json tmp");
-    for call_graph in ["auto", "dwarf", "fp"] {
-        let samples =
-            scratch.record(&format!("--call-graph {call_graph} -F 499"), &script).samples();
-        samples.assert_share(80, "the leaf is named", |sample| sample.frames[0].symbol.is_some());
-        samples.assert_share(60, "the hot method runs", |sample| {
-            sample.frames[0].name().contains("HotSharp")
-        });
-        let replaced =
-            samples.matching(|sample| sample.stack().iter().any(|name| name.ends_with("OSR]")));
-        replaced.assert_all("the method is there once, above its caller or a gap", |sample| {
-            let after =
-                sample.user_frames().skip_while(|frame| !frame.name().ends_with("OSR]")).nth(1);
-            sample.stack().iter().filter(|name| name.contains("Replaced")).count() == 1
-                && after.is_some_and(|frame| {
-                    frame.name().contains("Caller") || frame.lacks("frameless")
-                })
-        });
-    }
-}
-
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_stripped_position_independent_program_of_a_new_go_is_named_with_each_linker() {
@@ -91,6 +37,18 @@ fn the_goroutines_and_the_heap_of_a_new_go_are_read() {
     let go = format!("GOTOOLCHAIN=local {}/bin/go build", prefix());
     crate::waits::tasks::assert_reads_go(&go);
     crate::memory_use::assert_reads_gos_heap(&go);
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn dotnet_has_its_own_backtraces() {
+    crate::backtraces::dotnet::assert_reads_each_shape(&prefix());
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn dotnet_has_its_waits_and_no_stale_name() {
+    crate::backtraces::dotnet::assert_has_waits_and_no_stale_name(&prefix());
 }
 
 mod python {
@@ -165,6 +123,7 @@ mod python {
 }
 
 mod vms {
+    use crate::backtraces::{dotnet, php, ruby};
     use crate::vms::{java, javascript, source_maps};
 
     fn jvm(version: u32) -> String {
@@ -173,6 +132,20 @@ mod vms {
 
     fn node(version: u32) -> String {
         format!("{}-nodejs-{version}/bin/node", super::prefix())
+    }
+
+    fn folder(package: &str, version: &str) -> String {
+        format!("{}-{package}-{version}", super::prefix())
+    }
+
+    fn assert_reads_ruby(version: &str) {
+        let folder = folder("ruby", version);
+        ruby::assert_reads_each_shape(&format!("{folder}/bin/ruby"));
+        ruby::assert_has_waits(&format!("{folder}/bin/ruby"));
+        // conda-forge builds YJIT from 3.3 on.
+        if version != "3.2" {
+            ruby::assert_reads_a_stripped_copy_with_yjit(&folder);
+        }
     }
 
     macro_rules! tests {
@@ -218,6 +191,15 @@ mod vms {
         node_22_shows_no_plumbing: javascript::assert_hides_only_plumbing(&node(22));
         node_22_names_scripts_without_their_source: javascript::assert_names_scripts_without_their_source(&node(22));
         node_22_tells_anonymous_functions_apart: crate::homonyms::assert_tells_anonymous_functions_apart(&node(22));
+        ruby_3_2_is_read: assert_reads_ruby("3.2");
+        ruby_3_3_is_read: assert_reads_ruby("3.3");
+        ruby_3_4_is_read: assert_reads_ruby("3.4");
+        ruby_4_0_is_read: assert_reads_ruby("4.0");
+        php_8_1_is_read: php::assert_reads_each_shape(&format!("{}/bin/php", folder("php", "8.1")));
+        php_8_5_is_read: php::assert_reads_each_shape(&format!("{}/bin/php", folder("php", "8.5")));
+        php_8_5_is_read_with_its_jit: php::assert_reads_each_shape(&format!("{}/bin/php {}", folder("php", "8.5"), php::WITH_JIT));
+        dotnet_8_is_whole_with_a_perf_map: dotnet::assert_is_whole_with_a_perf_map(&super::prefix(), &folder("dotnet-runtime", "8"));
+        dotnet_9_is_whole_with_a_perf_map: dotnet::assert_is_whole_with_a_perf_map(&super::prefix(), &folder("dotnet-runtime", "9"));
         node_18_keeps_its_perf_map: javascript::assert_is_not_guessed(&node(18));
     }
 }

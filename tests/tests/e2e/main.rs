@@ -4,6 +4,7 @@ mod agent;
 mod allocations;
 #[cfg(target_arch = "x86_64")]
 mod assembly;
+mod backtraces;
 mod bad_input;
 mod conda;
 mod confinement;

@@ -1,10 +1,9 @@
 //! The fetcher's side: sets the uprobes of one process, and holds them until that has exited.
 
-use std::sync::OnceLock;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use perfns_common::memory::effect;
@@ -33,11 +32,14 @@ struct Attachment {
     _links: Vec<OwnedFd>,
 }
 
+/// It is empty while the probes are being set.
+type Slot = Arc<OnceLock<io::Result<Attachment>>>;
+
 #[derive(Default)]
 pub struct Attachments {
     /// By the process, its start and the file. They outlast an exec, so that a file which the next
     /// program maps too is probed from its first call.
-    attached: DashMap<(Pid, u64, FileKey), Arc<OnceLock<io::Result<Attachment>>>>,
+    attached: DashMap<(Pid, u64, FileKey), Slot>,
     functions: DashMap<FileKey, Arc<[ProbedFunction]>>,
 }
 
@@ -58,7 +60,8 @@ impl Attachments {
             let mut process = [PollFd::new(&attachment.process, PollFlags::IN)];
             poll(&mut process, Some(&Timespec::default())) == Ok(1)
         };
-        let exited = self.attached.iter().filter(|it| matches!(it.get(), Some(Ok(it)) if has_exited(it)));
+        let exited =
+            self.attached.iter().filter(|it| matches!(it.get(), Some(Ok(it)) if has_exited(it)));
         for key in Vec::from_iter(exited.map(|it| *it.key())) {
             self.attached.remove(&key);
         }
@@ -81,20 +84,25 @@ impl Attachments {
                 continue;
             }
             if self.attached.len() >= MAX_ATTACHMENTS && !self.attached.contains_key(&place) {
-return Err(io::Error::other(format!("at most {MAX_ATTACHMENTS} are probed at a time: select fewer")));
-}
-// A second request for the same process waits here for the first.
-let slot = self.attached.entry(place).or_default().clone();
-let attach = || {
-let process = dir.pidfd()?;
-Ok(Attachment { process, _links: link(&file, &functions, thread.ids.pid, programs)? })
-};
-if let Err(error) = slot.get_or_init(attach) {
-self.attached.remove(&place);
-return Err(Errno::from_io_error(error).map_or(error.kind().into(), Into::into));
-}
-}
-Ok(())
+                return Err(io::Error::other(format!(
+                    "at most {MAX_ATTACHMENTS} are probed at a time: select fewer"
+                )));
+            }
+            // A second request for the same process waits here for the first.
+            let slot = self.attached.entry(place).or_default().clone();
+            let attach = || {
+                let process = dir.pidfd()?;
+                Ok(Attachment {
+                    process,
+                    _links: link(&file, &functions, thread.ids.pid, programs)?,
+                })
+            };
+            if let Err(error) = slot.get_or_init(attach) {
+                self.attached.remove(&place);
+                return Err(Errno::from_io_error(error).map_or(error.kind().into(), Into::into));
+            }
+        }
+        Ok(())
     }
 
     fn functions_of(&self, key: FileKey, file: &File) -> Arc<[ProbedFunction]> {

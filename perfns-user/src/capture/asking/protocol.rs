@@ -16,7 +16,9 @@ use crate::model::{
     Address, BuildId, CgroupId, ContentHash, FileId, Ids, JitEntry, JitId, Mapping, NsInfo, Reason,
     Rewrite, Stored,
 };
-use crate::runtimes::{Described, Inspected, Inspection, NotRunning, RuntimeId};
+use crate::runtimes::{
+    CodeQuery, Described, FoundCode, Inspected, Inspection, NotRunning, RuntimeId,
+};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
 
@@ -46,6 +48,13 @@ pub enum Request {
         thread: ThreadRef,
         runtime: RuntimeId,
         request: Vec<u8>,
+    },
+    /// Have the runtime say what code is at some addresses. Each such request has a number.
+    LookUpCode {
+        number: u64,
+        thread: ThreadRef,
+        runtime: RuntimeId,
+        query: Box<CodeQuery>,
     },
     /// Read the stack of a thread that is waiting.
     Stack(WantedStack),
@@ -92,6 +101,7 @@ impl Request {
             | Self::Describe(thread)
             | Self::ProcessName(thread)
             | Self::ReadLater { thread, .. }
+            | Self::LookUpCode { thread, .. }
             | Self::Inspect { thread, .. }
             | Self::Probe { thread, .. }
             | Self::Stack(WantedStack { thread, .. }) => Some(*thread),
@@ -110,6 +120,7 @@ impl Request {
             }
             Self::DescribeRuntime(subject, _) => Reply::DescribedRuntime(subject, Err(NotRunning)),
             Self::ReadLater { key, .. } => Reply::ReadLater(key, None),
+            Self::LookUpCode { number, .. } => Reply::FoundCode(number, 0..0, Vec::new()),
             Self::Stack(wanted) => {
                 Reply::Stack(wanted.thread.ids.tid, wanted.since, Some(WaitingStack::default()))
             }
@@ -213,6 +224,8 @@ pub enum Reply {
     Compared(Ids, Mapping, Vec<Range<Address>>),
     DescribedRuntime(FileInNamespace, Result<Option<Described>, NotRunning>),
     ReadLater(u64, Option<Vec<u8>>),
+    /// With the number of its request, and the time in which it was read.
+    FoundCode(u64, Range<Time>, Vec<FoundCode>),
     /// Of this thread's wait since this time. `None` if that has ended.
     Stack(Pid, Time, Option<WaitingStack>),
     Inspected(InspectionOutcome),
@@ -248,7 +261,7 @@ impl Reply {
         let numbers = match *self {
             Self::File(file, _) => [file.0.into(), 0],
             Self::DescribedRuntime(subject, _) => [subject.file.0.into(), subject.namespace],
-            Self::ReadLater(key, _) => [key, 0],
+            Self::ReadLater(key, _) | Self::FoundCode(key, ..) => [key, 0],
             Self::Stack(tid, since, _) => [tid.0 as u64, since],
             Self::Inspected(InspectionOutcome { thread, runtime, .. }) => {
                 [thread.ids.pid.0 as u64, runtime.number().into()]

@@ -184,6 +184,13 @@ impl Server {
                 let read = |process: Process<'_>| runtime.read_later(&request, process);
                 Reply::ReadLater(key, runtimes::in_process(&self.shared.guard, thread, read))
             }
+            Request::LookUpCode { number, thread, runtime, query } => {
+                let (began, read) = (clock::now(), |process: Process<'_>| {
+                    Some(runtime.look_up_code(&query, process))
+                });
+                let found = runtimes::in_process(&self.shared.guard, thread, read);
+                Reply::FoundCode(number, began..clock::now(), found.unwrap_or_default())
+            }
             Request::Inspect { thread, runtime, inspection } => {
                 let began = clock::thread_cpu_time();
                 let read = |process: Process<'_>| runtime.inspect(&inspection, process.memory);

@@ -123,10 +123,12 @@ impl Descriptions {
         self.in_spaces.clear();
     }
 
-/// A cgroup has a limit on its memory, so the stack of a kill may be needed.
-pub fn expect_kills(&mut self) { self.updates.push(WalkerUpdate::LoadForKills); }
+    /// A cgroup has a limit on its memory, so the stack of a kill may be needed.
+    pub fn expect_kills(&mut self) {
+        self.updates.push(WalkerUpdate::LoadForKills);
+    }
 
-pub fn take_updates(&mut self) -> Vec<WalkerUpdate> {
+    pub fn take_updates(&mut self) -> Vec<WalkerUpdate> {
         std::mem::take(&mut self.updates)
     }
 
@@ -149,6 +151,11 @@ pub fn take_updates(&mut self) -> Vec<WalkerUpdate> {
         }
         self.in_spaces.insert(space.epoch(), found.clone());
         Ok(found)
+    }
+
+    /// Whether the process has a runtime whose code is looked up by its address, or may turn out to.
+    pub fn may_look_up_code(&mut self, space: &AddressSpace) -> bool {
+        self.in_space(space).map_or(true, |all| all.iter().any(|it| it.looked_up_as.is_some()))
     }
 
     pub fn in_file(&self, file: FileId) -> Option<&Arc<Described>> {

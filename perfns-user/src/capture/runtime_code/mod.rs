@@ -3,4 +3,5 @@
 pub mod generated;
 pub mod jits;
 pub mod later_reads;
+pub mod lookups;
 pub mod survey;

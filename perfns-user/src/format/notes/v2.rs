@@ -129,7 +129,8 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
                 file_digest,
                 function.is_inlined_code,
                 function.line_file,
-                function.unused_source_map
+                function.unused_source_map,
+                function.enclosing
             )
         }
         Note::RuntimeFrames(number, frames, FrameDetails { replacing, inlined, columns }) => {
@@ -249,6 +250,7 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
                 is_inlined_code: take_appended(body)?,
                 line_file: take_appended(body)?,
                 unused_source_map: take_appended(body)?,
+                enclosing: take_appended(body)?,
                 ..function
             };
             Note::RuntimeFunction(number, Arc::new(function))
@@ -311,6 +313,7 @@ mod tests {
             file_digest: 7,
             is_inlined_code: true,
             line_file: "g".into(),
+            enclosing: "e".into(),
             ..RuntimeFunction::default()
         };
         let notes = [

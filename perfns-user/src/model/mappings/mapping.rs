@@ -133,6 +133,18 @@ impl Mapping {
         }
     }
 
+    /// Whether it is anonymous memory that is a file to the kernel, as shared memory is.
+    pub fn is_shared_memory(&self) -> bool {
+        let path = self.path.as_bytes();
+        self.backing() == Backing::Anonymous && path.starts_with(b"/") && !path.starts_with(b"//")
+    }
+
+    /// Whether it is a library in Windows's format, as .NET has its precompiled code in.
+    pub fn is_portable_executable(&self) -> bool {
+        let path = self.path.as_bytes();
+        path.strip_suffix(b" (deleted)").unwrap_or(path).ends_with(b".dll")
+    }
+
     /// Whether a JIT may have put code here, which it does in anonymous and in unlinked memory.
     pub fn may_hold_generated_code(&self) -> bool {
         let is_unlinked = || self.path.as_bytes().ends_with(b" (deleted)");

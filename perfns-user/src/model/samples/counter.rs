@@ -286,8 +286,10 @@ impl Counter {
             .map(|name| Self::off_cpu(shortest_interval).named(name.into()))
     }
 
-/// The event of the requests for memory that lead to kills.
-pub fn of_kills() -> Self { Self::off_cpu(1).named(Self::KILL_REQUEST.into()) }
+    /// The event of the requests for memory that lead to kills.
+    pub fn of_kills() -> Self {
+        Self::off_cpu(1).named(Self::KILL_REQUEST.into())
+    }
 
     /// The event that `--allocations` adds to those.
     pub fn of_allocations(shortest_interval: u64) -> Self {

@@ -8,6 +8,7 @@ use perfns_common::runtime::{CodeHead, FramesHead, SampledFrame};
 use perfns_common::unwind::{Span, stack_kind};
 use serde::{Deserialize, Serialize};
 
+use crate::model::mappings::mapping::{Backing, Mapping};
 use crate::model::{Address, FileOffset, Ids, Reason};
 use crate::sys::{Text, split};
 
@@ -23,6 +24,8 @@ pub struct RuntimeFunction {
     pub column: u32,
     /// The types of its parameters, such as `(int, String)`, in a language that has overloads.
     pub signature: Text,
+    /// For one without a name of its own, the function or the class that it is written in, if that is known.
+    pub enclosing: Text,
     /// Equal for equal versions of its file, or 0. It is no part of the function's identity.
     pub file_digest: u32,
     /// Set if this stands for the function's own code or any that was inlined in it, where the
@@ -169,6 +172,18 @@ pub struct Interpreter {
     pub loops: Vec<Range<FileOffset>>,
     /// Each of its frames has one call of that code.
     pub has_a_call_per_frame: bool,
+    /// Its walker marks the first frame of each call of that code, but cannot tell where that call is.
+    pub has_counted_calls: bool,
+    pub jit: Option<JitFrames>,
+}
+
+/// How an interpreter runs the code that it generates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JitFrames {
+    /// The loop jumps to it, so it has the loop's frame. It is in memory that processes share.
+    InLoop,
+    /// The loop calls it, and it has a small frame. It is in private memory.
+    Called,
 }
 
 impl Interpreter {
@@ -178,6 +193,12 @@ impl Interpreter {
         self.loops
             .first()
             .is_some_and(|first| offset.0.wrapping_sub(first.start.0) < PROLOGUE_BYTES)
+    }
+
+    /// How the code in this mapping is run, if it is the interpreter's own making.
+    pub fn jit_in(&self, mapping: &Mapping) -> Option<JitFrames> {
+        let is_its = |jit: &JitFrames| (*jit == JitFrames::InLoop) == mapping.is_shared_memory();
+        self.jit.filter(|jit| mapping.backing() == Backing::Anonymous && is_its(jit))
     }
 
     pub fn runs_frames_at(&self, offset: FileOffset) -> bool {

@@ -5,8 +5,8 @@ use perfns_common::runtime::{Description, WalkerId};
 pub enum WalkerUpdate {
     /// A process is likely to need this walker soon.
     Load(WalkerId),
-/// Load the second set of programs, with which a hook can have a thread unwound.
-LoadForKills,
+    /// Load the second set of programs, with which a hook can have a thread unwound.
+    LoadForKills,
     Describe {
         key: u64,
         description: Box<Description>,

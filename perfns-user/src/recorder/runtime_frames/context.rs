@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::looked_up::Origin;
 use crate::runtimes::Described;
 
 /// What is known of a sample's process and its recording.
@@ -12,4 +13,5 @@ pub struct Context<'a> {
     pub is_for_leaf: bool,
     /// The process writes a perf map, which may name what no walker has.
     pub has_perf_map: bool,
+    pub origin: Option<Origin>,
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use perfns_common::unwind::mark;
 
+use super::counting;
 use super::decoded::{DecodedWalks, Frame as Decoded};
 use super::placement::{self, NativeFrame, NativeStack, Placed};
 use super::tally::{Tally, UNKNOWN_TITLE, missing};
 use crate::capture::Files;
 use crate::model::{
-    Backing, FileId, FileOffset, FileStatus, Interpreter, Mapping, Reason, RuntimeFrame,
+    Backing, FileId, FileOffset, FileStatus, Interpreter, JitFrames, Mapping, Reason, RuntimeFrame,
     SampledWalk,
 };
 use crate::profile::{Frame, Stack};
@@ -54,16 +55,20 @@ pub fn place(
         return Vec::new();
     }
     let (mut positions, native) = native_frames(stack, runtime, found.as_ref());
-    let innermost = native.iter().position(|&frame| frame == NativeFrame::Loop);
+    let innermost = native.iter().position(|&frame| frame == NativeFrame::Loop || frame.is_jit());
     let interpreter = found.as_ref().map(|(_, interpreter)| &**interpreter);
     let is_described = runtime.walker().is_some_and(|walker| walker.needs_description());
     let (placed, reason) = match (walk, interpreter) {
         (Some(walk), Some(own)) if is_described || own.layout == Some(walk.sampled.layout) => {
             let is_starting = innermost == Some(0)
+                && !own.has_counted_calls
                 && leaf_offset(stack).is_some_and(|leaf| own.may_be_starting_at(leaf));
             let (pointers, is_whole) = (&walks.stack_pointers, stack.unwound_fully);
             let all = NativeStack { frames: &native, pointers, is_whole, is_starting };
-            let placement = placement::place(&walk.sampled, all, own.has_a_call_per_frame);
+            let placement = match own.has_counted_calls {
+                true => counting::place(&walk.sampled, all),
+                false => placement::place(&walk.sampled, all, own.has_a_call_per_frame),
+            };
             let (mut placed, kept) = (placement.frames, placement.native.frames.len());
             if let Some(&last) = positions[..kept].last().filter(|_| kept < native.len()) {
                 stack.addresses.truncate(last as usize + 1);
@@ -93,7 +98,15 @@ pub fn place(
         let position = positions.get(after).copied().unwrap_or(stack.addresses.len() as u32);
         let unknown =
             || Line::somewhere_in(stand_in.get_or_insert_with(|| missing(title, reason)).clone());
-        all.push(RuntimeFrame { position, ..known.unwrap_or_else(unknown).into_frame(is_inlined) });
+        let mut frame =
+            RuntimeFrame { position, ..known.unwrap_or_else(unknown).into_frame(is_inlined) };
+        if after > 0 && native.get(after - 1).is_some_and(|it| it.is_jit()) {
+            frame.replaces_address =
+                all.last().is_none_or(|last: &RuntimeFrame| last.position != position);
+            // Generated code stores its place only before it calls the language's own functions.
+            frame.line = if all.is_empty() { 0 } else { frame.line };
+        }
+        all.push(frame);
     };
     for placed in placed {
         match (placed, walk) {
@@ -145,7 +158,13 @@ fn native_frames(
                 let is_loop = interpreter.runs_frames_at(mapping.offset_of(place.lookup_address()));
                 if is_loop { NativeFrame::Loop } else { NativeFrame::Interpreter }
             }
-            (Some(mapping), _) if mapping.backing() == Backing::Anonymous => NativeFrame::Generated,
+            (Some(mapping), _) if mapping.backing() == Backing::Anonymous => {
+                match found.and_then(|(_, it)| it.jit_in(mapping)) {
+                    Some(JitFrames::InLoop) => NativeFrame::JitInLoop,
+                    Some(JitFrames::Called) => NativeFrame::Jit,
+                    None => NativeFrame::Generated,
+                }
+            }
             (Some(mapping), _) if runtime.switches_stacks(&mapping.path) => {
                 NativeFrame::StackSwitcher
             }

@@ -5,19 +5,20 @@
 
 mod code_by_key;
 mod context;
+mod counting;
 mod decoded;
 mod in_heap;
+mod looked_up;
 mod on_stack;
 mod placement;
 mod tally;
 
 use std::sync::Arc;
 
-use perfns_common::runtime::Placement;
-
 pub use self::code_by_key::CodeByKey;
 pub use self::context::Context;
 pub use self::decoded::DecodedWalks;
+pub use self::looked_up::Origin;
 use self::on_stack::Splice;
 pub use self::tally::Tally;
 use crate::capture::Capture;
@@ -37,14 +38,13 @@ pub fn complete(
     let mut frames: Vec<RuntimeFrame> = Vec::new();
     // A leaf in generated code is not that of an interpreter further up the stack.
     if !(context.is_for_leaf && on_stack.is_some()) {
-        for runtime in RuntimeId::all().filter(|it| has_placement(*it, Placement::InHeap)) {
+        for runtime in RuntimeId::all().filter(|it| it.has_frames_in_heap()) {
             frames.extend(in_heap::place(stack, runtime, walks, &mut capture.files, tally));
         }
         frames.sort_by_key(|frame| frame.position);
     }
     let is_on_stack = |described: &&Arc<Described>| {
-        RuntimeId::of_walker(described.walker)
-            .is_some_and(|it| has_placement(it, Placement::OnStack))
+        RuntimeId::of_walker(described.walker).is_some_and(|it| !it.has_frames_in_heap())
     };
     let described = context.described.iter().find(is_on_stack);
     if described.is_some() || on_stack.is_some() {
@@ -54,10 +54,10 @@ pub fn complete(
         let splice = Splice::new(described.map(|it| &**it), &is_its_file, context);
         frames = splice.apply(stack, on_stack, frames, tally);
     }
+    if let Some(origin) = context.origin.filter(|_| on_stack.is_none()) {
+        frames.splice(..0, origin.frames(stack, &capture.lookups));
+        frames.sort_by_key(|frame| frame.position);
+    }
     tally.note(stack, &frames, context.has_perf_map);
     stack.runtime_frames = (!frames.is_empty()).then(|| frames.into());
-}
-
-fn has_placement(runtime: RuntimeId, placement: Placement) -> bool {
-    runtime.walker().is_some_and(|walker| walker.placement() == placement)
 }

@@ -15,9 +15,19 @@ pub enum NativeFrame {
     Interpreter,
     /// Code of no file. The loop may have run it, and then be hidden by its want of a frame pointer.
     Generated,
+    /// Code that the interpreter has generated, and that its loop calls.
+    Jit,
+    /// The same, if the loop jumps to it and so has no frame beside it.
+    JitInLoop,
     /// Code that gives a thread another stack, as greenlet's does.
     StackSwitcher,
     Other,
+}
+
+impl NativeFrame {
+    pub fn is_jit(self) -> bool {
+        matches!(self, Self::Jit | Self::JitInLoop)
+    }
 }
 
 /// A stack's native user frames, leaf first.

@@ -33,6 +33,8 @@ pub struct Described {
     pub tables: Vec<u8>,
     /// It was read from a process, and so is the word of that container alone.
     pub is_from_memory: bool,
+    /// The language of a runtime that has no walker, and whose code is looked up by its address.
+    pub looked_up_as: Option<String>,
 }
 
 /// The process has yet to start its runtime, or has gone.
@@ -43,7 +45,19 @@ impl Described {
     /// One whose frames cannot be read, until it is given a description.
     pub fn new(walker: WalkerId, title: String) -> Self {
         let (description, tables) = Default::default();
-        Self { title, walker: walker as u8, description, tables, is_from_memory: false }
+        Self {
+            title,
+            walker: walker as u8,
+            description,
+            tables,
+            is_from_memory: false,
+            looked_up_as: None,
+        }
+    }
+
+    pub fn without_walker(language: &str, title: String, tables: Vec<u8>) -> Self {
+        let (description, looked_up_as) = (Vec::new(), Some(language.into()));
+        Self { title, walker: u8::MAX, description, tables, is_from_memory: false, looked_up_as }
     }
 
     /// `fill` sets what only the runtime knows.

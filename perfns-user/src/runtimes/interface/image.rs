@@ -161,6 +161,11 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
 }
 
 impl Symbols {
+    pub fn range(&self, name: &str) -> Option<Range<u64>> {
+        let (start, len) = self.find(name)?;
+        Some(start..start.checked_add(len)?)
+    }
+
     /// The address and the size.
     pub fn find(&self, name: &str) -> Option<(u64, u64)> {
         self.0.get(name.as_bytes()).copied()

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use perfns_common::runtime::{CodeHead, WalkerId};
 
 use super::inspection::{Inspected, Inspection};
+use super::lookup::{CodeQuery, FoundCode};
 use super::waits::{TaskKind, WaitRule};
 use super::{Code, Described, Memory, NotRunning, OpenImage, OriginalSource, Process};
 use crate::model::{
@@ -73,6 +74,12 @@ pub trait Runtime: Sync {
     /// Runs in the fetcher, and answers what [`Code::unread`] has asked for.
     fn read_later(&self, _request: &[u8], _process: Process<'_>) -> Option<Vec<u8>> {
         None
+    }
+
+    /// Runs in the fetcher, for a runtime that is described without a walker, and finds the code at these
+    /// addresses.
+    fn look_up_code(&self, _query: &CodeQuery, _process: Process<'_>) -> Vec<FoundCode> {
+        Vec::new()
     }
 
     /// Looks in the user's folders for what leads from this function's script to its original source.
@@ -262,3 +269,12 @@ pub struct AllocationHooks {
     /// Which argument has the bytes that a call stands for, counting from 0.
     pub size_argument: u8,
 }
+
+/// Whether a file's name is one of these, which a version or a suffix may follow, but no letter.
+pub fn is_named_for(name: &[u8], starts: &[&str]) -> bool {
+    let mut rests = starts.iter().filter_map(|start| name.strip_prefix(start.as_bytes()));
+    rests.any(|rest| !rest.first().is_some_and(|next| next.is_ascii_alphabetic() || *next == b'_'))
+}
+
+/// The file of a language's function that is written in C.
+pub const NATIVE_FILE: &str = "<native>";

@@ -8,6 +8,7 @@ use perfns_common::runtime::python::{LAYOUTS, Layout};
 
 use super::{embedding, plumbing, stripped};
 use crate::model::{CodeFile, CodeSegment, Interpreter};
+use crate::runtimes::interface::stripped::other_part;
 use crate::runtimes::{Image, Recognised};
 
 const LOOP: &str = "_PyEval_EvalFrameDefault";
@@ -43,7 +44,7 @@ pub fn recognise(code: &dyn CodeFile) -> Option<Recognised> {
     });
     let segments = &code.description().segments;
     let offset = |address| CodeSegment::offset_of(segments, address);
-    let cold = evaluation.as_ref().and_then(|hot| stripped::other_part(code, hot));
+    let cold = evaluation.as_ref().and_then(|hot| other_part(code, hot));
     let mut names = Vec::new();
     if code.description().is_stripped {
         names.extend(cold.as_ref().map(|cold| (cold.start, COLD_LOOP)));
@@ -56,6 +57,7 @@ pub fn recognise(code: &dyn CodeFile) -> Option<Recognised> {
         layout: id.map(|id| id as u32),
         loops: [evaluation, cold].into_iter().flatten().filter_map(in_file).collect(),
         has_a_call_per_frame: version.is_some_and(|version| version.minor <= 10),
+        ..Interpreter::default()
     };
     let names = names.into_iter().filter_map(|(start, name)| Some((offset(start)?, name)));
     let foreign_code =

@@ -1,7 +1,7 @@
 //! The interpreters whose frames perfns does not read. They are known by their files' names, so that
 //! outputs can say what is missing.
 
-use super::interface::{Advice, Runtime};
+use super::interface::{Advice, Runtime, is_named_for};
 use crate::model::FramePointers;
 
 pub struct Unread {
@@ -16,9 +16,7 @@ const fn plain(title: &'static str, files: &'static [&'static str]) -> Unread {
     Unread { title, files, frame_pointers: FramePointers::Unknown, perf_map: None }
 }
 
-pub static UNREAD: [Unread; 11] = [
-    plain("PHP", &["php", "libphp"]),
-    plain("Ruby", &["ruby", "libruby"]),
+pub static UNREAD: [Unread; 9] = [
     plain("Perl", &["perl", "libperl"]),
     plain("Lua", &["lua", "liblua", "luajit", "libluajit"]),
     plain("Erlang", &["beam.smp"]),
@@ -50,10 +48,7 @@ impl Runtime for Unread {
     }
 
     fn has_file(&self, name: &[u8]) -> bool {
-        let rests = self.files.iter().filter_map(|start| name.strip_prefix(start.as_bytes()));
-        rests.into_iter().any(|rest| {
-            !rest.first().is_some_and(|next| next.is_ascii_alphabetic() || *next == b'_')
-        })
+        is_named_for(name, self.files)
     }
 
     fn advice(&self) -> Advice {

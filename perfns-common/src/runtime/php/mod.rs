@@ -1,0 +1,7 @@
+//! PHP's Zend Engine.
+
+mod layout;
+mod walker;
+
+pub use layout::*;
+pub use walker::*;

@@ -1,0 +1,162 @@
+//! Leads from an address in an assembly's precompiled code to the row of its method.
+
+use std::ops::Range;
+
+use super::pe::Pe;
+use super::signature::{GENERIC_INSTANCE, OF_OTHER_ASSEMBLY, Signature};
+use crate::runtimes::interface::Pages;
+use crate::sys::arch;
+
+// The kinds of section.
+const FUNCTIONS: u32 = 102;
+const METHOD_ENTRY_POINTS: u32 = 103;
+const INSTANCE_ENTRY_POINTS: u32 = 109;
+const MAX_SECTIONS: u32 = 64;
+const MAX_METHODS: u32 = 1 << 20;
+/// A function is its start, on x86-64 its end, and how to unwind it.
+const FUNCTION_BYTES: u64 = if arch::IS_ARM { 8 } else { 12 };
+// The flags that the signature of a generic method's instance begins with.
+const HAS_TYPE_ARGUMENTS: u32 = 0x04;
+const HAS_OTHER_TOKEN: u32 = 0x08 | 0x10;
+const HAS_CONSTRAINT: u32 = 0x20;
+const HAS_OWNER: u32 = 0x40;
+const HAS_ASSEMBLY: u32 = 0x80;
+const MAX_SIGNATURE: u64 = 1024;
+
+pub struct ReadyToRun {
+    base: u64,
+    functions: Range<u64>,
+    /// The index of each method's first function, with its row, or 0 if that is another assembly's. Its
+    /// exception handlers are the functions after that.
+    pub entries: Vec<(u32, u32)>,
+}
+
+pub enum Place {
+    Method { code: Range<u64>, row: u32 },
+    Stub,
+}
+
+impl ReadyToRun {
+    pub fn read(pe: &Pe, memory: &mut Pages<'_>) -> Option<Self> {
+        let header = pe.ready_to_run_header(memory)?;
+        let count = memory.value::<u32>(header + 12)?.min(MAX_SECTIONS);
+        let mut section = |kind: u32| {
+            let mut entries = (header + 16..).step_by(12).take(count as usize);
+            let entry = entries.find(|&entry| memory.value(entry) == Some(kind))?;
+            pe.range(memory, entry + 4)
+        };
+        let (functions, methods, instances) =
+            (section(FUNCTIONS)?, section(METHOD_ENTRY_POINTS)?, section(INSTANCE_ENTRY_POINTS));
+        let mut entries = method_entries(memory, methods.start)?;
+        if let Some(table) = instances {
+            entries.extend(instance_entries(memory, table.start)?);
+        }
+        entries.sort_unstable();
+        Some(Self { base: pe.base, functions, entries })
+    }
+
+    pub fn find(&self, memory: &mut Pages<'_>, address: u64) -> Option<Place> {
+        let mut field = |index: u32, offset: u64| {
+            let entry = self.functions.start + u64::from(index) * FUNCTION_BYTES;
+            let relative: u32 =
+                memory.value(entry + offset).filter(|_| entry < self.functions.end)?;
+            Some(self.base + u64::from(relative))
+        };
+        let (mut low, mut high) =
+            (0, ((self.functions.end - self.functions.start) / FUNCTION_BYTES) as u32);
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) =
+                if field(middle, 0)? <= address { (middle + 1, high) } else { (low, middle) };
+        }
+        let Some(index) = low.checked_sub(1) else { return Some(Place::Stub) };
+        let code =
+            field(index, 0)?..if arch::IS_ARM { field(index + 1, 0) } else { field(index, 4) }?;
+        let &(_, row) =
+            self.entries[..self.entries.partition_point(|&(first, _)| first <= index)].last()?;
+        Some(if code.contains(&address) { Place::Method { code, row } } else { Place::Stub })
+    }
+}
+
+/// They are in a sparse array, which has a small tree for each 16 rows.
+fn method_entries(memory: &mut Pages<'_>, mut array: u64) -> Option<Vec<(u32, u32)>> {
+    let head = number(memory, &mut array)?.0;
+    let mut entry_of = |index: u32| {
+        let mut node = array + offset_in(memory, array, index / 16, head)?;
+        for bit in [8, 4, 2, 1] {
+            let (start, value) = (node, number(memory, &mut node)?.0);
+            match (index & bit != 0, value & 3) {
+                (true, 2 | 3) => node = start + u64::from(value >> 2),
+                (false, 1 | 3) => {}
+                (_, 0) if value >> 2 == index % 16 => break,
+                _ => return None,
+            }
+        }
+        Some((function_index(memory, node)?, index + 1))
+    };
+    Some((0..(head >> 2).min(MAX_METHODS)).filter_map(&mut entry_of).collect())
+}
+
+/// Those of generic methods are in a hash table, each after its signature.
+fn instance_entries(memory: &mut Pages<'_>, table: u64) -> Option<Vec<(u32, u32)>> {
+    let (head, buckets) = (u32::from(memory.value::<u8>(table)?), table + 1);
+    let mut next = buckets + offset_in(memory, buckets, 0, head)?;
+    let end = buckets + offset_in(memory, buckets, 1u32.checked_shl(head >> 2)?, head)?;
+    let mut entries = Vec::new();
+    while next < end && entries.len() < MAX_METHODS as usize {
+        // A byte of the hash comes before the distance to the entry.
+        next += 1;
+        let (start, (distance, bits)) = (next, number(memory, &mut next)?);
+        let entry =
+            start.wrapping_add_signed(((distance << (32 - bits)) as i32 >> (32 - bits)).into());
+        let bytes = [MAX_SIGNATURE / 16, MAX_SIGNATURE].map(|len| len as usize);
+        let (row, len) = bytes.into_iter().find_map(|len| instance(&memory.bytes(entry, len)?))?;
+        entries.push((function_index(memory, entry + len as u64)?, row));
+    }
+    Some(entries)
+}
+
+/// The row of the method with this signature, and the signature's length.
+fn instance(bytes: &[u8]) -> Option<(u32, usize)> {
+    let mut signature = Signature { rest: bytes, name_of: &mut |_| Some(String::new()) };
+    let flags = signature.number()?;
+    let mut is_foreign = flags & (HAS_ASSEMBLY | HAS_OTHER_TOKEN) != 0;
+    if flags & HAS_ASSEMBLY != 0 {
+        signature.number()?;
+    }
+    if flags & HAS_OWNER != 0 {
+        is_foreign |= matches!(
+            signature.rest,
+            [OF_OTHER_ASSEMBLY, ..] | [GENERIC_INSTANCE, OF_OTHER_ASSEMBLY, ..]
+        );
+        signature.next_type(0)?;
+    }
+    let row = signature.number()?;
+    let arguments = if flags & HAS_TYPE_ARGUMENTS != 0 { signature.number()? } else { 0 };
+    signature.types(arguments + u32::from(flags & HAS_CONSTRAINT != 0), 0)?;
+    Some((if is_foreign { 0 } else { row }, bytes.len() - signature.rest.len()))
+}
+
+/// Its low bits say whether the method has references that must be filled in first.
+fn function_index(memory: &mut Pages<'_>, mut entry: u64) -> Option<u32> {
+    let (value, _) = number(memory, &mut entry)?;
+    Some(value >> (1 + (value & 1)))
+}
+
+/// An item of an array of offsets, whose size is in the low bits of `head`.
+fn offset_in(memory: &mut Pages<'_>, array: u64, index: u32, head: u32) -> Option<u64> {
+    let size = 1 << (head & 3).min(2);
+    Some(u64::from(memory.value::<u32>(array + u64::from(index) * size)?) & ((1 << (8 * size)) - 1))
+}
+
+/// Takes a number whose first bits say how many bytes follow. Returns it with its width in bits.
+fn number(memory: &mut Pages<'_>, address: &mut u64) -> Option<(u32, u32)> {
+    let word: u64 = memory.value(*address)?;
+    let len = word.trailing_ones().min(4) + 1;
+    *address += u64::from(len);
+    Some(if len == 5 {
+        ((word >> 8) as u32, 32)
+    } else {
+        ((word >> len) as u32 & ((1 << (7 * len)) - 1), 7 * len)
+    })
+}
