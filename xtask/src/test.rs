@@ -61,7 +61,7 @@ const PACKAGES: &[&str] = &[
 ];
 
 /// What Debian lacks, and the tests that need it. Without micromamba, those count as ignored.
-const CONDA_PACKAGES: &[&str] = &["dotnet-sdk=10", "esbuild", "go-nocgo>=1.26"];
+pub const CONDA_PACKAGES: &[&str] = &["dotnet-sdk=10", "esbuild", "go-nocgo>=1.26"];
 /// Each gets a folder of its own. Those with a `t` are free-threaded.
 const CONDA_PYTHONS: &[&str] =
     &["3.8", "3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"];

@@ -70,6 +70,13 @@ pub fn anonymous_code(start_time: u64, exec_id: u64, kernel_pid: u32) -> u64 {
     [start_time, exec_id, kernel_pid.into()].iter().fold(0, mix) << 3 | 4
 }
 
+/// The key of that process's code in nameless files that are mapped as shared. A JIT changes such a
+/// file's times with each page that it writes, so the file's own key would not last.
+#[inline(always)]
+pub fn shared_code(anonymous_code: u64) -> u64 {
+    anonymous_code ^ 8
+}
+
 pub fn is_anonymous(code: u64) -> bool {
     code % 8 == 4
 }

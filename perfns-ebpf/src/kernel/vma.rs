@@ -4,6 +4,7 @@ use super::{Address, at};
 
 const VM_WRITE: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
+const VM_MAYSHARE: u64 = 0x80;
 
 #[inline(always)]
 pub fn is_code(vma: Address) -> bool {
@@ -30,4 +31,9 @@ pub fn may_be_generated(vma: Address) -> bool {
 #[inline(always)]
 pub fn is_writable(vma: Address) -> bool {
     vma.read::<u64>(at!(vma_flags)) & VM_WRITE != 0
+}
+
+#[inline(always)]
+pub fn is_shared(vma: Address) -> bool {
+    vma.read::<u64>(at!(vma_flags)) & VM_MAYSHARE != 0
 }

@@ -162,9 +162,15 @@ impl Unwinding {
         let resume = &mut self.resume;
         resume.code = self.regions.found.code;
         resume.offset = resume.cursor.place.saturating_sub(self.regions.found.bias);
-        let has_rule = rules::find(resume.code, resume.offset, &mut self.rule)
-            && (!resume.cursor.needs_code(&self.rule)
-                || rules::find_by_instructions(resume, &mut self.rule));
+        let has_rule = rules::find(resume.code, resume.offset, &mut self.rule);
+        // Until generated code has its general rule, the recorder may need its instructions too.
+        let needs_code = if has_rule {
+            resume.cursor.needs_code(&self.rule)
+        } else {
+            store::is_anonymous(resume.code)
+        };
+        let has_rule =
+            if needs_code { rules::find_by_instructions(resume, &mut self.rule) } else { has_rule };
         has_rule.then(|| resume.cursor.step(&self.rule, &mut self.window))
     }
 

@@ -76,7 +76,9 @@ impl RegionFinder {
             return Found::Uncertain;
         }
         let file = vma.follow(at!(vma_file));
-        if !file.is_null() {
+        if !file.is_null() && vma::is_shared(vma) && vma::may_be_generated(vma) {
+            (found.code, found.bias) = (store::shared_code(self.anonymous_code), u64::MAX);
+        } else if !file.is_null() {
             let Some(process) = maps::current_process() else { return Found::Uncertain };
             files::read_version(&mut self.file, file, process.task.view.mnt_ns_id);
             let offset = vma.read::<u64>(at!(vma_page_offset)) << (setting!(page_shift) & 63);

@@ -189,7 +189,12 @@ impl Stack {
         }
         // Their frames have old return addresses in them all the time.
         let always_calls_with_a_frame = LazyCell::new(|| {
-            space.is_some_and(|space| RuntimeId::frame_pointers_in(space) != FramePointers::Unknown)
+            space.is_some_and(|space| {
+                matches!(
+                    RuntimeId::frame_pointers_in(space),
+                    FramePointers::Everywhere | FramePointers::AtCalls
+                )
+            })
         });
         let mut next = 0..;
         self.addresses.retain(|address| {

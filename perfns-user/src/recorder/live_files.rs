@@ -1,13 +1,17 @@
 //! The captured files, as the unwinder sees them during one walk.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use perfns_common::unwind::{Rule, store};
 
 use super::rule_uploader::RuleUploader;
+use super::runtime_frames::Origin;
 use crate::capture;
+use crate::capture::Lookups;
 use crate::model::{
-    AddressSpace, Backing, FileId, FileOffset, FileStatus, JitFrames, Mapping, Reason, SampledCode,
+    Address, AddressSpace, Backing, FileId, FileOffset, FileStatus, JitFrames, Mapping, Reason,
+    SampledCode,
 };
 use crate::runtimes::RuntimeId;
 use crate::unwind::{Files, Found, Generator, Lookup};
@@ -19,6 +23,9 @@ pub struct LiveFiles<'a> {
     pub lacking: Option<(u64, u64)>,
     /// The generated code at that frame.
     pub code: Option<SampledCode>,
+    /// If the process's runtime has rules of its own.
+    pub lookups: Option<(&'a Lookups, Origin)>,
+    pub awaits_lookup: bool,
     pub may_wait: bool,
     /// The last file that was pending.
     pub awaited: FileId,
@@ -32,6 +39,8 @@ impl<'a> LiveFiles<'a> {
             rule_uploader: None,
             lacking: None,
             code: None,
+            lookups: None,
+            awaits_lookup: false,
             may_wait,
             awaited: FileId::default(),
         }
@@ -56,11 +65,6 @@ impl<'a> LiveFiles<'a> {
         let Some(asked) = asked.filter(|&asked| known != Some(asked)) else { return known };
         // The inode has changed since it was mapped, and its content may have too.
         let other = self.files.with_key(asked).map(|other| self.look_up(other));
-        // A JIT changes the times of the nameless file that holds its code with each page it writes.
-        let is_nameless = || self.files.version_of(file).is_some_and(|version| version.links == 0);
-        if other.is_none() && matches!(lookup, Lookup::NoFile) && is_nameless() {
-            return Some(asked);
-        }
         let uploader = self.rule_uploader.as_mut()?;
         uploader.lacks_a_file |= other.is_none();
         let is_same = match (lookup, other?) {
@@ -106,6 +110,17 @@ impl Files for LiveFiles<'_> {
         Generator::Unknown
     }
 
+    fn runtimes_rule(&mut self, place: Address) -> Poll<Option<Rule>> {
+        let Some((lookups, origin)) = self.lookups else { return Poll::Ready(None) };
+        let (code, is_outdated) = lookups.latest(origin.program, place, origin.time);
+        self.awaits_lookup = is_outdated && self.may_wait && origin.may_ask_for_callers();
+        if self.awaits_lookup {
+            Poll::Pending
+        } else {
+            Poll::Ready(code.and_then(|code| code.rule_at(place)))
+        }
+    }
+
     fn take_sampled_code(&mut self) -> Option<SampledCode> {
         self.code.take()
     }
@@ -123,15 +138,13 @@ impl Files for LiveFiles<'_> {
             Some(capture::Files::VDSO) => Some((store::VDSO, offset.0)),
             // The kernel would give its rules to other content too.
             Some(file) if self.files.fresh.has(file) && matches!(lookup, Lookup::Ready(_)) => None,
+            Some(_) if lacking.is_some_and(|(code, _)| store::is_anonymous(code)) => {
+                lacking.filter(|_| matches!(lookup, Lookup::NoFile))
+            }
             Some(file) => {
                 let asked = lacking.filter(|&(_, at)| at == offset.0).map(|(code, _)| code);
                 self.key_of(file, lookup, asked).map(|code| (code, offset.0))
             }
-            None if mapping.is_shared_memory() => lacking.filter(|&(code, at)| {
-                let version =
-                    self.files.with_key(code).and_then(|file| self.files.version_of(file));
-                at == offset.0 && version.is_none_or(|version| version.links == 0)
-            }),
             // A key that is a file's is never given the rule of generated code on the model's word.
             None => lacking.filter(|&(code, _)| store::is_anonymous(code)),
         };

@@ -61,7 +61,10 @@ struct Delayed {
 impl Delayed {
     fn bytes(&self) -> usize {
         let copied = self.rest.as_ref().map_or(0, |(_, copy)| copy.own_bytes);
-        size_of::<Self>() + copied + self.draft.walks.bytes()
+        size_of::<Self>()
+            + self.draft.lack.code.as_ref().map_or(0, |code| code.bytes.len())
+            + copied
+            + self.draft.walks.bytes()
     }
 }
 
@@ -133,15 +136,15 @@ impl Samples {
         {
             let since = model.process(info.ids.pid).map_or(0, |process| process.space_since);
             let thread = capture.access_rules.for_thread_in(model, info.ids, time).thread;
-            draft.origin = Some(Origin { program: (info.ids.pid, since), time, thread });
+            draft.origin = Some(Origin::new((info.ids.pid, since), time, thread));
         }
         let kept_for = sample.keeps_stack_for.map(|since| (info.ids.tid, since));
         let (mut awaited, mut rest) = (None, None);
         if let Some(UserStack { cursor, memory, lacking, code }) = sample.user_stack.as_deref_mut()
         {
             self.copies += 1;
-            let lack = Lack { rule: *lacking, code: code.take() };
-            awaited = self.stacks.unwind(&mut draft, cursor, memory, lack, metadata);
+            draft.lack = Lack { rule: *lacking, code: code.take() };
+            awaited = self.stacks.unwind(&mut draft, cursor, memory, metadata);
             if awaited.is_some() {
                 let last = self.last_copies.entry(info.ids.tid).or_default();
                 *last = SharedCopy::new(memory, cursor.sp(), last);
@@ -175,9 +178,9 @@ impl Samples {
             self.delayed_bytes -= sample.bytes();
             let Delayed { draft, rest, .. } = &mut sample;
             draft.may_wait = may_wait;
-            let awaited = rest.as_mut().and_then(|(cursor, copy)| {
-                self.stacks.unwind(draft, cursor, copy, Lack::default(), metadata)
-            });
+            let awaited = rest
+                .as_mut()
+                .and_then(|(cursor, copy)| self.stacks.unwind(draft, cursor, copy, metadata));
             rest.take_if(|_| awaited.is_none());
             if let Some(blocker) = awaited.or_else(|| self.stacks.finish(draft, metadata)) {
                 self.delay(blocker, sample);

@@ -28,6 +28,8 @@ pub struct Draft {
     /// If not, it is finished with what there is.
     pub may_wait: bool,
     pub origin: Option<Origin>,
+    /// It is kept until the unwinder has left that frame.
+    pub lack: Lack,
     pid: Pid,
 }
 
@@ -81,7 +83,14 @@ impl StackMaker {
                 decoded = DecodedWalks::new(*walks, &self.runtime_code, &described);
             }
         }
-        Draft { stack, walks: decoded, may_wait: true, origin: None, pid: info.ids.pid }
+        Draft {
+            stack,
+            walks: decoded,
+            may_wait: true,
+            origin: None,
+            lack: Lack::default(),
+            pid: info.ids.pid,
+        }
     }
 
     /// Adds the callers from `cursor` on. Returns what it must wait for, to be called again.
@@ -90,11 +99,18 @@ impl StackMaker {
         draft: &mut Draft,
         cursor: &mut Cursor,
         memory: &mut impl StackMemory,
-        lack: Lack,
         metadata: &mut LiveMetadata,
     ) -> Option<Blocker> {
-        let Draft { stack, walks, may_wait, .. } = draft;
+        let Draft { stack, walks, may_wait, origin, lack, .. } = draft;
         let (Some(capture), Ok(code)) = (&mut metadata.capture, &stack.code) else { return None };
+        match capture.descriptions.in_space(&code.space) {
+            Err(file) if *may_wait && origin.is_some() => return Some(Blocker::Description(file)),
+            found => {
+                _ = origin.take_if(|_| {
+                    found.unwrap_or_default().iter().all(|it| it.looked_up_as.is_none())
+                })
+            }
+        }
         // One rule serves all of a process's anonymous code, so none of that may be a file's.
         let has_copied_text = || code.space.mappings().iter().any(|mapping| mapping.is_copy);
         let mut files = LiveFiles {
@@ -102,7 +118,8 @@ impl StackMaker {
             lacking: lack
                 .rule
                 .filter(|&(code, _)| !(store::is_anonymous(code) && has_copied_text())),
-            code: lack.code,
+            code: lack.code.take(),
+            lookups: origin.map(|origin| (&capture.lookups, origin)),
             ..LiveFiles::new(&mut capture.files, *may_wait)
         };
         let mut pointers = std::mem::take(&mut walks.stack_pointers);
@@ -110,12 +127,20 @@ impl StackMaker {
         let rest = Remainder { cursor, memory, spans: walks.spans(), stack_pointers };
         let has_ended = stack.unwind(rest, &mut self.unwinder, &mut files);
         walks.stack_pointers = pointers;
+        *lack = Lack { rule: files.lacking, code: files.code };
+        if files.awaits_lookup {
+            let number =
+                origin.as_mut().and_then(|it| it.ask_for_callers(stack, cursor, memory, capture));
+            return number
+                .map(Blocker::Lookup)
+                .or_else(|| self.unwind(draft, cursor, memory, metadata));
+        }
         (!has_ended).then_some(Blocker::File(files.awaited))
     }
 
     /// Completes a stack that has been unwound. Returns what it must wait for, to be called again.
     pub fn finish(&mut self, draft: &mut Draft, metadata: &mut LiveMetadata) -> Option<Blocker> {
-        let Draft { stack, walks, may_wait, origin, pid } = draft;
+        let Draft { stack, walks, may_wait, origin, pid, .. } = draft;
         // It was finished for an earlier part of the same wait.
         if stack.runtime_frames.is_some() {
             return None;
@@ -150,7 +175,7 @@ impl StackMaker {
             return Some(Blocker::File(file));
         }
         if let Some(number) =
-            origin.as_mut().filter(|_| *may_wait).and_then(|it| it.ask(stack, capture))
+            origin.as_mut().filter(|_| *may_wait).and_then(|it| it.ask_for_frames(stack, capture))
         {
             return Some(Blocker::Lookup(number));
         }

@@ -52,13 +52,11 @@ impl Unwinder {
                 is_framed(self.find(&file, mapping.offset_of(place), has_called), &*file)
             }
             Lookup::Pending => return None,
-            _ if mapping.may_hold_generated_code() || mapping.is_portable_executable() => {
-                match frame_pointers(space) {
-                    FramePointers::Everywhere => true,
-                    FramePointers::AtCalls => has_called,
-                    FramePointers::Unknown => false,
-                }
-            }
+            _ if mapping.lacks_tables() => match frame_pointers(space) {
+                FramePointers::Everywhere => true,
+                FramePointers::AtCalls => has_called,
+                FramePointers::IntoCaller | FramePointers::Unknown => false,
+            },
             _ => true,
         })
     }

@@ -16,6 +16,7 @@ mod shared_copy;
 use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Poll;
 
 #[cfg(target_arch = "x86_64")]
 use perfns_common::unwind::rule_kind::DIRECT;
@@ -59,6 +60,11 @@ pub trait Files {
     /// The interpreter that has generated the code in this mapping, if that tells what its frames are like.
     fn generator(&mut self, _: &AddressSpace, _generated: &Mapping) -> Generator {
         Generator::Unknown
+    }
+
+    /// The rule that a runtime has for its own code at this place, which does not hold in an epilogue.
+    fn runtimes_rule(&mut self, _: Address) -> Poll<Option<Rule>> {
+        Poll::Ready(None)
     }
 
     /// Told of the rule for the sampled code with this key.
@@ -168,7 +174,7 @@ impl Unwinder {
                 let found = match lookup {
                     Lookup::Ready(file) => self.find(file, offset, cursor.has_called != 0),
                     Lookup::Pending => return End::Pending,
-                    _ if mapping.may_hold_generated_code() || mapping.is_portable_executable() => {
+                    _ if mapping.lacks_tables() => {
                         let rule = match files.generator(space, mapping) {
                             Generator::Pending => return End::Pending,
                             Generator::Loop(file, code) => {
@@ -188,15 +194,26 @@ impl Unwinder {
                     }
                     _ => Found { rule: Rule::STOP, is_from_code: false },
                 };
+                let listed = match cursor.needs_code(&found.rule) {
+                    false => Poll::Ready(None),
+                    true if *runtime == FramePointers::IntoCaller => {
+                        Poll::Ready(generated::rule_from_arguments(cursor, memory, space))
+                    }
+                    true => files.runtimes_rule(place),
+                };
+                let Poll::Ready(listed) = listed else { return End::Pending };
                 files.used(mapping, lookup, offset, found);
                 let rule = match files.take_sampled_code() {
                     _ if !cursor.needs_code(&found.rule) => found.rule,
                     Some(code) => {
-                        let rule = generated::rule_from_instructions(&code, cursor, *runtime);
+                        let rule =
+                            generated::rule_from_instructions(&code, cursor, *runtime, listed);
                         files.read_instructions(code.key, rule);
                         rule
                     }
-                    None => generated::rule_from_stack(cursor, memory, space, *runtime),
+                    None => listed.filter(|_| cursor.has_called != 0).unwrap_or_else(|| {
+                        generated::rule_from_stack(cursor, memory, space, *runtime)
+                    }),
                 };
                 cursor.step(&rule, memory)
             };

@@ -7,17 +7,31 @@ use super::profiler::Profiler;
 use super::table::{self, Unit};
 use super::vms::Tools;
 use crate::shell::workspace;
+use crate::{packages, test};
 
 pub fn run(runs: usize) -> Result<()> {
     let (scratch, Tools { jdk, node, .. }) = (Scratch::new(), Tools::from_setting()?);
     let sources = workspace().join("tests/workloads");
     scratch.sh(&format!("cp '{}'/[pP]ause.* .", sources.display()));
     scratch.sh(&format!("gcc -O2 -o pause pause.c; {jdk}/javac Pause.java"));
+    let root = packages::from_conda("conda", test::CONDA_PACKAGES)?.join("lib/dotnet");
+    let (root, framework) =
+        (root.display(), r#"{"name":"Microsoft.NETCore.App","version":"10.0.0"}"#);
+    let dotnet = format!("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet");
+    scratch.write(
+        "Pause.runtimeconfig.json",
+        format!(r#"{{"runtimeOptions":{{"framework":{framework}}}}}"#),
+    );
+    scratch.sh(&format!("{dotnet} {root}/sdk/*/Roslyn/bincore/csc.dll -optimize -warnaserror -out:Pause.dll Pause.cs \
+        $(printf -- '-r:%s ' {root}/shared/Microsoft.NETCore.App/*/System.*.dll)"));
     let jobs = [
         ("native", "./pause".into(), 1.1),
         ("Python", "/usr/bin/python3 pause.py".into(), 1.4),
         ("Java", format!("{jdk}/java -XX:-UsePerfData Pause"), 1.25),
         ("Node.js", format!("{node}/node pause.js"), 1.4),
+        ("Ruby", "ruby pause.rb".into(), 1.5),
+        ("PHP", "php pause.php".into(), 1.5),
+        (".NET", format!("env {dotnet} Pause.dll"), 1.5),
     ];
     let recorders =
         [(Profiler::Perfns, "-g"), (Profiler::Perf, "--call-graph dwarf"), (Profiler::Perf, "")];

@@ -32,15 +32,17 @@ const ARM_PACKAGES: &[&str] = &[
     "linux-perf",
     "mount",
     "musl-tools",
+    "php-cli",
     "procps",
     "python3",
+    "ruby",
     "runc",
     "sed",
     "util-linux",
 ];
 /// Debian 12's Node.js is older than any that is read.
 const ARM_IMAGE_PACKAGES: &[&str] =
-    &["nodejs", "openjdk-21-jre-headless", "openjdk-25-jre-headless"];
+    &["nodejs", "openjdk-21-jre-headless", "openjdk-25-jre-headless", "php-cli", "ruby"];
 const ENGINE_PACKAGES: &[&str] = &["containerd", "docker.io"];
 /// The last Compose that speaks to Debian's Docker.
 const CONDA_PACKAGES: &[&str] = &["kubernetes-node", "docker-compose=2"];

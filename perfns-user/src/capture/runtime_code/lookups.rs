@@ -67,6 +67,20 @@ impl Lookups {
         (!code.is_reusable || seen.contains(&time)).then_some(code)
     }
 
+    /// What was last found at this address, and whether a new lookup could tell more about that time.
+    pub fn latest(
+        &self,
+        program: Program,
+        address: Address,
+        time: Time,
+    ) -> (Option<&FoundCode>, bool) {
+        let found = self.programs.get(&program).and_then(|known| known.at(address));
+        (
+            found.map(|(code, _)| code),
+            found.is_none_or(|(code, seen)| code.is_reusable && time >= seen.end),
+        )
+    }
+
     /// Returns the number of the request that will tell more about the address, if one is needed.
     pub fn want(
         &mut self,
@@ -75,9 +89,8 @@ impl Lookups {
         (mapping, address): (&Arc<Mapping>, Address),
         time: Time,
     ) -> Option<u64> {
-        let known = self.programs.entry(program).or_default();
-        known.is_used = true;
-        if known.at(address).is_some_and(|(code, seen)| !code.is_reusable || time < seen.end) {
+        self.programs.entry(program).or_default().is_used = true;
+        if !self.latest(program, address, time).1 {
             return None;
         }
         let unsent = self.unsent.entry(program).or_insert_with(|| {
@@ -162,8 +175,10 @@ impl Known {
 
     fn add(&mut self, code: FoundCode, read: &Range<Time>) {
         let start = code.range.start;
-        if let Some((known, seen)) =
-            self.code.get_mut(&start).filter(|(known, _)| known.function == code.function)
+        if let Some((known, seen)) = self
+            .code
+            .get_mut(&start)
+            .filter(|(known, _)| (&known.function, &known.rules) == (&code.function, &code.rules))
         {
             (known.range.end, seen.end) =
                 (known.range.end.max(code.range.end), seen.end.max(read.start));
@@ -177,6 +192,7 @@ impl Known {
         let text = code.function.iter().flat_map(|it| [&it.name, &it.file, &it.signature]);
         self.bytes += ENTRY_BYTES
             + size_of_val(&code.lines[..])
+            + size_of_val(&code.rules[..])
             + text.map(|it| it.as_bytes().len()).sum::<usize>();
         self.code.insert(start, (code, read.end..read.start));
     }

@@ -145,6 +145,11 @@ impl Mapping {
         path.strip_suffix(b" (deleted)").unwrap_or(path).ends_with(b".dll")
     }
 
+    /// Whether its code may be a runtime's, which no ELF file describes.
+    pub fn lacks_tables(&self) -> bool {
+        self.may_hold_generated_code() || self.is_portable_executable()
+    }
+
     /// Whether a JIT may have put code here, which it does in anonymous and in unlinked memory.
     pub fn may_hold_generated_code(&self) -> bool {
         let is_unlinked = || self.path.as_bytes().ends_with(b" (deleted)");

@@ -38,6 +38,8 @@ pub enum FramePointers {
     Everywhere,
     /// In those that call another.
     AtCalls,
+    /// Nowhere: it is the code of PCRE's JIT, whose register points to the arguments in its caller's frame.
+    IntoCaller,
     Unknown,
 }
 

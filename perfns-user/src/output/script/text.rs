@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use super::line::Line;
 use super::{Field, Fields};
+use crate::model::RuntimeFunction;
 use crate::profile::{Function, Functions, NamedFrame, NamedSample, StackCache, names};
 use crate::sys::Text;
 use crate::sys::clock::SECOND;
@@ -152,8 +154,11 @@ impl TextWriter {
 impl Escaped {
     fn new(function: &Function) -> Self {
         // A sample without a stack shows only this frame, so it says whose code it stands for.
-        let of_inlined_code = function.source.as_ref().filter(|source| source.is_inlined_code);
-        let name = of_inlined_code.map(|_| names::function(function).into());
+        let says_more = |source: &&Arc<RuntimeFunction>| {
+            source.is_inlined_code || !source.enclosing.as_bytes().is_empty()
+        };
+        let name =
+            function.source.as_ref().filter(says_more).map(|_| names::function(function).into());
         Self {
             name: name.as_ref().or(function.name.as_ref().ok()).map(|name| one_frame(name).into()),
             // The collapsers take the last word for the file.

@@ -86,7 +86,9 @@ impl WaitClassifier {
             let matches =
                 self.functions.entry(frame.function).or_insert_with(|| Matches::of(function));
             if let Some(runtime) = own_runtime(function).filter(|_| calls_condition_variable) {
-                kind = runtime.condition_variable();
+                kind = runtime.condition_variable(
+                    frames.iter().any(|it| functions[it.function].source.is_some()),
+                );
             }
             let rule = matches.rules.iter().find(|rule| rule.over.contains(&kind));
             kind = rule.map_or(kind, |rule| rule.kind);

@@ -11,7 +11,7 @@ use super::tally::{Tally, UNKNOWN_TITLE, missing};
 use crate::capture::Files;
 use crate::model::{
     Backing, FileId, FileOffset, FileStatus, Interpreter, JitFrames, Mapping, Reason, RuntimeFrame,
-    SampledWalk,
+    RuntimeFunction, SampledWalk,
 };
 use crate::profile::{Frame, Stack};
 use crate::runtimes::{Line, RuntimeId};
@@ -119,6 +119,21 @@ pub fn place(
             }
             (Placed::Frame(after, _) | Placed::Missing(after), _) => add(after, None, false),
         }
+    }
+    let generated = native.iter().take_while(|&&frame| frame == NativeFrame::Generated).count();
+    if let Some(caller) = all.first().filter(|_| generated > 0).map(|frame| frame.function.clone())
+        && let Some(name) = runtime.generated_under(&caller.name.inert())
+    {
+        let line = Line::somewhere_in(Arc::new(RuntimeFunction {
+            name: name.into(),
+            ..RuntimeFunction::clone(&caller)
+        }));
+        let frame = |&position: &u32| RuntimeFrame {
+            position: position + 1,
+            replaces_address: true,
+            ..line.clone().into_frame(false)
+        };
+        all.splice(..0, positions.iter().take(generated).map(frame));
     }
     stack.is_interpreting |= stack.kernel_frames == 0
         && matches!(native.first(), Some(NativeFrame::Loop | NativeFrame::Interpreter))

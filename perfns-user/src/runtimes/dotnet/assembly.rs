@@ -81,10 +81,14 @@ impl Assemblies<'_> {
             return Some(FoundCode::lasting(mapping.start.0..mapping.end.0, None));
         };
         Some(match code.find(memory, address)? {
-            Place::Method { code, row } => {
-                FoundCode::lasting(code, assembly.method(memory, row).map(|(function, _)| function))
-            }
-            Place::Stub => FoundCode::lasting(address..address + 1, Some(names::stub())),
+            Place::Method { code, row, rules } => FoundCode {
+                rules,
+                ..FoundCode::lasting(
+                    code,
+                    assembly.method(memory, row).map(|(function, _)| function),
+                )
+            },
+            Place::Stub => names::stub(address),
         })
     }
 }

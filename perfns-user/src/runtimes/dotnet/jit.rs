@@ -1,12 +1,14 @@
 //! Leads from an address in code that the JIT has compiled to its method.
 
 use bytemuck::Pod;
+use perfns_common::unwind::store::Cell;
 
 use super::assembly::{self, Assemblies};
 use super::contract::Contract;
-use super::names;
 use super::pe::Pe;
 use super::positions::{self, Positions};
+use super::{frames, names};
+use crate::model::Mapping;
 use crate::runtimes::interface::{FoundCode, Pages};
 
 // The flags of a `RangeSection`.
@@ -23,6 +25,8 @@ const MAX_FRAGMENTS: usize = 64;
 /// A word of the map of method starts has a nibble for each 32 bytes.
 const BYTES_PER_NIBBLE: u64 = 32;
 const BYTES_PER_WORD: u64 = 8 * BYTES_PER_NIBBLE;
+const OWN_MEMORY: &[u8] = b"/memfd:doublemapper";
+const MAX_HANDLERS: u32 = 1024;
 const MAX_NAME: usize = 1024;
 
 pub struct Jit<'a, 'b> {
@@ -37,15 +41,28 @@ impl Jit<'_, '_> {
             && contract.version("RuntimeTypeSystem") == Some(1)
     }
 
-    pub fn find(&mut self, address: u64, assemblies: &Assemblies<'_>) -> Option<FoundCode> {
-        let section = self.range_section(address)?;
+    pub fn find(
+        &mut self,
+        mapping: &Mapping,
+        address: u64,
+        assemblies: &Assemblies<'_>,
+    ) -> Option<FoundCode> {
+        let Some(section) = self.range_section(address) else {
+            // The runtime does not list such helpers as its write barriers. A method may have been there before.
+            let is_its = mapping.path.as_bytes().starts_with(OWN_MEMORY)
+                && self.memory.value::<u8>(address).is_some();
+            return is_its.then(|| FoundCode { is_reusable: true, ..names::stub(address) });
+        };
         let flags: u32 = self.field(section, "RangeSection.Flags")?;
-        let stub = || Some(FoundCode::lasting(address..address + 1, Some(names::stub())));
+        let stub = || Some(names::stub(address));
         let mut found = if flags & IS_CODE_HEAP != 0 {
             let start = self.method_start(section, address)?;
             match self.memory.word(start.wrapping_sub(8), 0u8)? {
                 kind if kind <= self.contract.constant("StubCodeBlockLast")? => stub(),
-                header => self.method(header, start, address, assemblies),
+                header => self.method(header, start, address, assemblies).map(|found| FoundCode {
+                    rules: self.rules(header, start).unwrap_or_default(),
+                    ..found
+                }),
             }
         } else {
             stub().filter(|_| flags & HAS_ONLY_STUBS != 0)
@@ -137,6 +154,24 @@ impl Jit<'_, '_> {
             is_replaceable: has_patchpoints,
             ..FoundCode::lasting(range, Some(function))
         })
+    }
+
+    /// The method's own code comes first, and then each of its exception handlers.
+    fn rules(&mut self, header: u64, start: u64) -> Option<Vec<(u32, Cell)>> {
+        let count = self.field::<u32>(header, "RealCodeHeader.NumUnwindInfos")?.min(MAX_HANDLERS);
+        let first = header.checked_add(self.contract.offset("RealCodeHeader.UnwindInfos")?)?;
+        let base =
+            start.checked_sub(self.field::<u32>(first, "RuntimeFunction.BeginAddress")?.into())?;
+        let size = self.contract.offset("RuntimeFunction.!")?;
+        let rules = |index: u32| {
+            frames::of_function(
+                self.memory,
+                first.wrapping_add(size.wrapping_mul(index.into())),
+                base,
+                start,
+            )
+        };
+        Some((0..count).map(rules).collect::<Option<Vec<_>>>()?.concat())
     }
 
     /// With its exception handlers. aarch64's unwind records do not have it.

@@ -3,6 +3,7 @@
 
 mod assembly;
 mod contract;
+mod frames;
 mod jit;
 mod metadata;
 mod names;
@@ -21,13 +22,13 @@ use self::jit::Jit;
 use self::names::NAME;
 use super::interface::{
     Advice, CodeQuery, Described, FoundCode, Image, Memory, NotRunning, OpenImage, Pages, Process,
-    Recognised, Replaces, Role, Runtime, TaskKind, WaitRule,
+    Recognised, Replaces, Role, Runtime, Symbols, TaskKind, WaitRule,
 };
 use crate::model::{CodeFile, FramePointers, Mapping};
 
 const TITLE: &str = ".NET";
-/// The runtime's library exports this, and so does a program that has the runtime inside it.
-const MARK: &str = "DotNetRuntimeInfo";
+/// The runtime's library exports the first, and a program that has the runtime inside it the second.
+const MARKS: [&str; 2] = ["coreclr_initialize", "DotNetRuntimeInfo"];
 /// How the names begin of the functions that only run the program's own.
 const PLUMBING: [&str; 7] = [
     names::STUB,
@@ -59,8 +60,8 @@ impl Runtime for DotNet {
     }
 
     fn recognise(&self, file: &dyn CodeFile) -> Option<Recognised> {
-        Image::in_memory(file.bytes())?.exports(&[MARK]).find(MARK)?;
-        Some(Recognised::by_title(NAME, TITLE))
+        is_runtime(&Image::in_memory(file.bytes())?.exports(&MARKS))
+            .then(|| Recognised::by_title(NAME, TITLE))
     }
 
     fn smallest_described_file(&self) -> Option<u64> {
@@ -74,13 +75,13 @@ impl Runtime for DotNet {
         _: &Mapping,
         _: Memory<'_>,
     ) -> Result<Option<Described>, NotRunning> {
-        let exports = image.exports(&[MARK, contract::SYMBOL]);
+        let exports = image.exports(&[MARKS[0], MARKS[1], contract::SYMBOL]);
         let descriptor = exports.find(contract::SYMBOL).zip(image.code_start());
         let offset = descriptor.map(|((address, _), (code, offset))| {
             address.wrapping_sub(code).wrapping_add(offset.0)
         });
         let tables = offset.into_iter().flat_map(u64::to_le_bytes).collect();
-        Ok(exports.find(MARK).map(|_| Described::without_walker(NAME, TITLE.into(), tables)))
+        Ok(is_runtime(&exports).then(|| Described::without_walker(NAME, TITLE.into(), tables)))
     }
 
     fn look_up_code(&self, query: &CodeQuery, process: Process<'_>) -> Vec<FoundCode> {
@@ -99,7 +100,9 @@ impl Runtime for DotNet {
                     _ if mapping.is_portable_executable() => {
                         assemblies.find_precompiled(memory, mapping, address.0)
                     }
-                    Some(contract) => Jit { contract, memory }.find(address.0, &assemblies),
+                    Some(contract) => {
+                        Jit { contract, memory }.find(mapping, address.0, &assemblies)
+                    }
                     None => Some(FoundCode::lasting(mapping.start.0..mapping.end.0, None)),
                 });
             }
@@ -140,4 +143,8 @@ impl Runtime for DotNet {
             None => replacement == first,
         })
     }
+}
+
+fn is_runtime(exports: &Symbols) -> bool {
+    MARKS.iter().any(|mark| exports.find(mark).is_some())
 }

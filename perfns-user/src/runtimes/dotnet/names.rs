@@ -1,9 +1,10 @@
 //! Names a method as its author knows it: `Namespace.Type.Method`, whichever tier has compiled it.
 
+use super::frames;
 use super::metadata::{Metadata, table};
 use super::signature::Signature;
 use crate::model::RuntimeFunction;
-use crate::runtimes::interface::Pages;
+use crate::runtimes::interface::{FoundCode, Pages};
 
 pub const NAME: &str = "dotnet";
 /// Code that only passes a call on.
@@ -12,8 +13,11 @@ pub const STUB: &str = "[stub]";
 pub const GENERATED: &str = "<generated>";
 const MAX_NESTING: usize = 16;
 
-pub fn stub() -> RuntimeFunction {
-    dynamic(STUB)
+pub fn stub(address: u64) -> FoundCode {
+    FoundCode {
+        rules: frames::of_stub(),
+        ..FoundCode::lasting(address..address + 1, Some(dynamic(STUB)))
+    }
 }
 
 pub fn dynamic(name: &str) -> RuntimeFunction {

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use perfns_common::unwind::store::Cell;
+
+use super::frames;
 use super::pe::Pe;
 use super::signature::{GENERIC_INSTANCE, OF_OTHER_ASSEMBLY, Signature};
 use crate::runtimes::interface::Pages;
@@ -32,7 +35,7 @@ pub struct ReadyToRun {
 }
 
 pub enum Place {
-    Method { code: Range<u64>, row: u32 },
+    Method { code: Range<u64>, row: u32, rules: Vec<(u32, Cell)> },
     Stub,
 }
 
@@ -74,7 +77,10 @@ impl ReadyToRun {
             field(index, 0)?..if arch::IS_ARM { field(index + 1, 0) } else { field(index, 4) }?;
         let &(_, row) =
             self.entries[..self.entries.partition_point(|&(first, _)| first <= index)].last()?;
-        Some(if code.contains(&address) { Place::Method { code, row } } else { Place::Stub })
+        let function = self.functions.start + u64::from(index) * FUNCTION_BYTES;
+        let rules =
+            frames::of_function(memory, function, self.base, code.start).unwrap_or_default();
+        Some(if code.contains(&address) { Place::Method { code, row, rules } } else { Place::Stub })
     }
 }
 

@@ -96,6 +96,11 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// A name for the generated code that one of the language's functions in C runs.
+    fn generated_under(&self, _function: &str) -> Option<&'static str> {
+        None
+    }
+
     // Telling the program's functions from the runtime's.
 
     /// What a native function in the runtime's file is to the program that runs.
@@ -149,8 +154,9 @@ pub trait Runtime: Sync {
         &[]
     }
 
-    /// What a condition variable stands for, if the runtime's own native code waits on it.
-    fn condition_variable(&self) -> WaitsFor {
+    /// What a condition variable stands for, if the runtime's own native code waits on it. The thread
+    /// may be in none of the language's functions.
+    fn condition_variable(&self, _has_frames: bool) -> WaitsFor {
         WaitsFor::Condition
     }
 

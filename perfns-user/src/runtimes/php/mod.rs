@@ -13,7 +13,7 @@ use super::interface::{
     TaskKind, WaitRule, is_named_for,
 };
 use crate::model::WaitsFor::{Child, Lock, Other, Poll, Socket, Timer};
-use crate::model::{CodeFile, Mapping};
+use crate::model::{CodeFile, FramePointers, Mapping};
 
 const COLLECTOR: &str = "zend_gc_collect_cycles";
 
@@ -96,6 +96,14 @@ impl Runtime for Php {
 
     fn wait_rules(&self) -> &'static [WaitRule] {
         WAIT_RULES
+    }
+
+    fn generated_under(&self, function: &str) -> Option<&'static str> {
+        function.starts_with("preg_").then_some("[compiled pattern]")
+    }
+
+    fn frame_pointers(&self) -> FramePointers {
+        FramePointers::IntoCaller
     }
 
     fn task_kinds(&self) -> &'static [TaskKind] {

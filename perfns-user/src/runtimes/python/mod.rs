@@ -98,7 +98,7 @@ impl Runtime for Python {
     }
 
     /// The interpreter's other locks are semaphores. A stripped build has no other sign of the GIL.
-    fn condition_variable(&self) -> WaitsFor {
+    fn condition_variable(&self, _: bool) -> WaitsFor {
         WaitsFor::Gil
     }
 

@@ -93,9 +93,9 @@ impl Runtime for Ruby {
         waits::RULES
     }
 
-    /// Unless a method above it says otherwise.
-    fn condition_variable(&self) -> WaitsFor {
-        WaitsFor::Gil
+    /// A method above it may say otherwise. Ruby keeps a thread that has ended for a while, to use it again.
+    fn condition_variable(&self, has_frames: bool) -> WaitsFor {
+        if has_frames { WaitsFor::Gil } else { WaitsFor::Condition }
     }
 
     fn task_kinds(&self) -> &'static [TaskKind] {

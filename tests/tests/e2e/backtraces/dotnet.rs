@@ -40,14 +40,14 @@ pub fn assert_reads_each_shape(sdk: &str) {
 #[track_caller]
 pub fn assert_has_waits_and_no_stale_name(sdk: &str) {
     let program = program(sdk, sdk, "-debug:portable", "");
-    program.assert_has_waits("waits", &["lock", "timer"]);
+    program.assert_has_waits("waits plain", &["lock", "timer"]);
     assert_no_stale_name(&program.record("-g", 300, "reuse"), 5);
 }
 
 /// Such a runtime has no contract descriptor that leads to the JIT's code.
 #[track_caller]
 pub fn assert_is_whole_with_a_perf_map(sdk: &str, runtime: &str) {
-    let settings = "DOTNET_PerfMapEnabled=1 unshare -pf --mount-proc sh -ec \"mount -t tmpfs none /tmp; \\$0 \\$*\"";
+    let settings = "DOTNET_PerfMapEnabled=1";
     let samples = program(sdk, runtime, "", settings).record("-g", 400, "listed").of("listed");
     samples.assert_share(90, "precompiled code is named, among the JIT's", |sample: &Sample| {
         let has =

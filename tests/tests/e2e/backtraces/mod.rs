@@ -24,12 +24,12 @@ pub struct Program {
 type Shape = (&'static str, &'static [&'static str]);
 
 impl Program {
-    /// It runs in a mount namespace whose `/tmp` goes with it. An emulated CPU needs longer for each shape.
+    /// It runs in a `/tmp` of its own, which goes with it. An emulated CPU needs longer for each shape.
     fn record(&self, flags: &str, milliseconds: u32, shapes: &str) -> Samples {
         let slowdown = if std::env::var_os("PERFNS_IMAGE").is_some() { 5 } else { 1 };
         let command = format!("{} {} warm {shapes}", self.command, milliseconds * slowdown);
         let script = format!(
-            "mkdir -p gone; unshare -m sh -ec 'mount -t tmpfs none gone; cp job/* gone; cd gone; {command}' >lines"
+            "mkdir -p gone; unshare -m sh -ec 'mount -t tmpfs none gone; cp job/* gone; mount --rbind gone /tmp; cd /tmp; {command}' >lines"
         );
         self.scratch.record(&format!("{flags} -F {}", 999 / slowdown), &script).samples()
     }
@@ -93,14 +93,11 @@ impl Program {
     fn assert_has_waits(&self, shapes: &str, kinds: &[&str]) {
         let waits = self.record("--off-cpu", 400, shapes).matching(|it| it.json["wait"] == "sleep");
         for kind in kinds {
-            let own = waits.tagged(kind);
+            let own = waits
+                .tagged(kind)
+                .matching(|it| it.frames.iter().any(|frame| frame.file.ends_with(self.file)));
             let longest = own.iter().max_by_key(|wait| wait.json["period"].as_u64()).expect(kind);
-            let has_own_frame = longest.frames.iter().any(|frame| frame.file.ends_with(self.file));
-            assert!(
-                longest.json["waits_for"] == *kind && has_own_frame,
-                "{kind}: {}",
-                longest.json
-            );
+            assert!(longest.json["waits_for"] == *kind, "{kind}: {}", longest.json);
         }
     }
 }

@@ -2,9 +2,33 @@
 
 use perfns_tests::Scratch;
 
-use super::{Program, assert_no_stale_name};
+use super::{Program, Shape, assert_no_stale_name};
 
 const USUAL: &[&str] = &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart.open"];
+const SHAPES: &[Shape] = &[
+    ("plain", USUAL),
+    (
+        "thread",
+        &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart.open", "block in Object#run"],
+    ),
+    ("fiber", USUAL),
+    ("fork", USUAL),
+    ("compacted", USUAL),
+    ("deep", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#deep"]),
+    ("defined", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#defined"]),
+    ("long", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#long"]),
+    (
+        "sorted",
+        &[
+            "Shop::Priced#price",
+            "Shop::Cart#total",
+            "block in Shop::Cart#sorted",
+            "Array#each",
+            "Enumerable#sort_by",
+            "Shop::Cart#sorted",
+        ],
+    ),
+];
 
 fn program(ruby: &str) -> Program {
     let scratch = Scratch::new();
@@ -14,42 +38,16 @@ fn program(ruby: &str) -> Program {
 
 #[track_caller]
 pub fn assert_reads_each_shape(ruby: &str) {
-    program(ruby).assert_has_shapes(&[
-        ("plain", USUAL),
-        (
-            "thread",
-            &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart.open", "block in Object#run"],
-        ),
-        ("fiber", USUAL),
-        ("fork", USUAL),
-        ("compacted", USUAL),
-        ("deep", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#deep"]),
-        ("defined", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#defined"]),
-        ("long", &["Shop::Priced#price", "Shop::Cart#total", "Shop::Cart#long"]),
-        (
-            "sorted",
-            &[
-                "Shop::Priced#price",
-                "Shop::Cart#total",
-                "block in Shop::Cart#sorted",
-                "Array#each",
-                "Enumerable#sort_by",
-                "Shop::Cart#sorted",
-            ],
-        ),
-    ]);
+    program(ruby).assert_has_shapes(SHAPES);
 }
 
 /// The library is stripped first, so that nothing but its exports and its code tell where things are.
 #[track_caller]
 pub fn assert_reads_a_stripped_copy_with_yjit(prefix: &str) {
-    let folder = Scratch::new();
-    folder.sh(&format!("cp -P {prefix}/lib/libruby.so* .; strip libruby.so.*.*.*"));
-    let library = folder.path("libruby.so");
-    assert_reads_each_shape(&format!(
-        "LD_PRELOAD={} {prefix}/bin/ruby --yjit --yjit-call-threshold=1",
-        library.display()
-    ));
+    let ruby = format!("LD_LIBRARY_PATH={prefix}/lib LD_PRELOAD=./libruby.so {prefix}/bin/ruby");
+    let program = program(&format!("{ruby} --yjit --yjit-call-threshold=1"));
+    program.scratch.sh(&format!("strip -o job/libruby.so {prefix}/lib/libruby.so"));
+    program.assert_has_shapes(SHAPES);
 }
 
 #[track_caller]
