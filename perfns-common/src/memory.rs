@@ -65,6 +65,8 @@ pub mod effect {
     pub const STORES_RESULT: u8 = 16;
     /// It may call another probed function for the same block.
     pub const DELEGATES: u8 = 32;
+    /// Its first argument is a runtime's description of the type that it allocates.
+    pub const HAS_TYPE: u8 = 64;
 }
 
 /// A sample of memory. It comes after its chain.

@@ -16,4 +16,4 @@ end
 # Each has code of its own, since a recursion is quicker to read.
 alias call0 measure
 28.times { |depth| Object.class_eval("def call#{depth + 1} = call#{depth}", __FILE__, __LINE__) }
-puts send(:call28).sort[1500]
+puts method(:call28).call.sort[1500]

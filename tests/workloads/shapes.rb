@@ -11,7 +11,7 @@ module Work
 
   def self.hot(count)
     sum = 0
-    sum = (sum * 31 + count) % 1_000_003 while (count -= 1).positive?
+    sum ^= count while (count -= 1).positive?
     sum
   end
 
@@ -58,11 +58,11 @@ module Waits
     threads = [as('lock') { lock.synchronize { nil } }, as('condition') { queue.pop }]
     as('timer') { sleep seconds }.join
     lock.unlock
-    queue << 1
+    queue.push(1)
     threads.each(&:join)
   end
 
-  def self.as(tag, &work) = Thread.new { Work.rename("t:#{tag}") && work.call }
+  def self.as(tag) = Thread.new { Work.rename("t:#{tag}") && yield }
 
   def self.compete = Array.new(2) { Thread.new { Work.burn('gil') } }.each(&:join)
 end

@@ -50,6 +50,8 @@ pub mod stack_kind {
     pub const MEMORY: u32 = 14;
     /// The same, for an allocator's block.
     pub const ALLOCATION: u32 = 15;
+    /// The same, for a runtime's object. Its id is the address of its type.
+    pub const OBJECT: u32 = 16;
 }
 
 /// What made the unwinder read a stack.

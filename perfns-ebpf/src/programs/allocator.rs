@@ -71,6 +71,8 @@ fn entered(trigger: Trigger, probe: Probe, address: u64, registers: Address) -> 
     if bytes != 0 && probe.effects & effect::IS_FOLLOWED != 0 {
         (call.bytes, call.sampled_at) = (bytes, kernel::now());
         call.first_argument = argument(registers, 0);
+    } else if bytes != 0 && probe.effects & effect::HAS_TYPE != 0 {
+        ask_for_stack(trigger, stack_kind::OBJECT, bytes, argument(registers, 0));
     } else if bytes != 0 {
         ask_for_stack(trigger, stack_kind::ALLOCATION, bytes, 0);
     }

@@ -280,6 +280,8 @@ impl<S: Source> Recorder<S> {
             Duration::from_micros(1)
         } else if capture.is_some_and(|it| it.comparisons.are_expected_after(self.read_until)) {
             CLOSE_BEHIND.min(self.pace.read_while_busy)
+        } else if capture.is_some_and(|it| it.lookups.is_in_a_hurry()) {
+            SHORT_PAUSE.min(self.pace.read_while_busy)
         } else if self.stream.has_events() {
             self.pace.read_while_busy
         } else {

@@ -12,7 +12,7 @@ use super::runtime_frames::Origin;
 use super::stack_maker::{Blocker, Draft, Lack, StackMaker};
 use super::waits::WaitId;
 use crate::capture::{Capture, Files};
-use crate::model::{Address, CallGraph, Channel, Event, Merge, Model, RawSample, UserStack};
+use crate::model::{Address, CallGraph, Channel, Event, Ids, Merge, Model, RawSample, UserStack};
 use crate::profile::{Item, MappedSample, SampleInfo, Sink, Stack, StackTable, Ticket};
 use crate::sys::clock::Time;
 use crate::sys::{KernelFaults, Pid};
@@ -132,11 +132,15 @@ impl Samples {
         draft.may_wait = self.delayed_bytes < MAX_DELAYED_BYTES;
 
         if let (Some(capture), Ok(code)) = (&mut metadata.capture, &draft.stack.code)
-            && capture.descriptions.may_look_up_code(&code.space)
+            && (sample.object_type.is_some() || capture.descriptions.may_look_up_code(&code.space))
         {
             let since = model.process(info.ids.pid).map_or(0, |process| process.space_since);
-            let thread = capture.access_rules.for_thread_in(model, info.ids, time).thread;
-            draft.origin = Some(Origin::new((info.ids.pid, since), time, thread));
+            // One lookup serves many samples, so it goes through the thread that is likely to last longest.
+            let through = |ids| capture.access_rules.for_thread_in(model, ids, time).thread;
+            let thread =
+                through(Ids { tid: info.ids.pid, ..info.ids }).or_else(|| through(info.ids));
+            draft.origin =
+                Some(Origin::new((info.ids.pid, since), time, thread, sample.object_type));
         }
         let kept_for = sample.keeps_stack_for.map(|since| (info.ids.tid, since));
         let (mut awaited, mut rest) = (None, None);

@@ -103,14 +103,11 @@ impl StackMaker {
     ) -> Option<Blocker> {
         let Draft { stack, walks, may_wait, origin, lack, .. } = draft;
         let (Some(capture), Ok(code)) = (&mut metadata.capture, &stack.code) else { return None };
-        match capture.descriptions.in_space(&code.space) {
-            Err(file) if *may_wait && origin.is_some() => return Some(Blocker::Description(file)),
-            found => {
-                _ = origin.take_if(|_| {
-                    found.unwrap_or_default().iter().all(|it| it.looked_up_as.is_none())
-                })
-            }
-        }
+        let looks_up_code = origin.is_some()
+            && match capture.descriptions.in_space(&code.space) {
+                Err(file) if *may_wait => return Some(Blocker::Description(file)),
+                found => found.unwrap_or_default().iter().any(|it| it.looked_up_as.is_some()),
+            };
         // One rule serves all of a process's anonymous code, so none of that may be a file's.
         let has_copied_text = || code.space.mappings().iter().any(|mapping| mapping.is_copy);
         let mut files = LiveFiles {
@@ -119,7 +116,7 @@ impl StackMaker {
                 .rule
                 .filter(|&(code, _)| !(store::is_anonymous(code) && has_copied_text())),
             code: lack.code.take(),
-            lookups: origin.map(|origin| (&capture.lookups, origin)),
+            lookups: origin.filter(|_| looks_up_code).map(|origin| (&capture.lookups, origin)),
             ..LiveFiles::new(&mut capture.files, *may_wait)
         };
         let mut pointers = std::mem::take(&mut walks.stack_pointers);

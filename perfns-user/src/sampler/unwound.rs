@@ -61,7 +61,7 @@ impl Assembler {
             let time = if woken == 0 { time } else { lengths[0] };
             return Some((time, Event::Resumed(Box::new(Wait::read(&mut &*data, sample)?))));
         }
-        if matches!(kind, stack_kind::MEMORY | stack_kind::ALLOCATION) {
+        if matches!(kind, stack_kind::MEMORY | stack_kind::ALLOCATION | stack_kind::OBJECT) {
             let (MemoryHead { has_chain, bytes, id, .. }, _) = split(data)?;
             let mut sample = self.of_wait.take().filter(|_| has_chain != 0).unwrap_or(sample);
             // The kernel's frames are those of our own interrupt.
@@ -69,13 +69,14 @@ impl Assembler {
             sample.frames.resize(sample.frames.len().max(1), Address(0));
             let sample = RawSample {
                 period: bytes.max(1),
-                memory_id: id,
+                memory_id: if kind == stack_kind::OBJECT { 0 } else { id },
+                object_type: (kind == stack_kind::OBJECT).then_some(Address(id)),
                 perf_event: 0,
                 in_kernel: false,
                 ..sample
             };
             let measure = match (kind, bytes) {
-                (stack_kind::ALLOCATION, _) => Measure::Allocations,
+                (stack_kind::ALLOCATION | stack_kind::OBJECT, _) => Measure::Allocations,
                 (_, 0) => Measure::KillRequests,
                 _ => Measure::Memory,
             };

@@ -76,11 +76,12 @@ os._exit(0)";
 }
 
 #[test]
-fn a_burst_in_java_has_its_method() {
+fn a_burst_in_java_has_its_method_and_its_class() {
     let scratch = Scratch::new();
     scratch.install("Burst.class", &Fixture::java("Burst.java"));
     let taken = mib_under(&record(&scratch, "java -Xmx64m Burst"), "allocations");
     assert_within(taken("Burst.copyEverything"), 410.0..615.0, "copyEverything");
+    assert_within(taken("new byte[]"), 300.0..615.0, "the class");
 }
 
 /// Returns once it has been probed in the midst of what it does.

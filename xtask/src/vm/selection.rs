@@ -67,6 +67,8 @@ pub const NEEDS_CONDA: &str = "from_conda::";
 /// The other tests that those guests run.
 pub const ON_AN_OLD_KERNEL: &[&str] = &["doctor::without_ebpf", "whole_stacks::without_ebpf"];
 pub const ON_ARM: &[&str] = &[
+    "backtraces::php::each_shape",
+    "backtraces::ruby::each_shape",
     "containers::",
     "doctor::",
     "dwarf::stacks_are_whole",

@@ -9,7 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 use perfns_common::memory::Probe;
 use perfns_common::memory::effect::{
-    ALLOCATES, DELEGATES, FREES, IS_FOLLOWED, MULTIPLIES, STORES_RESULT,
+    ALLOCATES, DELEGATES, FREES, HAS_TYPE, IS_FOLLOWED, MULTIPLIES, STORES_RESULT,
 };
 
 use super::place::cheapest_place;
@@ -105,5 +105,5 @@ fn signature(symbol: &str) -> Option<Signature> {
 fn of_a_runtime(symbol: &str) -> Option<Signature> {
     let mut hooks = RuntimeId::all().filter_map(|runtime| runtime.allocation_hooks());
     let hooks = hooks.find(|hooks| hooks.symbols.iter().any(|start| symbol.starts_with(start)))?;
-    (!symbol.contains('.')).then_some(Signature(ALLOCATES, hooks.size_argument))
+    (!symbol.contains('.')).then_some(Signature(ALLOCATES | HAS_TYPE, hooks.size_argument))
 }

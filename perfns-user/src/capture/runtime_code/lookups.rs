@@ -14,12 +14,14 @@ use crate::capture::asking::requests::Requests;
 use crate::capture::task_proc::ThreadRef;
 use crate::model::{Address, Mapping};
 use crate::runtimes::{CodeQuery, Described, FoundCode, RuntimeId};
-use crate::sys::Pid;
 use crate::sys::clock::{SECOND, Time};
+use crate::sys::{Pid, clock};
 
 const PATIENCE: Time = 2 * SECOND;
 /// About how much of the recorder's memory one process's code may take.
 const MAX_BYTES: usize = 16 << 20;
+/// A program that is younger than this may be about to exit, and take its tables with it.
+const YOUTH: Time = 5 * SECOND;
 const ENTRY_BYTES: usize = 256;
 const MAX_ADDRESSES_PER_REQUEST: usize = 8192;
 
@@ -41,6 +43,7 @@ pub struct Lookups {
     /// By their numbers.
     requests: Requests<u64, Program, PATIENCE>,
     last_number: u64,
+    hurries_until: Time,
 }
 
 #[derive(Default)]
@@ -93,6 +96,7 @@ impl Lookups {
         if !self.latest(program, address, time).1 {
             return None;
         }
+        self.hurries_until = self.hurries_until.max(program.1 + YOUTH);
         let unsent = self.unsent.entry(program).or_insert_with(|| {
             self.last_number += 1;
             self.requests.add(self.last_number, program);
@@ -105,8 +109,6 @@ impl Lookups {
                 places: BTreeMap::new(),
             }
         });
-        // The thread that was sampled last is the least likely to have gone.
-        unsent.thread = source.thread;
         let (_, addresses) = unsent
             .places
             .entry(mapping.start)
@@ -117,6 +119,11 @@ impl Lookups {
         Some(unsent.number)
     }
 
+    /// Whether samples should be read as they come.
+    pub fn is_in_a_hurry(&self) -> bool {
+        clock::now() < self.hurries_until
+    }
+
     pub fn is_awaited(&self, number: u64) -> bool {
         self.requests.is_awaited(&number)
     }
@@ -125,11 +132,9 @@ impl Lookups {
         for ((pid, since), Unsent { number, thread, described, bias, places }) in
             self.unsent.drain()
         {
-            let Some(runtime) =
-                described.looked_up_as.as_ref().and_then(|it| RuntimeId::named(it.as_bytes()))
-            else {
-                continue;
-            };
+            let named =
+                described.looked_up_as.as_ref().and_then(|it| RuntimeId::named(it.as_bytes()));
+            let Some(runtime) = named.or(RuntimeId::of_walker(described.walker)) else { continue };
             let places = places
                 .into_values()
                 .map(|(mapping, all)| (Mapping::clone(&mapping), Vec::from_iter(all)));

@@ -31,6 +31,8 @@ pub struct RawSample {
     pub waking: Option<Waking>,
     /// For a sample of memory whose end is followed, what tells it from others. Otherwise 0.
     pub memory_id: u64,
+    /// For a runtime's new object, where that describes its type.
+    pub object_type: Option<Address>,
     pub cgroup: CgroupId,
     pub in_kernel: bool,
     /// Leaf first. The first `kernel_frames` of them are the kernel's.

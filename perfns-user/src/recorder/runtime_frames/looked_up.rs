@@ -18,18 +18,41 @@ pub struct Origin {
     /// `None` once its frames have been asked for, or if the thread has gone.
     thread: Option<ThreadRef>,
     has_asked_for_callers: bool,
+    /// Of the object that the sample has allocated.
+    object_type: Option<Address>,
 }
 
 impl Origin {
-    pub fn new(program: Program, time: Time, thread: Option<ThreadRef>) -> Self {
-        Self { program, time, thread, has_asked_for_callers: false }
+    pub fn new(
+        program: Program,
+        time: Time,
+        thread: Option<ThreadRef>,
+        object_type: Option<Address>,
+    ) -> Self {
+        Self { program, time, thread, has_asked_for_callers: false, object_type }
     }
 
     /// Returns the number of the request that the stack's names should wait for. It asks only once.
     pub fn ask_for_frames(&mut self, stack: &Stack, capture: &mut Capture) -> Option<u64> {
         let number = self.ask(stack, generated(stack).map(|(_, address)| address), capture);
+        let number = number.or_else(|| self.ask_for_type(stack, capture));
         self.thread = None;
         number
+    }
+
+    fn ask_for_type(&self, stack: &Stack, capture: &mut Capture) -> Option<u64> {
+        let (address, thread) = self.object_type.zip(self.thread)?;
+        let mapping = stack.mappings().next()?;
+        let source =
+            Source { thread, described: capture.descriptions.in_file(mapping.file?)?, mapping };
+        capture.lookups.want(self.program, &source, (mapping, address), self.time)
+    }
+
+    /// The leaf that stands for the type of the sample's object.
+    pub fn type_frame(&self, lookups: &Lookups) -> Option<RuntimeFrame> {
+        let function =
+            lookups.find(self.program, self.object_type?, self.time)?.function.clone()?;
+        Some(Line::somewhere_in(function).into_frame(false))
     }
 
     /// Whether the unwinder should stop at code that has yet to be looked up.

@@ -58,6 +58,7 @@ pub fn complete(
         frames.splice(..0, origin.frames(stack, &capture.lookups));
         frames.sort_by_key(|frame| frame.position);
     }
+    frames.splice(..0, context.origin.and_then(|origin| origin.type_frame(&capture.lookups)));
     tally.note(stack, &frames, context.has_perf_map);
     stack.runtime_frames = (!frames.is_empty()).then(|| frames.into());
 }

@@ -76,8 +76,8 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// Runs in the fetcher, for a runtime that is described without a walker, and finds the code at these
-    /// addresses.
+    /// Runs in the fetcher, and finds what is at these addresses: the code of a runtime that is described
+    /// without a walker, or the types that its allocation hooks were called with.
     fn look_up_code(&self, _query: &CodeQuery, _process: Process<'_>) -> Vec<FoundCode> {
         Vec::new()
     }
@@ -272,7 +272,8 @@ pub struct AllocationHooks {
     pub file: &'static str,
     /// The starts of the functions' symbols.
     pub symbols: &'static [&'static str],
-    /// Which argument has the bytes that a call stands for, counting from 0.
+    /// Which argument has the bytes that a call stands for, counting from 0. The first has the type,
+    /// which `Runtime::look_up_code` is asked for.
     pub size_argument: u8,
 }
 

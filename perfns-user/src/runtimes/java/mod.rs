@@ -1,6 +1,7 @@
 //! HotSpot. `perfns_common::runtime::hotspot` walks its frames.
 
 mod bytecode;
+mod class;
 mod code;
 mod late_method;
 mod layout;
@@ -21,8 +22,8 @@ use self::late_method::Unread;
 use self::method::NAME;
 use self::structs::Structs;
 use super::interface::{
-    Advice, AllocationHooks, Code, Described, Image, Inspected, Inspection, Memory, NotRunning,
-    OpenImage, Process, Recognised, Role, Runtime, TaskKind, WaitRule,
+    Advice, AllocationHooks, Code, CodeQuery, Described, FoundCode, Image, Inspected, Inspection,
+    Memory, NotRunning, OpenImage, Pages, Process, Recognised, Role, Runtime, TaskKind, WaitRule,
 };
 use crate::model::{CodeFile, FramePointers, Interpreter, Mapping};
 
@@ -92,6 +93,12 @@ impl Runtime for Java {
     fn read_later(&self, request: &[u8], process: Process<'_>) -> Option<Vec<u8>> {
         let unread: Unread = postcard::from_bytes(request).ok()?;
         postcard::to_stdvec(&unread.read(process.memory)?).ok()
+    }
+
+    fn look_up_code(&self, query: &CodeQuery, process: Process<'_>) -> Vec<FoundCode> {
+        let (memory, classes) =
+            (&mut Pages::new(process.memory), query.places.iter().flat_map(|(_, all)| all));
+        classes.filter_map(|class| class::find(&query.tables, memory, class.0)).collect()
     }
 
     fn role(&self, name: &str) -> Role {
@@ -198,6 +205,7 @@ fn describe(
     let mut found = Described::new(WalkerId::HotSpot, title);
     found.is_from_memory = true;
     if let Some(layout) = layout {
+        found.tables = class::tables(&layout);
         found.set_description(|description| {
             description.landmark = landmark.0;
             description.set_layout(&layout);

@@ -55,3 +55,14 @@ fn go_has_its_callers_on_the_threads_own_stack() {
         sample.stack().ends_with(&["main.deep", "main.main.func1", "runtime.goexit.abi0"])
     });
 }
+
+#[test]
+#[ignore = "needs the guest for aarch64"]
+fn ruby_with_yjit_and_php_have_their_own_backtraces() {
+    let image = std::env::var("PERFNS_IMAGE").expect("use `cargo xtask vm --kind arm`");
+    let mounts =
+        format!("for folder in /dev /proc /tmp; do mount --rbind $folder {image}$folder; done");
+    let enter = format!("{mounts}; unshare --root {image} --wd /tmp");
+    crate::backtraces::ruby::assert_reads_each_shape(&format!("{enter} ruby --yjit"));
+    crate::backtraces::php::assert_reads_each_shape(&format!("{enter} php"));
+}
