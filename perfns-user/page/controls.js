@@ -1,121 +1,100 @@
-// Starts the page, and turns what the user does into changes of the view.
+// Starts the page. Each control changes the address, and all that is shown follows from that.
 
 /** @type {Data} */
 const data = JSON.parse(element("data").textContent ?? "");
-const view = new View(data);
-const timeline = /** @type {HTMLCanvasElement} */ (element("timeline"));
-const flames = /** @type {HTMLCanvasElement} */ (element("flames"));
-const searchBox = /** @type {HTMLInputElement} */ (element("search"));
-const compareBox = /** @type {HTMLInputElement} */ (element("compare"));
-const eventPicker = /** @type {HTMLSelectElement} */ (element("event"));
-const containerPicker = /** @type {HTMLSelectElement} */ (element("container"));
-const idleBox = /** @type {HTMLInputElement} */ (element("idle"));
-
-const events = [...new Set(data.series.map(({ name }) => name))].map((name) => ({
-  name,
-  series: data.series.filter((series) => series.name === name),
-}));
-const ofThreads = data.series.filter(({ kind }) => kind === "running" || kind === "waiting");
-if (new Set(ofThreads.map(({ kind }) => kind)).size > 1) events.push({ name: "wall clock", series: ofThreads });
-
-/** @type {{start: number, isBaseline: boolean} | undefined} */
-let drag;
-
-/** @param {number} container */
-function chooseContainer(container) {
-  view.container = container;
-  view.showContainers(chooseContainer);
-  redraw();
-}
-
-/** Idle waits are one line, unless they are asked for or there is nothing else. */
-function chooseEvent() {
-  const all = events[eventPicker.selectedIndex]?.series ?? [];
-  const idle = all.filter(({ isIdle }) => isIdle);
-  const canHide = idle.length > 0 && idle.length < all.length;
-  view.shown = canHide && !idleBox.checked ? all.filter(({ isIdle }) => !isIdle) : all;
-  const { total, seconds } = view.tree.sums(idle, { from: 0, to: view.count }, 0);
-  element("idle-choice").hidden = !canHide;
-  element("idle-load").textContent = `Show ${View.number(view.rate(total[0], seconds))} idle ${view.unit}`;
-  chooseContainer(view.container);
-}
-
-function redraw() {
-  const comparing = view.baseline ? "Drag for another B, or with Shift for another A." : "Drag over the baseline, A.";
-  element("hint").textContent = compareBox.checked ? comparing : "Drag over a range of time.";
-  view.search = searchBox.value;
-  view.showAll();
-}
+const tree = new Tree(data);
+const [agent, timeline, flames, tables] = [Agent.of(data), new Timeline(chooseRange), new Flames(), new Tables(data)];
+const [searchBox, compareBox, idleBox] = ["search", "compare", "idle"].map(
+  (id) => /** @type {HTMLInputElement} */ (element(id)),
+);
+const [eventPicker, containerPicker] = ["event", "container"].map(
+  (id) => /** @type {HTMLSelectElement} */ (element(id)),
+);
+const hasLongBlocks = data.blocks.length < data.steps.length;
 
 /**
- * @param {MouseEvent} event
- * @param {string} text
+ * @param {number} since
+ * @param {number} until
+ * @param {boolean} wantsBaseline
  */
-function showTip({ clientX, clientY }, text) {
-  const tip = Object.assign(element("tip"), { textContent: text, hidden: !text });
-  tip.style.left = "0";
-  tip.style.left = `${Math.min(clientX + 12, innerWidth - tip.offsetWidth - 20)}px`;
-  tip.style.top = `${Math.min(clientY + 12, innerHeight - tip.offsetHeight)}px`;
+function chooseRange(since, until, wantsBaseline) {
+  if (agent && !chosen("compare")) return agent.load(since, until);
+  const [from, to] = [timeText(data, since), timeText(data, until)];
+  const isBaseline = chosen("compare") && (wantsBaseline || !chosen("a-from"));
+  const range = isBaseline ? { "a-from": from, "a-to": to } : { from, to };
+  if (agent && hasLongBlocks) agent.loadCut(range);
+  else choose({ ...range, follow: "" });
 }
 
-/** @param {PointerEvent} event */
-function dragTo({ clientX }) {
-  if (!drag) return;
-  const step = stepAt(timeline, clientX, view.count);
-  const steps = { from: Math.min(drag.start, step), to: Math.max(drag.start, step) + 1 };
-  view[drag.isBaseline ? "baseline" : "range"] = steps;
-  view.showTimeline();
+/** @param {View} view */
+function hint(view) {
+  if (data.isOfTotals !== null) return "";
+  if (chosen("compare"))
+    return view.a ? "Drag for another B, or with Shift for another A." : "Drag over the baseline, A.";
+  if (agent) return "Drag to zoom in.";
+  return `Drag over a range of time.${hasLongBlocks ? " For finer ranges, export a shorter time." : ""}`;
 }
 
-timeline.addEventListener("pointerdown", (event) => {
-  const isBaseline = compareBox.checked && (event.shiftKey || !view.baseline);
-  drag = { start: stepAt(timeline, event.clientX, view.count), isBaseline };
-});
-addEventListener("pointermove", dragTo);
-addEventListener("pointerup", (event) => {
-  if (!drag) return;
-  dragTo(event);
-  drag = undefined;
-  redraw();
-});
-timeline.addEventListener("pointermove", (event) => {
-  const step = stepAt(timeline, event.clientX, view.count);
-  const busy = view.layers.filter(({ rates }) => rates[step] > 0);
-  const lines = busy.map(({ name, rates }) => `${View.number(rates[step])} ${view.unit}: ${name}`);
-  if (!data.recordedMs[step]) lines.push("not recorded");
-  showTip(event, [view.time(step), ...lines].join("\n"));
-});
-flames.addEventListener("pointermove", (event) => {
-  const box = boxAt(flames, view.boxes, event);
-  showTip(event, box ? view.describe(box.node) : "");
-});
-for (const canvas of [timeline, flames]) {
-  canvas.addEventListener("pointerleave", (event) => showTip(event, ""));
+/** @param {View} view */
+function showControls(view) {
+  eventPicker.value = view.event;
+  [compareBox.checked, idleBox.checked] = [chosen("compare") !== "", chosen("idle") !== ""];
+  if (searchBox.value !== chosen("search")) searchBox.value = chosen("search");
+  const names = new Set(
+    [...tree.children[0].map((node) => tree.frame(node).name), chosen("container")].filter(Boolean),
+  );
+  containerPicker.replaceChildren(new Option("All", ""), ...[...names].sort().map((name) => new Option(name, name)));
+  containerPicker.value = chosen("container");
+
+  let idle = 0;
+  view.idle.forEach(({ stacks }) => forEachCell(stacks, view.b.blocks, (_node, _detail, amount) => (idle += amount)));
+  element("idle-choice").hidden = view.idle.length === 0;
+  element("idle-load").textContent = `Show ${number(view.rate(idle, view.b.seconds))} idle ${view.unit}`;
+
+  /** @type {Choice[]} */
+  const filters = ["thread", "wait"];
+  const removers = filters.filter(chosen).map((choice) => {
+    const button = withText("button", `${choice}: ${chosen(choice)} ✕`);
+    button.onclick = () => choose({ [choice]: "" });
+    return button;
+  });
+  element("filters").replaceChildren(...removers);
 }
-flames.addEventListener("click", (event) => {
-  view.zoom = boxAt(flames, view.boxes, event)?.node ?? view.zoom;
-  redraw();
-});
-element("functions").onclick = ({ target }) => {
-  const name = /** @type {HTMLElement} */ (target).closest("tr")?.dataset.name ?? "";
-  searchBox.value = searchBox.value === name ? "" : name;
-  redraw();
-};
-searchBox.oninput = redraw;
-compareBox.onchange = () => {
-  view.baseline = undefined;
-  redraw();
-};
-containerPicker.onchange = () => chooseContainer(Number(containerPicker.value));
-eventPicker.onchange = idleBox.onchange = chooseEvent;
+
+function show() {
+  const view = new View(tree);
+  agent?.update();
+  showControls(view);
+  element("range").textContent = (view.a ? `A, ${view.describe(view.a)}. B, ` : "") + view.describe(view.b);
+  element("hint").textContent = hint(view);
+  timeline.show(view);
+  flames.show(view);
+  tables.show(view);
+}
+
+searchBox.oninput = () => choose({ search: searchBox.value }, chosen("search") !== "");
+compareBox.onchange = () => choose({ compare: compareBox.checked ? "yes" : "", "a-from": "", "a-to": "" });
+idleBox.onchange = () => choose({ idle: idleBox.checked ? "yes" : "" });
+containerPicker.onchange = () => choose({ container: containerPicker.value, zoom: "" });
+eventPicker.onchange = () => choose({ event: eventPicker.value, wait: "", zoom: "" });
+element("deselect").onclick = () => choose({ function: "", file: "" });
 element("reset").onclick = () => {
-  [searchBox.value, compareBox.checked] = ["", false];
-  [view.range, view.baseline, view.zoom] = [undefined, undefined, 0];
-  chooseContainer(0);
+  const all = [...new URLSearchParams(location.hash.slice(1)).keys()];
+  choose(Object.fromEntries(all.map((choice) => [choice, ""])));
 };
-addEventListener("resize", redraw);
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  event.preventDefault();
+  searchBox.focus();
+});
+addEventListener("hashchange", show);
+addEventListener("resize", show);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
 
-events.forEach(({ name }) => eventPicker.add(new Option(name)));
+eventsOf(data).forEach(({ name }) => eventPicker.add(new Option(name, name)));
+element("host").textContent = data.host;
+document.title = ["perfns", data.host].filter(Boolean).join(" on ");
 element("warnings").textContent = data.warnings.join(" ");
-element("history").hidden = !data.isServed;
-chooseEvent();
+element("verdict").textContent = data.verdict.join("\n");
+for (const id of ["timeline", "legend", "compare-choice"]) element(id).hidden = data.isOfTotals !== null;
+show();

@@ -1,37 +1,57 @@
-// Adds the page's data up for a range of steps. It draws nothing.
+// Adds the page's data up. It draws nothing.
 
 /**
  * @typedef {{name: string, file: string, kind: string}} Frame
+ * @typedef {{unit: number, ends: number[], nodes: number[], details: number[], amounts: number[]}} Cells
+ *   The cells of each stretch of time end at `ends[stretch]`. An amount times `unit` is nanoseconds,
+ *   a count, bytes, or for a level bytes times seconds.
  * @typedef {{name: string, kind: "running" | "waiting" | "tasks" | "count" | "bytes" | "resident" | "level",
- *   isIdle: boolean, unit: number,
- *   ends: number[], nodes: number[], amounts: number[]}} Series
- *   Each step's cells end at `ends[step]`. An amount times `unit` is nanoseconds, a count, bytes,
- *   or for a level bytes times seconds.
- * @typedef {{frames: Frame[], parents: number[], nodeFrames: number[], series: Series[],
- *   startMs: number, stepMs: number, recordedMs: number[], sampleMs: number,
- *   hasWallClock: boolean, isServed: boolean, warnings: string[]}} Data
+ *   isIdle: boolean, stacks: Cells, loads: Cells}} Series
+ *   Its stacks go by block. Its loads go by step, which can be much shorter, and their nodes are containers.
+ * @typedef {[number, number, number]} Stretch Its start, its end, and how much of it was recorded, in ms.
+ * @typedef {{ms: number, kind: string, container: string, text: string}} Mark
+ * @typedef {{frames: Frame[], parents: number[], nodeFrames: number[], threads: string[],
+ *   details: {thread: number, line: [number, string] | null}[], series: Series[], blocks: Stretch[],
+ *   steps: Stretch[], marks: Mark[], sampleMs: number, hasWallClock: boolean, host: string,
+ *   served: [number, number] | null, isOfTotals: boolean | null, verdict: string[], warnings: string[]}} Data
  *   Node 0 is the root, its children are containers, and a node comes after its parent.
- * @typedef {{from: number, to: number}} Steps
- * @typedef {{own: Float64Array, total: Float64Array, seconds: number}} Sums
+ * @typedef {{from: number, to: number}} Span Some blocks or steps, without the one at `to`.
+ * @typedef {{own: Float64Array, total: Float64Array}} Sums
  */
 
-/* exported Tree */
+/* exported Tree, forEachCell */
+
+/**
+ * @param {Cells} cells
+ * @param {Span} span
+ * @param {(node: number, detail: number, amount: number, stretch: number) => void} visit
+ */
+function forEachCell({ ends, nodes, details, amounts, unit }, { from, to }, visit) {
+  for (let stretch = from, cell = ends[from - 1] ?? 0; stretch < to; stretch++) {
+    for (; cell < ends[stretch]; cell++) visit(nodes[cell], details[cell], amounts[cell] * unit, stretch);
+  }
+}
+
 class Tree {
   /** @param {Data} data */
   constructor(data) {
-    const { parents, nodeFrames } = data;
+    const { parents, nodeFrames, frames } = data;
     this.data = data;
     this.size = parents.length;
     /** @type {number[][]} */
     this.children = parents.map(() => []);
     this.containerOf = new Int32Array(this.size);
+    /** A node's stands for its whole path, so it names the same node in another stretch of time. */
+    this.keys = new Uint32Array(this.size);
+    const frameKeys = frames.map(({ name, file }) => String(hashOf(`${name}\n${file}`)));
     for (let node = 1; node < this.size; node++) {
       this.children[parents[node]].push(node);
       this.containerOf[node] = this.containerOf[parents[node]] || node;
+      this.keys[node] = hashOf(frameKeys[nodeFrames[node]], this.keys[parents[node]]);
     }
     // A recursive function counts once in a stack.
     this.isRepeat = new Uint8Array(this.size);
-    const depths = new Int32Array(data.frames.length);
+    const depths = new Int32Array(frames.length);
     const pending = [0];
     for (let node = pending.pop(); node !== undefined; node = pending.pop()) {
       if (node < 0) {
@@ -50,82 +70,52 @@ class Tree {
   }
 
   /**
-   * @param {Series[]} shown
-   * @param {Steps} steps
-   * @param {(step: number, node: number, amount: number) => void} visit
+   * @param {(node: number) => boolean} isIt
+   * @returns {Uint8Array} By node, whether it or one of its callers is such a one.
    */
-  forEachCell(shown, { from, to }, visit) {
-    for (const { ends, nodes, amounts, unit } of shown) {
-      for (let step = from, cell = ends[from - 1] ?? 0; step < to; step++) {
-        for (; cell < ends[step]; cell++) visit(step, nodes[cell], amounts[cell] * unit);
-      }
-    }
-  }
-
-  /** @param {Steps} steps */
-  seconds({ from, to }) {
-    return this.data.recordedMs.slice(from, to).reduce((sum, ms) => sum + ms, 0) / 1000;
+  below(isIt) {
+    const flags = new Uint8Array(this.size);
+    for (let node = 0; node < this.size; node++) flags[node] = flags[this.data.parents[node]] | +isIt(node);
+    return flags;
   }
 
   /**
-   * @param {Series[]} shown
-   * @param {Steps} steps
-   * @param {number} container Its node, or 0 for all.
+   * @param {Float64Array} own By node.
    * @returns {Sums} By node.
    */
-  sums(shown, steps, container) {
-    const own = new Float64Array(this.size);
-    this.forEachCell(shown, steps, (_, node, amount) => {
-      if (!container || this.containerOf[node] === container) own[node] += amount;
-    });
+  withTotals(own) {
     const total = own.slice();
     for (let node = this.size - 1; node > 0; node--) total[this.data.parents[node]] += total[node];
-    return { own, total, seconds: this.seconds(steps) };
+    return { own, total };
   }
 
   /**
-   * @param {Sums} sums
+   * @param {Sums} sums By node.
    * @returns {Sums} By frame. A wait is the own time of the function that waited.
    */
-  byFunction({ own, total, seconds }) {
+  byFunction({ own, total }) {
     const { frames, nodeFrames, parents } = this.data;
     const sums = { own: new Float64Array(frames.length), total: new Float64Array(frames.length) };
     for (let node = 1; node < this.size; node++) {
       sums.own[nodeFrames[this.frame(node).kind === "wait" ? parents[node] : node]] += own[node];
       if (!this.isRepeat[node]) sums.total[nodeFrames[node]] += total[node];
     }
-    return { ...sums, seconds };
+    return sums;
   }
 
   /**
-   * @param {Series[]} shown
-   * @returns {[number, Float64Array][]} Each container's node and steps, the busiest first.
+   * @param {Sums} sums By node.
+   * @param {number} frame
+   * @returns {{callers: Float64Array, callees: Float64Array}} By frame, over all the places where it is.
    */
-  byContainer(shown) {
-    const count = this.data.recordedMs.length;
-    /** @type {Map<number, Float64Array>} */
-    const all = new Map();
-    this.forEachCell(shown, { from: 0, to: count }, (step, node, amount) => {
-      let steps = all.get(this.containerOf[node]);
-      if (!steps) all.set(this.containerOf[node], (steps = new Float64Array(count + 1)));
-      steps[step] += amount;
-      steps[count] += amount;
-    });
-    return [...all].sort((a, b) => b[1][count] - a[1][count]);
-  }
-
-  /**
-   * @param {Sums} sums
-   * @param {boolean[]} isMatch By frame.
-   * @returns {number} The amount of the stacks that have a match.
-   */
-  matching({ own }, isMatch) {
-    const hasMatch = new Uint8Array(this.size);
-    let sum = 0;
+  neighbours({ total }, frame) {
+    const { frames, nodeFrames, parents } = this.data;
+    const [callers, callees] = [new Float64Array(frames.length), new Float64Array(frames.length)];
     for (let node = 1; node < this.size; node++) {
-      hasMatch[node] = hasMatch[this.data.parents[node]] | +isMatch[this.data.nodeFrames[node]];
-      sum += hasMatch[node] * own[node];
+      if (this.isRepeat[node]) continue;
+      if (nodeFrames[node] === frame) callers[nodeFrames[parents[node]]] += total[node];
+      if (nodeFrames[parents[node]] === frame) callees[nodeFrames[node]] += total[node];
     }
-    return sum;
+    return { callers, callees };
   }
 }

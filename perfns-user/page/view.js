@@ -1,203 +1,149 @@
-// Shows what the user has chosen. A name reaches the document only as textContent.
-
-/* exported View, element */
-const CONTAINER_COLOURS = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#b07aa1", "#76b7b2", "#edc948"];
-const OTHERS_COLOUR = "#bab0ac";
-/** @type {Record<string, number>} */
-const HUES = { user: 38, kernel: 16, jit: 110, wait: 210 };
-const MAX_FUNCTIONS = 100;
-
-/** @param {string} id */
-function element(id) {
-  return /** @type {HTMLElement} */ (document.getElementById(id));
-}
+// Works out what the choices in the address leave of the data. It draws nothing.
 
 /**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {string} textContent
+ * @typedef {Sums & {blocks: Span, seconds: number, zoomed: Sums, functions: Sums, containers: Float64Array,
+ *   threads: Float64Array, waits: Float64Array, details: Float64Array}} Side
+ *   The sums of one stretch of time: by node, by node within the zoom, and then as each field says.
+ *   Containers and waits go by frame. Those two and threads ignore their own filter.
  */
-function withText(tag, textContent) {
-  return Object.assign(document.createElement(tag), { textContent });
+
+/* exported View, eventsOf */
+
+/** @param {Data} data */
+function eventsOf({ series: all }) {
+  const names = [...new Set(all.map(({ name }) => name))];
+  const events = names.map((name) => ({ name, series: all.filter((series) => series.name === name) }));
+  const series = all.filter(({ kind }) => kind === "running" || kind === "waiting");
+  return new Set(series.map(({ kind }) => kind)).size > 1 ? [...events, { name: "wall clock", series }] : events;
 }
 
 class View {
-  /** @param {Data} data */
-  constructor(data) {
-    this.tree = new Tree(data);
-    this.count = data.recordedMs.length;
-    this.shown = data.series.slice(0, 1);
-    /** The node of the only container to show, or 0. */
-    this.container = 0;
-    this.zoom = 0;
-    this.search = "";
-    /** @type {Steps | undefined} */
-    this.range = undefined;
-    /** @type {Steps | undefined} */
-    this.baseline = undefined;
-    /** @type {Layer[]} */
-    this.layers = [];
-    /** @type {Box[]} */
-    this.boxes = [];
-    this.sums = this.tree.sums([], { from: 0, to: 0 }, 0);
-    /** @type {Sums | undefined} */
-    this.baselineSums = undefined;
+  /** @param {Tree} tree */
+  constructor(tree) {
+    const { data } = tree;
+    this.tree = tree;
+    this.data = data;
+    const events = eventsOf(data);
+    const event = events.find(({ name }) => name === chosen("event")) ?? events[0];
+    this.event = event?.name ?? "";
+    // Idle waits are one line, unless they are asked for or there is nothing else.
+    const all = event?.series ?? [];
+    this.idle = all.some(({ isIdle }) => !isIdle) ? all.filter(({ isIdle }) => isIdle) : [];
+    this.shown = chosen("idle") ? all : all.filter((series) => !this.idle.includes(series));
+
+    this.zoom = chosen("zoom") ? Math.max(0, tree.keys.indexOf(parseInt(chosen("zoom"), 36))) : 0;
+    const wanted = chosen("search").toLowerCase();
+    /** By frame. */
+    this.isMatch = data.frames.map(
+      ({ name, file }) => wanted !== "" && `${name} ${file}`.toLowerCase().includes(wanted),
+    );
+    const [name, file] = [chosen("function"), chosen("file")];
+    /** The frame that is looked at, or -1. */
+    this.selected = name ? data.frames.findIndex((frame) => frame.name === name && frame.file === file) : -1;
+
+    const isOfTwo = data.isOfTotals !== null;
+    this.range = isOfTwo ? { from: 1, to: 2 } : this.blocksOf("from", "to");
+    const baseline = isOfTwo ? { from: 0, to: 1 } : chosen("compare") ? this.blocksOf("a-from", "a-to") : undefined;
+    this.b = this.side(this.range ?? { from: 0, to: data.blocks.length });
+    this.a = baseline && this.side(baseline);
+    /** A and B, or B alone. */
+    this.sides = this.a ? [this.a, this.b] : [this.b];
+  }
+
+  /**
+   * @param {Choice} start
+   * @param {Choice} end
+   * @returns {Span | undefined} The blocks that lie mostly in that time, or else the one at its middle.
+   */
+  blocksOf(start, end) {
+    const [{ blocks }, since, until] = [this.data, timeOf(chosen(start)), timeOf(chosen(end))];
+    const before = (/** @type {number} */ ms) => blocks.filter(([from, to]) => (from + to) / 2 < ms).length;
+    if (before(since) < before(until)) return { from: before(since), to: before(until) };
+    const from = blocks.findIndex(([from, to]) => from <= (since + until) / 2 && (since + until) / 2 < to);
+    return from < 0 ? undefined : { from, to: from + 1 };
+  }
+
+  /**
+   * @param {Span} blocks
+   * @returns {Side}
+   */
+  side(blocks) {
+    const { tree, data } = this;
+    const [container, thread, wait] = [chosen("container"), chosen("thread"), chosen("wait")];
+    const inZoom = tree.below((node) => node === this.zoom);
+    const [own, zoomed] = [new Float64Array(tree.size), new Float64Array(tree.size)];
+    const [containers, waits] = [new Float64Array(data.frames.length), new Float64Array(data.frames.length)];
+    const [threads, details] = [new Float64Array(data.threads.length), new Float64Array(data.details.length)];
+    for (const { stacks } of this.shown) {
+      forEachCell(stacks, blocks, (node, detail, amount) => {
+        const [top, ownThread] = [tree.containerOf[node], data.details[detail].thread];
+        const inContainer = !container || tree.frame(top).name === container;
+        const inThread = !thread || data.threads[ownThread] === thread;
+        const inWait = !wait || tree.frame(node).name === wait;
+        if (inContainer && inThread && inWait) own[node] += amount;
+        if (inThread && inWait) containers[data.nodeFrames[top]] += amount;
+        if (!inZoom[node] || !inContainer) return;
+        if (inWait) threads[ownThread] += amount;
+        if (inThread && tree.frame(node).kind === "wait") waits[data.nodeFrames[node]] += amount;
+        if (!inThread || !inWait) return;
+        zoomed[node] += amount;
+        details[detail] += amount;
+      });
+    }
+    const seconds = data.blocks.slice(blocks.from, blocks.to).reduce((sum, block) => sum + block[2], 0) / 1000;
+    const within = tree.withTotals(zoomed);
+    const functions = tree.byFunction(within);
+    return { ...tree.withTotals(own), blocks, seconds, zoomed: within, functions, containers, threads, waits, details };
   }
 
   get unit() {
-    const kinds = this.shown.map((series) => series.kind);
-    if (kinds.includes("bytes")) return "MiB a second";
-    if (kinds.includes("resident") || kinds.includes("level")) return "MiB";
-    if (kinds.includes("tasks")) return "tasks";
-    return kinds.includes("waiting") ? "threads" : kinds.includes("count") ? "a second" : "cores";
+    const has = (/** @type {string} */ kind) => this.shown.some((series) => series.kind === kind);
+    if (has("resident") || has("level")) return "MiB";
+    if (this.data.isOfTotals) return has("bytes") ? "MiB" : has("count") ? "events" : "s";
+    if (has("bytes")) return "MiB a second";
+    return has("tasks") ? "tasks" : has("waiting") ? "threads" : has("count") ? "a second" : "cores";
   }
 
   /**
    * @param {number} amount
    * @param {number} seconds
+   * @returns {number} In the unit.
    */
   rate(amount, seconds) {
-    const scale = this.unit.startsWith("MiB") ? 2 ** 20 : this.unit === "a second" ? 1 : 1e9;
-    return seconds && amount / (this.shown[0]?.kind === "resident" ? 1 : seconds) / scale;
+    const kind = this.shown[0]?.kind;
+    const scale = kind === "count" ? 1 : kind === "bytes" || kind === "resident" || kind === "level" ? 2 ** 20 : 1e9;
+    return seconds && amount / (kind === "resident" || this.data.isOfTotals ? 1 : seconds) / scale;
   }
 
-  /** @param {number} rate */
-  static number(rate) {
-    const isLarge = Math.abs(rate) >= 1000;
-    return isLarge ? rate.toLocaleString("en", { notation: "compact" }) : rate.toFixed(Math.abs(rate) < 10 ? 3 : 1);
+  /**
+   * @param {(side: Side) => number} amount
+   * @returns {number[]} A's rate and B's, or B's alone.
+   */
+  rates(amount) {
+    return this.sides.map((side) => this.rate(amount(side), side.seconds));
   }
 
-  /** @param {number} step */
-  time(step) {
-    const { startMs, stepMs, hasWallClock } = this.tree.data;
-    const date = new Date(startMs + step * stepMs);
-    if (!hasWallClock) return `${((startMs + step * stepMs) / 1000).toFixed(2)} s`;
-    const isLong = this.count * stepMs > 6 * 3600e3;
-    const day = isLong ? date.toLocaleDateString("en", { month: "short", day: "numeric" }) : "";
-    const fraction = stepMs < 1000 ? `.${String(date.getMilliseconds()).padStart(3, "0")}` : "";
-    return `${day} ${date.toTimeString().slice(0, 8)}${fraction}`.trim();
-  }
-
-  /** @param {(container: number) => void} choose */
-  showContainers(choose) {
-    const all = this.tree.byContainer(this.shown);
-    const name = (/** @type {number} */ node) => this.tree.frame(node).name;
-    const picker = /** @type {HTMLSelectElement} */ (element("container"));
-    if (!all.some(([node]) => node === this.container)) this.container = 0;
-    picker.replaceChildren(new Option("All", "0"));
-    all.forEach(([node]) => picker.add(new Option(name(node), String(node))));
-    picker.value = String(this.container);
-    element("legend").replaceChildren();
-    this.layers = [];
-    all.forEach(([node, amounts], rank) => {
-      const colour = CONTAINER_COLOURS[rank] ?? OTHERS_COLOUR;
-      if (rank < CONTAINER_COLOURS.length) {
-        const button = element("legend").appendChild(withText("button", name(node)));
-        button.style.borderColor = colour;
-        button.onclick = () => choose(this.container === node ? 0 : node);
-      }
-      if (this.container && this.container !== node) return;
-      // In less time than a sample stands for, one sample would be many cores.
-      const { recordedMs, stepMs, sampleMs } = this.tree.data;
-      const least = Math.min(sampleMs, stepMs);
-      const rates = recordedMs.map((ms, step) => this.rate(amounts[step], Math.max(ms, least) / 1000));
-      const others = this.layers[CONTAINER_COLOURS.length];
-      if (!others) return void this.layers.push({ name: name(node), colour, rates });
-      others.name = "others";
-      rates.forEach((rate, step) => (others.rates[step] += rate));
-    });
-  }
-
-  showTimeline() {
-    /** @type {[string, Steps][]} */
-    const ranges = [];
-    if (this.baseline) ranges.push(["A", this.baseline]);
-    if (this.range) ranges.push([this.baseline ? "B" : "", this.range]);
-    const recorded = this.tree.data.recordedMs.map((ms) => ms / this.tree.data.stepMs);
-    const axes = { recorded, time: this.time.bind(this), rate: View.number };
-    drawTimeline(/** @type {HTMLCanvasElement} */ (element("timeline")), this.layers, ranges, axes);
-  }
-
-  showAll() {
-    const { tree, baseline } = this;
-    const range = this.range ?? { from: 0, to: this.count };
-    const sums = (this.sums = tree.sums(this.shown, range, this.container));
-    this.baselineSums = baseline && tree.sums(this.shown, baseline, this.container);
-    const describe = (/** @type {Steps} */ { from, to }, /** @type {Sums} */ { total, seconds }) =>
-      `${this.time(from)} to ${this.time(to)}: ` +
-      (seconds ? `${View.number(this.rate(total[0], seconds))} ${this.unit}` : "not recorded");
-    const before = baseline && this.baselineSums ? `A, ${describe(baseline, this.baselineSums)}. B, ` : "";
-    element("range").textContent = before + describe(range, sums);
-
-    const wanted = this.search.toLowerCase();
-    const isMatch = tree.data.frames.map(
-      ({ name, file }) => wanted !== "" && `${name} ${file}`.toLowerCase().includes(wanted),
-    );
-    element("matches").textContent = wanted && `${this.share(tree.matching(sums, isMatch))} of stacks match`;
-    while (this.zoom && !sums.total[this.zoom]) this.zoom = tree.data.parents[this.zoom];
-    element("zoomed").textContent = this.zoom ? `zoomed to ${tree.frame(this.zoom).name}` : "click to zoom";
-    const colour = (/** @type {number} */ node) =>
-      isMatch[tree.data.nodeFrames[node]] ? "#e58ae5" : this.colour(node);
-    const canvas = /** @type {HTMLCanvasElement} */ (element("flames"));
-    this.boxes = drawFlames(canvas, tree, sums.total, this.zoom, colour);
-    this.showFunctions(isMatch);
-    this.showTimeline();
-  }
-
-  /** @param {number} amount */
+  /** @param {number} amount Of B, within the zoom. */
   share(amount) {
-    return `${((100 * amount) / (this.sums.total[0] || 1)).toFixed(1)}%`;
+    return `${((100 * amount) / (this.b.zoomed.total[0] || 1)).toFixed(1)}%`;
   }
 
-  /** @param {number} node */
-  colour(node) {
-    if (this.baselineSums) {
-      const [a, b] = [this.baselineSums, this.sums].map((sums) => this.rate(sums.total[node], sums.seconds));
-      const change = (b - a) / (Math.max(a, b) || 1);
-      return `hsl(${change > 0 ? 5 : 215} 85% ${94 - 26 * Math.abs(change)}%)`;
-    }
-    const hue = HUES[this.tree.frame(node).kind];
-    const shade = (this.tree.data.nodeFrames[node] * 7) % 13;
-    return hue === undefined ? "#d9dee7" : `hsl(${hue + shade} 75% ${68 + shade}%)`;
+  /**
+   * @param {number} ms
+   * @param {boolean} [isBrief] It follows a time of the same day.
+   */
+  time(ms, isBrief = false) {
+    const [from, to] = this.data.steps[0] ?? [0, 1000];
+    const text = isBrief ? clockTime : dateAndTime;
+    return this.data.hasWallClock ? text(ms, Math.min(to - from, 1000)) : `${(ms / 1000).toFixed(2)} s`;
   }
 
-  /** @param {number} node */
-  describe(node) {
-    const { name, file } = this.tree.frame(node);
-    const amount = (/** @type {Sums} */ { total, seconds }) => View.number(this.rate(total[node], seconds));
-    const before = this.baselineSums ? `, and ${amount(this.baselineSums)} in A` : "";
-    const load = `${this.share(this.sums.total[node])}, ${amount(this.sums)} ${this.unit}${before}`;
-    return [name, file, load].filter(Boolean).join("\n");
-  }
-
-  /** @param {boolean[]} isMatch By frame. */
-  showFunctions(isMatch) {
-    const { frames } = this.tree.data;
-    const [b, a] = [this.sums, this.baselineSums].map((sums) => sums && this.tree.byFunction(sums));
-    if (!b) return;
-    const own = (/** @type {Sums} */ sums, /** @type {number} */ frame) => this.rate(sums.own[frame], sums.seconds);
-    const change = (/** @type {number} */ frame) => own(b, frame) - (a ? own(a, frame) : 0);
-    const isListed = (/** @type {number} */ frame) =>
-      frames[frame].file !== "" && (this.search ? isMatch[frame] && b.total[frame] > 0 : change(frame) !== 0);
-    const listed = [...frames.keys()].filter(isListed);
-    listed.sort((x, y) => Math.abs(change(y)) - Math.abs(change(x)) || b.total[y] - b.total[x]);
-
-    const table = /** @type {HTMLTableElement} */ (element("functions"));
-    table.replaceChildren();
-    const titles = a ? [`A ${this.unit}`, `B ${this.unit}`, "Change"] : ["Self", `Self ${this.unit}`, "Total"];
-    table.createTHead().insertRow().append(...[...titles, "Function"].map((title) => withText("th", title)));
-    const body = table.createTBody();
-    for (const frame of listed.slice(0, MAX_FUNCTIONS)) {
-      const { name, file } = frames[frame];
-      const signed = (change(frame) > 0 ? "+" : "") + View.number(change(frame));
-      const numbers = a
-        ? [View.number(own(a, frame)), View.number(own(b, frame)), signed]
-        : [this.share(b.own[frame]), View.number(own(b, frame)), this.share(b.total[frame])];
-      const [row, label] = [body.insertRow(), withText("td", `${name} `)];
-      label.appendChild(withText("span", file.slice(file.lastIndexOf("/") + 1))).className = "quiet";
-      label.title = `${name}\n${file}`;
-      row.dataset.name = name;
-      row.append(...numbers.map((number) => withText("td", number)), label);
-    }
+  /** @param {Side} side */
+  describe({ blocks, total, seconds }) {
+    const load = seconds ? `${number(this.rate(total[0], seconds))} ${this.unit}` : "not recorded";
+    if (this.data.isOfTotals !== null || blocks.to === 0) return load;
+    const [from, to] = [this.data.blocks[blocks.from][0], this.data.blocks[blocks.to - 1][1]];
+    const isOneDay = new Date(from).toDateString() === new Date(to).toDateString();
+    return `${this.time(from)} to ${this.time(to, isOneDay)}: ${load}`;
   }
 }

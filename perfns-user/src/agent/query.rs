@@ -16,6 +16,8 @@ pub struct Query {
     pub since: Option<String>,
     pub until: Option<String>,
     pub step: Option<String>,
+    /// The times at which a page must be able to divide its stacks.
+    pub cuts: Option<String>,
     pub container: Option<String>,
     pod: Option<String>,
     cgroup: Option<String>,
@@ -33,7 +35,12 @@ impl Query {
             list.iter().flat_map(|list| list.split(',')).map(String::from).collect()
         };
         Filter {
-            containers: split(&self.container),
+            containers: self
+                .container
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(Into::into)
+                .collect(),
             pods: split(&self.pod),
             cgroups: self.cgroup.iter().map(|path| relative_path(Path::new(path))).collect(),
             ..Filter::default()

@@ -13,7 +13,8 @@ use super::report::parse_percent;
 use crate::model;
 use crate::output::events::Shown;
 use crate::output::folded::{self, Measure, Stacks, WaitFrames};
-use crate::output::{events, firefox, flamegraph, page, perf_export, pprof, progress, speedscope};
+use crate::output::page::Page;
+use crate::output::{events, firefox, flamegraph, perf_export, pprof, progress, speedscope};
 use crate::profile::Profile;
 use crate::replay::Replay;
 use crate::sys::OutputFile;
@@ -102,12 +103,12 @@ impl Export {
         let format = format.with_context(|| format!("the name {} does not tell the format: give --format html, flamegraph, folded, pprof, speedscope, firefox or perf", output.display()))?;
         ensure_distinct(&input.input, output)?;
         let mut reading = input.reading()?;
-        if format == Format::Pprof {
+        if matches!(format, Format::Pprof | Format::Html) {
             reading.options = reading.options.with_lines_where_known();
         }
-        let replay = reading.open()?;
+        let mut replay = reading.open()?;
         match format {
-            Format::Html => self.write_text(|out| page::write(replay, false, out)),
+            Format::Html => self.write_text(|out| Page::plan(replay, None).write(out)),
             Format::Speedscope => {
                 let (profile, namer) = progress::collect(replay, &speedscope::KEYS)?;
                 ensure!(!profile.is_empty(), "speedscope cannot open a profile with no samples");
@@ -128,7 +129,8 @@ impl Export {
                     "pprof's format is binary: give -o a file, or redirect the output"
                 );
                 write_to(output, |out| {
-                    let (profile, namer) = progress::collect(replay, &pprof::KEYS)?;
+                    let keys = pprof::keys_if_long(&mut replay).unwrap_or(&pprof::KEYS);
+                    let (profile, namer) = progress::collect(replay, keys)?;
                     pprof::write(
                         &profile,
                         profile.sites.iter(),

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use regex_lite::Regex;
 
 use super::selection_flags::parse_pid;
 use crate::containers;
 use crate::model::{WaitReason, WaitsFor};
-use crate::profile::{Filter, Key, SymbolOptions};
+use crate::profile::{Filter, Focus, Key, NamePattern, SymbolOptions};
 use crate::replay::{Reading, Replay};
 use crate::sys::Pid;
 use crate::sys::time_text::parse_time;
@@ -31,16 +32,19 @@ pub struct ReadingFlags {
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     pub until: Option<i64>,
-    /// Only these containers, or [host] for what is in none
+    /// Only these containers, or [host] for what is in none. A * stands for any text
     #[arg(long = "container", value_name = "NAME|ID", value_delimiter = ',')]
-    containers: Vec<String>,
+    pub containers: Vec<NamePattern>,
+    /// Only the containers of these images
+    #[arg(long = "image", value_name = "IMAGES", value_delimiter = ',')]
+    pub images: Vec<NamePattern>,
     /// Only these pods
     #[arg(long = "pod", value_name = "[NAMESPACE/]NAME", value_delimiter = ',')]
     pods: Vec<String>,
     /// Only this cgroup and those below it
     #[arg(long = "cgroup", value_name = "PATH")]
     cgroups: Vec<PathBuf>,
-    /// Only threads with these names, as the kernel or their runtime has them
+    /// Only threads with these names, as the kernel or their runtime has them. A * stands for any text
     #[arg(
         short = 'c',
         long = "comm",
@@ -48,7 +52,13 @@ pub struct ReadingFlags {
         value_name = "NAMES",
         value_delimiter = ','
     )]
-    comms: Vec<String>,
+    comms: Vec<NamePattern>,
+    /// Only stacks with a function whose name matches this
+    #[arg(long, value_name = "REGEX")]
+    pub focus: Option<Regex>,
+    /// No stacks with a function whose name matches this
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<Regex>,
     /// Only these processes
     #[arg(long = "pid", value_name = "PIDS", value_delimiter = ',', value_parser = parse_pid)]
     pids: Vec<Pid>,
@@ -116,6 +126,9 @@ impl ReadingFlags {
             since,
             until,
             containers,
+            images,
+            focus,
+            ignore,
             pods,
             cgroups,
             comms,
@@ -140,6 +153,9 @@ impl ReadingFlags {
             since,
             until,
             containers,
+            images,
+            focus: Focus { wanted: focus, ignored: ignore },
+            must_match: true,
             pods,
             cgroups,
             comms,

@@ -82,12 +82,14 @@ pub fn main() -> ExitCode {
         }
     });
     logging::init(cli.verbose, matches!(cli.command, Command::Agent(_)));
+    let failure =
+        if let Command::Diff(diff) = &cli.command { diff.failure() } else { ExitCode::FAILURE };
     match run(cli.command) {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}{}", descriptor_advice(&error));
-            ExitCode::FAILURE
+            failure
         }
     }
 }
@@ -99,7 +101,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Timeline(timeline) => timeline.run()?,
         Command::Script(script) => script.run()?,
         Command::Export(export) => export.run()?,
-        Command::Diff(diff) => diff.run()?,
+        Command::Diff(diff) => return diff.run(),
         Command::Dump(dump) => dump.run()?,
         Command::Top(top) => top.run()?,
         Command::Ps(ps) => ps.run()?,

@@ -97,7 +97,8 @@ impl Cgroups {
         CgroupInfo::better(self.get(nsinfo.cgroup), self.get(nsinfo.legacy_cgroup))
     }
 
-    fn id_of(&self, nsinfo: &NsInfo) -> CgroupId {
+    /// Of the cgroup that a thread is shown under.
+    pub fn id_of(&self, nsinfo: &NsInfo) -> CgroupId {
         let both = self.of(nsinfo).zip(self.get(nsinfo.legacy_cgroup));
         let is_legacy = both.is_some_and(|(shown, legacy)| Arc::ptr_eq(shown, legacy));
         if is_legacy { nsinfo.legacy_cgroup } else { nsinfo.cgroup }

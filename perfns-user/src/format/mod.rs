@@ -1,5 +1,6 @@
 //! What perfns reads and writes. docs/file-format.md describes it.
 
+pub mod derived;
 pub mod file;
 pub mod index;
 pub mod notes;

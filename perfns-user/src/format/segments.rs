@@ -11,7 +11,7 @@ const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
 const OPEN: &str = "open";
 
 /// Times are nanoseconds since 1970, rounded outward to milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Segment {
     pub start: i64,
     /// `None` while it is being written, or if its agent was killed.
@@ -71,6 +71,15 @@ pub fn list(folder: &Path) -> io::Result<Vec<Segment>> {
     segments.sort_by_key(|segment| (segment.start, segment.end.is_none()));
     segments.dedup_by_key(|segment| segment.start);
     Ok(segments)
+}
+
+/// Those that have gone count as empty.
+pub fn bytes(folder: &Path, segments: &[Segment]) -> u64 {
+    segments
+        .iter()
+        .filter_map(|segment| segment.path_in(folder).metadata().ok())
+        .map(|file| file.len())
+        .sum()
 }
 
 #[cfg(test)]

@@ -104,6 +104,11 @@ pub enum Fact {
         outside: bool,
     },
     Memory(Box<MemoryFact>),
+    /// The container that this cgroup belongs to has got its first thread, or else lost its last.
+    Life {
+        cgroup: CgroupId,
+        has_started: bool,
+    },
 }
 
 impl From<MemoryFact> for Event {
@@ -131,10 +136,13 @@ impl Fact {
 }
 
 impl Event {
-    /// Whether a sink is told of it: it is a loss, a fact of memory, or one of perf's records about a task or the kernel.
+    /// Whether a sink is told of it: it is a loss, a fact of memory or of a container, or one of perf's
+    /// records about a task or the kernel.
     pub fn is_for_sinks(&self) -> bool {
         match self {
-            Self::LostSamples(_) | Self::Throttled | Self::Fact(Fact::Memory(_)) => true,
+            Self::LostSamples(_)
+            | Self::Throttled
+            | Self::Fact(Fact::Memory(_) | Fact::Life { .. }) => true,
             Self::Map { ids, .. } => ids.is_thread() || ids.pid == Fact::KERNEL,
             Self::Fork { child: ids, .. } | Self::Comm { ids, .. } | Self::Exit(ids) => {
                 ids.is_thread()

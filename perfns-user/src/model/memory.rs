@@ -1,5 +1,7 @@
 //! What is recorded of memory, besides its samples.
 
+use serde::{Deserialize, Serialize};
+
 use super::{CgroupId, Ids};
 use crate::sys::Text;
 
@@ -18,7 +20,7 @@ pub enum MemoryFact {
 }
 
 /// In bytes, with the cgroups below it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryUsage {
     /// What counts towards the limit.
     pub total: u64,
@@ -40,7 +42,7 @@ impl MemoryUsage {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OomKill {
     pub ids: Ids,
     pub comm: Text,

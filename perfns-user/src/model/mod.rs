@@ -60,7 +60,7 @@ pub use self::samples::waits_for::WaitsFor;
 pub use self::samples::walker_update::WalkerUpdate;
 pub use self::threads::attachments::Attachments;
 pub use self::threads::change::{Change, ThreadState};
-pub use self::threads::container::{CgroupInfo, Container, SYSTEMD, Usage, is_long_id};
+pub use self::threads::container::{CgroupInfo, Container, Life, SYSTEMD, Usage, is_long_id};
 pub use self::threads::names::{ThreadKey, ThreadNames};
 pub use self::threads::nsinfo::{Identity, Liveness, Namespaces, NsInfo, RootIdentity};
 pub use self::threads::process::{Ancestor, MAX_ANCESTORS, Process};
@@ -227,7 +227,7 @@ impl Model {
                     process.jit = jit;
                 }
             }
-            Fact::Memory(_) => {}
+            Fact::Memory(_) | Fact::Life { .. } => {}
             Fact::PidZero { cpu, outside } => drop(self.pid_zero_is_outside.insert(cpu, outside)),
         }
     }

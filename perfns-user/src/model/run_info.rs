@@ -1,10 +1,12 @@
 //! What holds for a whole run of the recorder.
 
+use serde::{Deserialize, Serialize};
+
 use super::{CallGraph, Counter};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunInfo {
     pub counters: Vec<Counter>,
     pub call_graph: CallGraph,
@@ -20,9 +22,11 @@ pub struct RunInfo {
     /// No task is outside the recorder's pid namespace.
     pub sees_every_task: bool,
     pub store: Text,
+    /// It lasts from the start of a command to its end, so its totals are what that job took.
+    pub is_of_command: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Losses {
     pub side_band: u64,
     pub tracker_ring: u64,

@@ -17,10 +17,13 @@ pub fn run(
     mut visit: impl FnMut(&mut NamedSample<'_>, &Functions) -> Result<()>,
 ) -> Result<Replayed> {
     let (spinner, mut count) =
-        (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), 0);
+        (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), 0_u64);
     replay.run(|sample, functions| {
-        count += 1;
-        if count % SAMPLES_PER_UPDATE == 0 && spinner.elapsed() > QUIET_TIME {
+        let before = count;
+        count += sample.samples;
+        if count / SAMPLES_PER_UPDATE > before / SAMPLES_PER_UPDATE
+            && spinner.elapsed() > QUIET_TIME
+        {
             spinner.set_message(format!("perfns: read {} samples", HumanCount(count)));
             spinner.tick();
         }
@@ -31,6 +34,10 @@ pub fn run(
 /// Adds up all of a replay's samples.
 pub fn collect(mut replay: Replay, keys: &[Key]) -> Result<(Profile, Namer)> {
     let (mut profile, wants_waits) = (Profile::new(keys), replay.filter_mut().wants_only_waits());
+    if keys.iter().all(|key| key.is_in_rollups()) {
+        replay.use_rollups(&[]);
+    }
+    profile.lacks_offsets = replay.has_rollups();
     profile.call_graph = replay.header().run.as_ref().map(|run| run.call_graph);
     profile.had_ebpf = replay.header().run.as_ref().is_some_and(|run| run.has_tracker);
     let Replayed { namer, summary } =

@@ -1,5 +1,6 @@
 //! Columns in perf's style: a heading behind `#`, a dotted rule, and aligned rows.
 
+use std::borrow::Cow;
 use std::io;
 
 use console::{Alignment, Style, measure_text_width, pad_str};
@@ -16,7 +17,8 @@ pub struct Table {
     widths: Vec<usize>,
     /// So many columns at the left are numbers.
     numbers: usize,
-    may_cut: bool,
+    /// The screen's width, if it has one.
+    room: Option<usize>,
 }
 
 impl Table {
@@ -46,7 +48,7 @@ impl Table {
             };
             widths[column] -= 1;
         }
-        Self { titles, widths, numbers, may_cut: screen_width.is_some() }
+        Self { titles, widths, numbers, room: screen_width }
     }
 
     pub fn write_heading(&self, screen: &mut Screen) -> io::Result<()> {
@@ -71,11 +73,40 @@ impl Table {
     fn join(&self, row: &[String]) -> String {
         let cells = row.iter().zip(&self.widths).enumerate().map(|(column, (cell, &width))| {
             let alignment = if column < self.numbers { Alignment::Right } else { Alignment::Left };
-            let is_cut = self.may_cut && column + 1 < row.len() && measure_text_width(cell) > width;
-            pad_str(cell, width, alignment, is_cut.then_some("…"))
+            let is_last = column + 1 == row.len();
+            let room = self.room.map(|room| match is_last {
+                true => room.saturating_sub(
+                    self.widths[..column].iter().map(|it| it + GAP.len()).sum::<usize>()
+                        + GAP.len(),
+                ),
+                false => width,
+            });
+            let is_of_functions =
+                ["Symbol", "Function"].iter().any(|it| self.titles[column].ends_with(it));
+            let cell = room
+                .filter(|_| is_of_functions)
+                .map_or(cell.into(), |room| without_front(cell, room));
+            let is_cut = room.is_some() && !is_last && measure_text_width(&cell) > width;
+            pad_str(&cell, width, alignment, is_cut.then_some("…")).into_owned()
         });
         cells.collect::<Vec<_>>().join(GAP)
     }
+}
+
+/// A name that is too long keeps its end, which has the method. What follows the name goes first.
+fn without_front(cell: &str, room: usize) -> Cow<'_, str> {
+    let level = ["[.] ", "[k] "].into_iter().find(|level| cell.starts_with(level)).unwrap_or("");
+    let name = &cell[level.len()..cell.find(GAP).unwrap_or(cell.len()).max(level.len())];
+    if level.len() + measure_text_width(name) < room || measure_text_width(cell) <= room {
+        return cell.into();
+    }
+    let mut left = room.saturating_sub(level.len() + 1);
+    let fits = |&(_, letter): &(usize, char)| {
+        let rest = left.checked_sub(measure_text_width(letter.encode_utf8(&mut [0; 4])));
+        rest.inspect(|&rest| left = rest).is_some()
+    };
+    let start = name.char_indices().rev().take_while(fits).last().map_or(name.len(), |(at, _)| at);
+    format!("{level}…{}", &name[start..]).into()
 }
 
 #[cfg(test)]

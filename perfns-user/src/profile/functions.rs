@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use super::module::{CodeKind, Module};
 use super::role::role_of;
@@ -32,7 +34,7 @@ const FIRST_FUNCTIONS: [&str; 14] = [
     "runtime.mstart",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FunctionId(pub u32);
 
 #[derive(Clone, Debug)]
@@ -50,6 +52,15 @@ pub struct Function {
     pub is_interrupt_entry: bool,
     /// Set if it may be part of an interpreter.
     pub role: Option<Role>,
+}
+
+impl Function {
+    /// Whether it only starts a program or a thread, as every other has it too.
+    pub fn is_before_main(&self) -> bool {
+        let is_called =
+            |name: &str| self.name.as_ref().is_ok_and(|own| own.as_bytes() == name.as_bytes());
+        (self.is_first && !is_called("main")) || is_called("runtime.main")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -112,10 +123,39 @@ pub struct Functions {
     all: Vec<Function>,
     ids: FxHashMap<Key, FunctionId>,
     ids_by_source: FxHashMap<Arc<RuntimeFunction>, FunctionId>,
+    first_lines: FxHashMap<FunctionId, Option<SourceLine>>,
     /// The versions that have been seen of each source file.
     file_digests: FxHashMap<Text, FxHashSet<u32>>,
     /// The scripts whose source map is not used, each with the reason.
     pub unused_source_maps: BTreeMap<Text, Reason>,
+}
+
+/// As a rollup holds them: what each was made from.
+#[derive(Serialize, Deserialize)]
+pub struct SavedFunctions {
+    modules: Vec<Arc<Module>>,
+    all: Vec<SavedFunction>,
+    file_digests: FxHashMap<Text, FxHashSet<u32>>,
+    unused_source_maps: BTreeMap<Text, Reason>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum SavedFunction {
+    /// With the place of its module.
+    Native(usize, Result<Text, Reason>, FileOffset),
+    OfRuntime(Arc<RuntimeFunction>),
+}
+
+impl SavedFunctions {
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let lacks_module = |it: &SavedFunction| matches!(it, SavedFunction::Native(module, ..) if *module >= self.modules.len());
+        !self.all.iter().any(lacks_module)
+            && self.modules.iter().all(|module| module.runtime.is_none_or(|it| it.exists()))
+    }
 }
 
 impl Functions {
@@ -196,6 +236,67 @@ impl Functions {
             });
             FunctionId(self.all.len() as u32 - 1)
         })
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Each keeps its id.
+    pub fn saved(&self) -> SavedFunctions {
+        let mut modules = IndexSet::<_, FxBuildHasher>::default();
+        let native = self.ids.iter().map(|((module, name, entry), &id)| {
+            (id, SavedFunction::Native(modules.insert_full(module.clone()).0, name.clone(), *entry))
+        });
+        let of_runtimes =
+            self.ids_by_source.iter().map(|(it, &id)| (id, SavedFunction::OfRuntime(it.clone())));
+        let mut all = Vec::from_iter(native.chain(of_runtimes));
+        all.sort_unstable_by_key(|(id, _)| *id);
+        SavedFunctions {
+            all: all.into_iter().map(|(_, function)| function).collect(),
+            modules: modules.into_iter().collect(),
+            file_digests: self.file_digests.clone(),
+            unused_source_maps: self.unused_source_maps.clone(),
+        }
+    }
+
+    /// Gives the id that one of `saved` has here.
+    pub fn adopt(&mut self, saved: &SavedFunctions, id: FunctionId) -> FunctionId {
+        match &saved.all[id.0 as usize] {
+            SavedFunction::Native(module, name, entry) => {
+                self.intern(&saved.modules[*module], name.clone(), *entry)
+            }
+            SavedFunction::OfRuntime(source) => {
+                let file = &source.file;
+                if let Some(digests) = saved.file_digests.get(file) {
+                    self.file_digests.entry(file.clone()).or_default().extend(digests);
+                }
+                self.unused_source_maps
+                    .extend(saved.unused_source_maps.get(file).map(|&it| (file.clone(), it)));
+                self.ids_by_source
+                    .get(source)
+                    .copied()
+                    .unwrap_or_else(|| self.intern_of_runtime(source))
+            }
+        }
+    }
+
+    /// Notes where a function of a file begins in its source.
+    pub fn set_first_line(&mut self, id: FunctionId, find: impl FnOnce() -> Option<SourceLine>) {
+        self.first_lines.entry(id).or_insert_with(find);
+    }
+
+    /// It is known only if `file` is the one that the function is written in.
+    pub fn first_line(&self, id: FunctionId, file: &str) -> Option<u32> {
+        match &self[id].source {
+            Some(source) => (source.file.inert() == file).then_some(source.first_line),
+            None => self
+                .first_lines
+                .get(&id)?
+                .as_ref()
+                .filter(|it| it.file.inert() == file)
+                .map(|it| it.number),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Function> {

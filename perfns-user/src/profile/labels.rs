@@ -38,6 +38,22 @@ pub enum Key {
     Waiter,
 }
 
+impl Key {
+    /// Whether the sums of an agent's history have it.
+    pub fn is_in_rollups(self) -> bool {
+        !matches!(
+            self,
+            Self::Pid
+                | Self::Tid
+                | Self::Cpu
+                | Self::Mntns
+                | Self::NsPid
+                | Self::Address
+                | Self::Srcline
+        )
+    }
+}
+
 /// What no [`Key`] asked for is left empty, so that it does not multiply a profile's entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
@@ -67,16 +83,12 @@ impl Labels {
         let has = |key| keys.contains(&key);
         let nsinfo = |key| sample.nsinfo.filter(|_| has(key));
         let has_thread = has(Key::Tid) || has(Key::Thread);
-        let is_lock = matches!(sample.waits_for, Some(WaitsFor::Lock | WaitsFor::Gil));
         Self {
             event: sample.event_index,
             wait: sample.wait,
             waits_for: sample.waits_for,
             is_idle_wait: sample.is_idle_wait,
-            released_by: sample
-                .woken_by
-                .filter(|_| is_lock && has(Key::Waiter))
-                .map(|it| it.released_by),
+            released_by: sample.released_by.filter(|_| has(Key::Waiter)),
             call: None,
             cgroup: sample.cgroup.cloned(),
             comm: (has(Key::Comm) || has_thread).then(|| sample.comm.clone()),

@@ -58,6 +58,12 @@ impl MemorySink {
         summary: &mut Summary,
         metadata: &dyn Metadata,
     ) {
+        if filter.goes_by_cgroup() && !metadata.is_live() {
+            fact.cgroups()
+                .iter()
+                .filter_map(|&id| metadata.cgroup(id))
+                .for_each(|it| summary.see(Some(it)));
+        }
         let is_wanted = |cgroup: Option<&Arc<CgroupInfo>>| {
             filter.accepts_cgroup(cgroup) && filter.accepts_place(cgroup.into_iter())
         };
@@ -146,6 +152,9 @@ impl MemorySink {
                 is_idle_wait: false,
                 task_reason: None,
                 woken_by: None,
+                released_by: None,
+                samples: 1,
+                first_time: time,
                 ids: info.ids,
                 is_outside: info.is_outside,
                 comm,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::stack::StackId;
-use super::{Ending, NamedFrame, WokenBy};
+use super::{Ending, FunctionId, NamedFrame, WokenBy};
 use crate::model::{
     Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread, WaitReason, WaitsFor,
 };
@@ -22,6 +22,9 @@ pub struct NamedSample<'a> {
     pub running_time: Option<Time>,
     pub cpu: Option<u32>,
     pub period: u64,
+    /// More than one where a rollup has added samples up. `period` is then their sum, and `time` the last one's.
+    pub samples: u64,
+    pub first_time: Time,
     pub wait: Option<WaitReason>,
     /// Set for a wait whose period is a stretch of time that began then.
     pub wait_began_at: Option<Time>,
@@ -33,6 +36,8 @@ pub struct NamedSample<'a> {
     pub task_reason: Option<&'a Text>,
     /// Only a recording has it, for the last part of a wait on a futex.
     pub woken_by: Option<&'a WokenBy>,
+    /// The function that ended a wait for a lock, if that is known.
+    pub released_by: Option<FunctionId>,
     /// As perf has them: 0 for idle and for outsiders, -1 for a task that was reaped.
     pub ids: Ids,
     pub is_outside: bool,

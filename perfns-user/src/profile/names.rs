@@ -1,7 +1,7 @@
 //! What every output calls a function, a file and a container. All of it is inert text.
 
 use super::{CodeKind, Function, Module};
-use crate::model::{Container, Mapping, RuntimeFunction, WaitReason, WaitsFor};
+use crate::model::{Container, Mapping, Reason, RuntimeFunction, WaitReason, WaitsFor};
 use crate::sys::Text;
 
 pub const HOST: &str = "[host]";
@@ -91,4 +91,35 @@ pub fn pod(container: &Container) -> Option<String> {
             .as_ref()
             .map_or_else(|| pod.to_string(), |namespace| format!("{namespace}/{pod}")),
     )
+}
+
+/// What a run of unnamed functions in one file is shown as. It is a place, and no name.
+pub fn place(module: &Module, caller: Option<&Function>) -> String {
+    let mut file = file(module);
+    // A library's later numbers change with each update.
+    if let Some(version) = file.find(".so.").map(|at| at + ".so.".len()) {
+        file.truncate(file[version..].find('.').map_or(file.len(), |end| version + end));
+    }
+    match caller {
+        Some(caller) => format!("{file}, in {}", unversioned(function(caller), caller)),
+        None => format!("{file}, unnamed code"),
+    }
+}
+
+/// Whether it is in a file that is known, and that has no symbol for it.
+pub fn is_stripped(function: &Function) -> bool {
+    matches!(function.name, Err(Reason::Stripped | Reason::OutsideSymbols))
+}
+
+/// Takes a symbol's version, such as `@@GLIBC_2.34`, out of a text that begins with the function's name.
+pub fn unversioned(mut text: String, function: &Function) -> String {
+    let name =
+        function.name.as_ref().ok().filter(|_| function.source.is_none()).map(Text::to_string);
+    if let Some(name) = name.filter(|name| text.starts_with(name) && !name.ends_with("@plt"))
+        && let Some(at) =
+            name.find('@').filter(|&at| at > 0 && function.module.kind == CodeKind::User)
+    {
+        text.replace_range(at..name.len(), "");
+    }
+    text
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::focus::FocusMatches;
 use super::memory_sink::{self, MemorySink};
 use super::stack::StackId;
 use super::waits::Wakers;
@@ -16,8 +17,8 @@ use super::{
 use crate::format::file::Header;
 use crate::format::records::KERNEL_NAME;
 use crate::model::{
-    Address, CgroupId, CgroupInfo, Event, EventDescription, Fact, FileStatus, Measure, Usage,
-    WaitReason, Waking,
+    Address, CgroupId, CgroupInfo, Event, EventDescription, Fact, FileStatus, Life, Measure, Usage,
+    WaitReason, WaitsFor, Waking,
 };
 use crate::sys::Text;
 use crate::sys::clock::Time;
@@ -57,6 +58,7 @@ pub struct NamingSink<V> {
     waiting: VecDeque<(SampleInfo, Stack, StackId)>,
     wakers: Wakers,
     memory: MemorySink,
+    focus_matches: FocusMatches,
 }
 
 impl<V: Visitor> NamingSink<V> {
@@ -75,14 +77,31 @@ impl<V: Visitor> NamingSink<V> {
             waiting,
             wakers,
             memory,
+            focus_matches: FocusMatches::default(),
         }
     }
 
     /// Comes after the last recording, and passes on what only its end can tell.
     pub fn conclude(&mut self) -> Result<()> {
-        let visit =
-            |sample: &mut NamedSample<'_>| self.visitor.visit(sample, self.namer.functions());
-        std::mem::take(&mut self.memory).conclude(&self.filter, &mut self.summary, visit)
+        let mut loads = self.summary.loads.take();
+        let visit = |sample: &mut NamedSample<'_>| {
+            loads.as_mut().map_or(Ok(()), |loads| loads.add_sample(sample))?;
+            self.visitor.visit(sample, self.namer.functions())
+        };
+        std::mem::take(&mut self.memory).conclude(&self.filter, &mut self.summary, visit)?;
+        self.summary.loads = loads;
+        Ok(())
+    }
+
+    /// Takes the sum of some samples that have passed the filters on time, cgroups and reasons.
+    pub(super) fn add_sum(&mut self, sum: &mut NamedSample<'_>) -> Result<()> {
+        let functions = self.namer.functions();
+        self.summary.periods[sum.event_index] += u128::from(sum.period);
+        if !self.filter.accepts(sum, functions, &mut self.focus_matches) {
+            return Ok(());
+        }
+        self.summary.samples = self.summary.samples.saturating_add(sum.samples);
+        self.visitor.visit(sum, functions)
     }
 
     fn begin(&mut self, header: &Header) -> Result<()> {
@@ -121,6 +140,17 @@ impl<V: Visitor> NamingSink<V> {
         }
     }
 
+    fn life(&mut self, time: Time, id: CgroupId, has_started: bool, metadata: &dyn Metadata) {
+        // A live sink may run for ever, and shows none.
+        let cgroup = metadata.cgroup(id).filter(|_| self.is_in_range(time) && !metadata.is_live());
+        let container = cgroup.and_then(|cgroup| cgroup.container.clone());
+        let Some((container, wall_time)) = container.zip(self.wall_time(time)) else { return };
+        self.summary.see(cgroup);
+        if self.filter.accepts_cgroup(cgroup) && self.filter.accepts_place(cgroup.into_iter()) {
+            self.summary.lives.push(Life { wall_time, container, has_started });
+        }
+    }
+
     /// Applies the filters that need no names.
     fn is_wanted(&mut self, info: &SampleInfo, metadata: &dyn Metadata) -> bool {
         let counter = &self.events[info.event].0.counter;
@@ -148,7 +178,12 @@ impl<V: Visitor> NamingSink<V> {
         !self.filter.goes_by_cgroup() || {
             let ids = info.nsinfo.as_ref().map(|nsinfo| [nsinfo.cgroup, nsinfo.legacy_cgroup]);
             let both = ids.map(|ids| ids.map(|id| metadata.cgroup(id))).unwrap_or_default();
-            self.filter.accepts_cgroup(CgroupInfo::better(both[0], both[1]))
+            let cgroup = CgroupInfo::better(both[0], both[1]);
+            // A live sink may run for ever.
+            if !metadata.is_live() {
+                self.summary.see(cgroup);
+            }
+            self.filter.accepts_cgroup(cgroup)
                 && self.filter.accepts_place(both.into_iter().flatten())
         }
     }
@@ -233,6 +268,8 @@ impl<V: Visitor> NamingSink<V> {
         let is_task = event.counter.measure == Measure::TaskWaitingTime;
         let is_asleep = is_task || matches!(info.wait, Some(WaitReason::Sleep | WaitReason::Io));
         let wait_stack = stack.wait.as_ref().filter(|_| is_asleep);
+        let is_for_lock =
+            wait_stack.is_some_and(|it| matches!(it.waits_for, WaitsFor::Lock | WaitsFor::Gil));
         let made_up;
         let comm = match &info.comm {
             Some(comm) => comm,
@@ -256,6 +293,9 @@ impl<V: Visitor> NamingSink<V> {
             is_idle_wait: wait_stack.is_some_and(|stack| stack.is_idle(info.wait)),
             task_reason: wait_stack.and_then(|stack| stack.task_reason.as_ref()),
             woken_by,
+            released_by: woken_by.filter(|_| is_for_lock).map(|it| it.released_by),
+            samples: 1,
+            first_time: time,
             ids: info.ids,
             is_outside: info.is_outside,
             comm,
@@ -273,16 +313,17 @@ impl<V: Visitor> NamingSink<V> {
         };
         // It counts only if nothing has replaced it by the end.
         if event.counter.measure == Measure::Heap {
-            if self.filter.accepts(&named, functions) {
+            if self.filter.accepts(&named, functions, &mut self.focus_matches) {
                 self.memory.hold(info, &named);
             }
             return Ok(());
         }
         self.summary.periods[*event_index] += u128::from(period);
-        if !self.filter.accepts(&named, functions) {
+        if !self.filter.accepts(&named, functions, &mut self.focus_matches) {
             return Ok(());
         }
         self.summary.samples += 1;
+        self.summary.loads.as_mut().map_or(Ok(()), |loads| loads.add_sample(&named))?;
         self.memory.hold(info, &named);
         self.visitor.visit(&mut named, functions)
     }
@@ -365,6 +406,9 @@ impl<V: Visitor> Sink for NamingSink<V> {
             }
             Item::Event(time, Event::Fact(Fact::Memory(fact))) if self.is_in_range(time) => {
                 self.memory.fact(time, fact, &self.filter, &mut self.summary, metadata)
+            }
+            Item::Event(time, &Event::Fact(Fact::Life { cgroup, has_started })) => {
+                self.life(time, cgroup, has_started, metadata)
             }
             Item::Event(time, event) => {
                 // perf gives what was there before the start the time 0.

@@ -254,6 +254,15 @@ impl StackId {
         self.slot != Self::SHORT
     }
 
+    /// The first of a series of ids for stacks that do not come from a table.
+    pub fn new_series() -> Self {
+        Self { slot: Self::SHORT + 1, version: new_version() }
+    }
+
+    pub fn nth(self, index: usize) -> Self {
+        Self { slot: self.slot + index as u32, ..self }
+    }
+
     /// An id for something that is made from this stack, and can be made anew.
     pub fn derived(self) -> Self {
         Self { version: new_version(), ..self }

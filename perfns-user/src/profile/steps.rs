@@ -137,7 +137,7 @@ impl<K: Copy + Eq + Hash> Steps<K> {
         }
     }
 
-    fn number(&self, time: i64) -> i64 {
+    pub fn number(&self, time: i64) -> i64 {
         time.saturating_add(self.zone_offset).div_euclid(self.length)
     }
 }

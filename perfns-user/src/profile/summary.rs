@@ -3,18 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use super::memory::{Kill, Totals};
-use super::{Cover, Loss, Weight, running_event};
-use crate::model::{CgroupId, CgroupInfo, EventDescription, Losses, Measure, Usage};
+use super::{Cover, Loads, Loss, Weight, running_event};
+use crate::model::{
+    CgroupId, CgroupInfo, Container, EventDescription, Life, Losses, Measure, Usage,
+};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
 type Readings = (Arc<CgroupInfo>, [(Time, Usage); 2]);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
     pub events: Vec<EventDescription>,
     /// Those that passed the filter.
@@ -31,15 +34,25 @@ pub struct Summary {
     /// Whether any task was read, whatever the filter says.
     pub has_tasks: bool,
     pub losses: Losses,
+    #[serde(skip)]
     pub cover: Cover,
     /// Why some files could be read only in part, in a sentence each.
+    #[serde(skip)]
     pub damage: Vec<String>,
     /// The time of an agent's folder that this damage hides. `cover` leaves it out.
+    #[serde(skip)]
     pub unread: Vec<Range<i64>>,
     /// By boot and cgroup.
     pub memory: IndexMap<(Option<Text>, CgroupId), Totals, FxBuildHasher>,
     /// In order.
     pub kills: Vec<Kill>,
+    pub lives: Vec<Life>,
+    /// Under a filter on containers, the cgroups that it has been asked about.
+    #[serde(skip)]
+    pub seen: IndexSet<Option<Arc<CgroupInfo>>, FxBuildHasher>,
+    /// Set by those who want it kept.
+    #[serde(skip)]
+    pub loads: Option<Loads>,
     /// The first and the last reading, by boot, cgroup and the level of the quota.
     pub usage: FxHashMap<(Option<Text>, CgroupId, u32), Readings>,
 }
@@ -150,6 +163,14 @@ impl Summary {
     /// Whether the event is the waits of threads, or of tasks.
     pub fn is_waiting(&self, event: usize) -> bool {
         self.measure(event).is_waiting()
+    }
+
+    pub fn seen_containers(&self) -> impl Iterator<Item = Option<&Container>> + Clone {
+        self.seen.iter().map(|cgroup| cgroup.as_ref()?.container.as_ref())
+    }
+
+    pub fn see(&mut self, cgroup: Option<&Arc<CgroupInfo>>) {
+        self.seen.insert(cgroup.cloned());
     }
 
     pub fn event_index(&mut self, event: &EventDescription) -> usize {

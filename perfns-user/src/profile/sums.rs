@@ -78,6 +78,8 @@ pub struct Profile {
     /// The size at which it gives way, if there is one.
     max_bytes: Option<usize>,
     pub has_given_way: bool,
+    /// Some samples come from rollups, so none is told apart by its offset.
+    pub lacks_offsets: bool,
     index_of_stack: StackCache<u32>,
     /// From the function that waited, with what it called.
     index_of_wait: StackCache<(u32, Option<Text>)>,
@@ -178,7 +180,8 @@ impl Profile {
                 return self.whole_function(frame);
             }
             let line = frame.line.clone().filter(|_| wants_line);
-            let offset = (wants_offset || line.is_none()).then_some(frame.offset);
+            let offset =
+                (wants_offset || (line.is_none() && !self.lacks_offsets)).then_some(frame.offset);
             self.sites
                 .insert_full(Site {
                     function: frame.function,
@@ -283,15 +286,15 @@ impl Visitor for Profile {
                 *self.index_of_stack.insert(sample.stack_id, index)
             })
         };
-        let weight = Weight { period: sample.period.into(), samples: 1 };
-        self.add_weight(labels, stack, weight, (sample.time, sample.time));
+        let weight = Weight { period: sample.period.into(), samples: sample.samples };
+        self.add_weight(labels, stack, weight, (sample.first_time, sample.time));
         if let Some(most) = self.max_bytes.filter(|&most| self.bytes() > most) {
             self.give_way(most / 2);
             // Leaves cannot give way, and trying again at each sample would take for ever.
             self.max_bytes = Some(most.max(2 * self.bytes()));
         }
-        self.user_stacks += u64::from(sample.is_complete.is_some());
-        self.complete_stacks += u64::from(sample.is_complete == Some(true));
+        self.user_stacks += sample.samples * u64::from(sample.is_complete.is_some());
+        self.complete_stacks += sample.samples * u64::from(sample.is_complete == Some(true));
         if let Some(ending) = sample.ending.filter(|_| sample.is_complete.is_some()) {
             *self.endings.entry(ending).or_default() += 1;
         }

@@ -9,6 +9,7 @@ mod event_sharing;
 mod kernel_source;
 mod limits;
 mod live_files;
+mod lives;
 mod lookahead;
 mod memory;
 mod metadata;
@@ -115,6 +116,7 @@ impl<S: Source> Recorder<S> {
                 waits: None,
                 inspections: Vec::new(),
                 memory: memory::Memory::default(),
+                lives: None,
                 metadata,
             },
             read_until: 0,

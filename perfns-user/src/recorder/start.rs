@@ -7,6 +7,7 @@ use perfns_common::runtime::WalkerId;
 
 use super::client_scope::ClientScope;
 use super::kernel_source::KernelSource;
+use super::lives::Lives;
 use super::rule_uploader::RuleUploader;
 use super::selection::Resolved;
 use super::waits::{Inspections, TaskReading, Waits};
@@ -61,6 +62,12 @@ impl Recorder {
             Mode::Sample(plan) => (Purpose::Sampling, Some(*plan)),
         };
         let (waker, mut batch) = (Waker::default(), Batch::default());
+        let is_of_command =
+            matches!(selection, Selection::Command { .. } | Selection::Client { .. });
+        let has_whole_containers = matches!(
+            selection,
+            Selection::Cgroups(_) | Selection::Containers(_) | Selection::Machine
+        );
         let mut resolved = selection.resolve(plan.is_some())?;
         let files = plan.as_ref().map(|plan| plan.open_files(&waker)).transpose()?;
         let options = tracking.options(purpose, &resolved, plan.as_ref());
@@ -81,7 +88,7 @@ impl Recorder {
             {
                 capture.probes.start(programs, || tracker.probed_calls());
             }
-            metadata.header = Header::of_run(&plan.run_info(tracker.is_some()));
+            metadata.header = Header::of_run(&plan.run_info(tracker.is_some(), is_of_command));
             metadata.capture = Some(capture);
             sampler = Some(Sampler::open(plan.sampler.clone(), target, hook, &waker)?);
         }
@@ -97,6 +104,7 @@ impl Recorder {
         let pace = plan.as_ref().map_or(Pace::WATCHING, |plan| plan.pace);
         let mut recorder = Self::new(source, waker, metadata, rules, pace);
         recorder.stream.samples.stacks.rule_uploader = rule_store.map(RuleUploader::new);
+        recorder.stream.lives = has_whole_containers.then(Lives::default);
         let events = config.map(sampler::Config::events).unwrap_or_default();
         let interval = events.first().map_or(0, Counter::interval);
         let of_waits = [Measure::WaitingTime, Measure::TaskWaitingTime, Measure::Wakers]
@@ -322,7 +330,7 @@ impl SamplingPlan {
         ))
     }
 
-    fn run_info(&self, has_tracker: bool) -> RunInfo {
+    fn run_info(&self, has_tracker: bool, is_of_command: bool) -> RunInfo {
         let system = rustix::system::uname();
         RunInfo {
             counters: self.sampler.events(),
@@ -338,6 +346,7 @@ impl SamplingPlan {
             sees_every_task: procfs::own_namespace("pid")
                 .is_ok_and(|(_, inode)| inode == INITIAL_PID_NAMESPACE),
             store: self.store.path.clone(),
+            is_of_command,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::lives::Lives;
 use super::memory::Memory;
 use super::waits::{Inspections, Waits};
 use super::{LiveMetadata, Samples, changes};
@@ -21,6 +22,8 @@ pub struct Stream {
     /// Of tasks, and of heaps.
     pub inspections: Vec<Inspections>,
     pub memory: Memory,
+    /// Only where all threads of a container are seen.
+    pub lives: Option<Lives>,
     pub metadata: LiveMetadata,
 }
 
@@ -161,6 +164,9 @@ impl Stream {
         };
         self.memory.see(time, &event, &mut self.merge);
         capture.apply(&mut self.model, time, &event);
+        if let Some(lives) = &mut self.lives {
+            lives.see(time, &event, &self.model, &self.metadata.cgroups, &mut self.merge);
+        }
         match event {
             Event::Sample(sample) if capture.awaits_comparison(&mut self.model, time, &sample) => {
                 self.merge.push(time, Event::Sample(sample))

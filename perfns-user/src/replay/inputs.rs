@@ -86,6 +86,12 @@ impl Inputs {
         }
     }
 
+    /// The folder, and its segments from the last recording on. `None` for a file.
+    pub fn segments_left(&self) -> Option<(&Path, Vec<Segment>)> {
+        let Self::Folder { path, pending, current } = self else { return None };
+        Some((path, current.iter().chain(pending).copied().collect()))
+    }
+
     /// The segment that the last recording is.
     pub fn current_segment(&self) -> Option<Segment> {
         if let Self::Folder { current, .. } = self { *current } else { None }

@@ -94,7 +94,17 @@ impl Reading {
         {
             inputs.add_segments_of(until..until.saturating_add_unsigned(ListedWait::LONGEST_DELAY));
         }
-        Ok(Replay { inputs, first, damage, header, filter, options, cover })
+        Ok(Replay {
+            inputs,
+            first,
+            damage,
+            header,
+            filter,
+            options,
+            cover,
+            plan: None,
+            loads: None,
+        })
     }
 }
 

@@ -21,7 +21,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     &php::Php,
 ];
 
-/// One of the runtimes. It is never written to a file, where the language's name stands for it.
+/// One of the runtimes. It is never written to a recording, where the language's name stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RuntimeId(u8);
 
@@ -38,6 +38,11 @@ impl RuntimeId {
     /// Those that perfns reads or names.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..RUNTIMES.len() as u8).map(Self)
+    }
+
+    /// Whether one that was read from a file is any runtime.
+    pub fn exists(self) -> bool {
+        usize::from(self.0) < RUNTIMES.len() + UNREAD.len()
     }
 
     pub fn number(self) -> u8 {
@@ -57,6 +62,10 @@ impl RuntimeId {
     /// The one that a program or library of this name usually belongs to. That is only a hint.
     pub fn of_file(name: &Text) -> Option<Self> {
         (0..(RUNTIMES.len() + UNREAD.len()) as u8).map(Self).find(|it| it.has_file(name.as_bytes()))
+    }
+
+    pub fn is_dependency(self, file: &[u8]) -> bool {
+        self.dependency_paths().iter().any(|part| bstr::ByteSlice::contains_str(file, part))
     }
 
     pub fn has_frames_in_heap(self) -> bool {

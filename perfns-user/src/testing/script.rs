@@ -86,6 +86,7 @@ pub fn recorder(
         perfns_version: String::new(),
         has_tracker: true,
         sees_every_task: true,
+        is_of_command: false,
         store: store.path.clone(),
     };
     let waker = Waker::default();

@@ -15,9 +15,10 @@ use super::slots::ProfileSlots;
 use crate::agent::background;
 use crate::agent::budget::{PROFILE_BYTES, ReplayTurn};
 use crate::agent::query::Query;
-use crate::format::segments::Segment;
+use crate::format::segments;
+use crate::output::page::Page;
+use crate::output::pprof;
 use crate::output::timeline::{Load, Timeline};
-use crate::output::{page, pprof};
 use crate::profile::{Filter, Profile, Visitor};
 use crate::replay::{Reading, Replay, Replayed};
 use crate::sys::clock::{self, SECOND};
@@ -37,8 +38,19 @@ pub async fn page(
 ) -> Result<Response, Refusal> {
     let is_valid =
         |query: &Query| query.seconds.is_none() && query.threads.is_none() && query.step.is_none();
-    let reading = reading(&shared, &Refusal::check(parameters, is_valid, "since and until")?)?;
-    let write = |reading, out: &mut Draft| page::write(open(reading)?, true, out);
+    let query = Refusal::check(parameters, is_valid, "since, until and cuts")?;
+    let mut reading = reading(&shared, &query)?;
+    reading.options = reading.options.with_lines_where_known();
+    let cuts = query.cuts.iter().flat_map(|list| list.split(',')).map(time_of);
+    let cuts: Vec<_> = cuts.collect::<Result<_, _>>()?;
+    if cuts.len() > Page::MAX_CUTS {
+        return Err(Refusal::bad_request(format!("give up to {} cuts", Page::MAX_CUTS)));
+    }
+    let write = move |reading, out: &mut Draft| {
+        let page = Page::plan(open(reading)?, Some(&cuts));
+        check_size(page.unsummed_bytes())?;
+        page.write(out)
+    };
     serve(&shared, reading, "text/html; charset=utf-8", write).await
 }
 
@@ -46,7 +58,8 @@ pub async fn timeline(
     State(shared): State<Arc<Shared>>,
     parameters: Parameters,
 ) -> Result<Response, Refusal> {
-    let is_valid = |query: &Query| query.seconds.is_none() && query.threads.is_none();
+    let is_valid =
+        |query: &Query| query.seconds.is_none() && query.threads.is_none() && query.cuts.is_none();
     let query = Refusal::check(parameters, is_valid, "since, until and step")?;
     let reading = reading(&shared, &query)?;
     let step =
@@ -62,7 +75,9 @@ pub async fn timeline(
         )));
     }
     serve(&shared, reading, "application/x-ndjson", move |reading, out| {
-        let load = Load::read(reading.clone(), step, |segments| check_size(&reading, segments))?;
+        let load = Load::read(reading.clone(), step, |all| {
+            check_size(segments::bytes(&reading.input, all))
+        })?;
         let bytes = load.steps.sums.len() as u64 * TIMELINE_BYTES_PER_SUM;
         reading.options.ceiling.lowered_by(bytes).check()?;
         Ok(Timeline::new(load, step.is_some()).write_json(out)?)
@@ -74,9 +89,15 @@ pub async fn profile(shared: &Shared, query: Query) -> Result<Response, Refusal>
     let mut reading = reading(shared, &query)?;
     reading.options = reading.options.with_lines_where_known();
     serve(shared, reading, "application/octet-stream", move |reading, out| {
-        let mut profile = Profile::new(query.pprof_keys()).limited_to(PROFILE_BYTES);
+        let mut replay = open(reading)?;
+        let keys =
+            (query.threads != Some(true)).then(|| pprof::keys_if_long(&mut replay)).flatten();
+        check_size(replay.unsummed_bytes())?;
+        let mut profile =
+            Profile::new(keys.unwrap_or(query.pprof_keys())).limited_to(PROFILE_BYTES);
+        profile.lacks_offsets = replay.has_rollups();
         let Replayed { namer, summary } =
-            open(reading)?.run(|sample, functions| profile.visit(sample, functions))?;
+            replay.run(|sample, functions| profile.visit(sample, functions))?;
         profile.summary = summary;
         pprof::write(&profile, profile.sites.iter(), namer.functions(), pprof::Reader::Store, out)
     })
@@ -98,11 +119,7 @@ async fn serve(
 }
 
 fn reading(shared: &Shared, query: &Query) -> Result<Reading, Refusal> {
-    // A plus that was not escaped in the URL arrives as a blank.
-    let parse = |text: &str| parse_time(text).or_else(|_| parse_time(&text.replace(' ', "+")));
-    let time = |text: &Option<String>| {
-        text.as_deref().map(parse).transpose().map_err(Refusal::bad_request)
-    };
+    let time = |text: &Option<String>| text.as_deref().map(time_of).transpose();
     let until = time(&query.until)?.unwrap_or_else(|| clock::to_wall_clock(clock::now()));
     let since = time(&query.since)?.unwrap_or(until.saturating_sub(DEFAULT_LENGTH));
     if since >= until {
@@ -118,16 +135,17 @@ fn reading(shared: &Shared, query: &Query) -> Result<Reading, Refusal> {
     })
 }
 
+fn time_of(text: &str) -> Result<i64, Refusal> {
+    // A plus that was not escaped in the URL arrives as a blank.
+    parse_time(text).or_else(|_| parse_time(&text.replace(' ', "+"))).map_err(Refusal::bad_request)
+}
+
 fn open(reading: Reading) -> Result<Replay> {
     let segments = reading.segments()?.unwrap_or_default();
-    check_size(&reading, &segments)?;
     reading.open_segments(segments)
 }
 
-fn check_size(reading: &Reading, segments: &[Segment]) -> Result<()> {
-    let files =
-        segments.iter().filter_map(|segment| segment.path_in(&reading.input).metadata().ok());
-    let bytes: u64 = files.map(|file| file.len()).sum();
+fn check_size(bytes: u64) -> Result<()> {
     let fix = || {
         format!(
             "that time has {} MiB of segments, and a request reads up to {}: ask for a shorter one",

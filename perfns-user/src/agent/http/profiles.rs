@@ -31,6 +31,7 @@ pub async fn profile(
     let is_past = |query: &Query| query.since.is_some() || query.until.is_some();
     let is_valid = |query: &Query| {
         query.step.is_none()
+            && query.cuts.is_none()
             && query
                 .seconds
                 .is_none_or(|seconds| (1..=MAX_SECONDS).contains(&seconds) && !is_past(query))

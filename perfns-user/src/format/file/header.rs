@@ -35,6 +35,32 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether it lasts from the start of a command to its end, and has only that command's samples.
+    pub fn is_of_command(&self) -> bool {
+        const SELECTIONS: [&str; 14] = [
+            "-a",
+            "-p",
+            "-t",
+            "-u",
+            "-C",
+            "-G",
+            "--all-cpus",
+            "--pid",
+            "--tid",
+            "--uid",
+            "--cpu",
+            "--cgroup",
+            "--container",
+            "--pod",
+        ];
+        // Stock perf's files, and those of earlier releases, have only their command line to tell.
+        let words = Vec::from_iter(self.command_line.iter().map(Text::inert));
+        let mut flags = words.iter().take_while(|word| *word != "--");
+        let is_by_words = words.iter().any(|word| word == "record")
+            && !flags.any(|word| SELECTIONS.iter().any(|flag| word.starts_with(flag)));
+        self.run.as_ref().is_some_and(|run| run.is_of_command) || is_by_words
+    }
+
     /// In nanoseconds since 1970.
     pub fn recorded_until(&self) -> Option<i64> {
         Some(self.wall_offset?.wrapping_add_unsigned(self.recorded.as_ref()?.end))

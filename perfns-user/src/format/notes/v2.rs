@@ -11,7 +11,7 @@ use super::wire::{Wire, take, take_appended};
 use super::{FrameDetails, Note};
 use crate::model::{
     Description, Fact, JitChange, Losses, MemoryFact, MemoryUsage, OomKill, Renewal, Rewrite,
-    RuntimeFunction, ThreadChange, ThreadKey, Usage,
+    RunInfo, RuntimeFunction, ThreadChange, ThreadKey, Usage,
 };
 
 const START: u32 = 0;
@@ -45,6 +45,7 @@ const MEMORY_USAGE: u32 = 27;
 const OOM_KILL: u32 = 28;
 const FREED: u32 = 29;
 const MEMORY_BEGAN: u32 = 30;
+const CONTAINER_LIFE: u32 = 31;
 
 pub fn write(note: &Note, out: &mut Vec<u8>) {
     macro_rules! put {
@@ -53,7 +54,7 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
     };
 }
     match note {
-        Note::Start(run) => put!(START, run),
+        Note::Start(run) => put!(START, run, run.is_of_command),
         Note::End => put!(END),
         Note::Losses(losses) => put!(LOSSES, losses, losses.skipped_hooks, losses.samples_in_gaps),
         Note::Recorded(time) => put!(RECORDED, time.start, time.end),
@@ -64,6 +65,9 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
         Note::Fact(time, Fact::Bind { pid, address, file }) => put!(BIND, time, pid, address, file),
         Note::Fact(time, Fact::Jit { pid, jit }) => put!(PROCESS_JIT, time, pid, jit),
         Note::Fact(time, Fact::PidZero { cpu, outside }) => put!(PID_ZERO, time, cpu, outside),
+        Note::Fact(time, Fact::Life { cgroup, has_started }) => {
+            put!(CONTAINER_LIFE, time, cgroup, has_started)
+        }
         Note::Fact(time, Fact::Memory(fact)) => match &**fact {
             MemoryFact::Usage(id, MemoryUsage { total, parts, limit, pressure_us }) => {
                 let [heap, page_cache, tmpfs, kernel, sockets] = parts;
@@ -179,7 +183,10 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
     let body = &mut body;
     *bytes = rest;
     Ok(Some(match tag {
-        START => Note::Start(take(body)?),
+        START => {
+            let run = take(body)?;
+            Note::Start(RunInfo { is_of_command: take_appended(body)?, ..run })
+        }
         END => Note::End,
         LOSSES => {
             let losses = take(body)?;
@@ -199,6 +206,9 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
         PROCESS_JIT => Note::Fact(take(body)?, Fact::Jit { pid: take(body)?, jit: take(body)? }),
         PID_ZERO => {
             Note::Fact(take(body)?, Fact::PidZero { cpu: take(body)?, outside: take(body)? })
+        }
+        CONTAINER_LIFE => {
+            Note::Fact(take(body)?, Fact::Life { cgroup: take(body)?, has_started: take(body)? })
         }
         MEMORY_USAGE..=MEMORY_BEGAN => {
             Note::Fact(take(body)?, Fact::Memory(Box::new(read_memory_fact(tag, body)?)))

@@ -74,6 +74,7 @@ structures! {
         has_tracker: bool,
         sees_every_task: bool,
         store: BString,
+        ..RunInfo::default()
     }
     SourceFrame as SourceFrameForm {
         function: Option<BString>,

@@ -3,10 +3,11 @@
 use std::path::{Component, PathBuf};
 
 use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
 
 use crate::sys::Text;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
     pub file: Text,
     pub number: u32,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use perf_event_open_sys::bindings as sys;
+use serde::{Deserialize, Serialize};
 
 use crate::sys::Attr;
 use crate::sys::clock::{SECOND, Time};
@@ -36,7 +37,7 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
     pub name: String,
     pub measure: Measure,
@@ -49,7 +50,7 @@ pub struct Counter {
 }
 
 /// What the periods of an event's samples stand for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Measure {
     /// Nanoseconds on a CPU.
     RunningTime,
@@ -131,14 +132,15 @@ impl Measure {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rate {
     Frequency(u64),
     Period(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CallGraph {
+    #[default]
     None,
     FramePointers,
     Dwarf {
@@ -148,7 +150,7 @@ pub enum CallGraph {
     Auto,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EventDescription {
     pub counter: Counter,
     pub has_call_chains: bool,

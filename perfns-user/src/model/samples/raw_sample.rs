@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::model::{Address, CgroupId, Ids, RuntimeFrames, SampledWalks, UserStack};
@@ -63,7 +64,9 @@ pub enum Waking {
 }
 
 /// In the order of [`Lengths`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum, Serialize, Deserialize,
+)]
 pub enum WaitReason {
     /// Asleep until something happens: a lock, a timer, a socket or a pipe
     Sleep,

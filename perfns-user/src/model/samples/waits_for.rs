@@ -1,8 +1,11 @@
 //! What a thread or a task that is asleep waits for.
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum, Serialize, Deserialize,
+)]
 pub enum WaitsFor {
     /// A mutex, a monitor, a semaphore or a lock on a file
     Lock,

@@ -53,6 +53,12 @@ impl Container {
             || (is_long_id(id) && wanted.len() >= 4 && id.starts_with(wanted))
     }
 
+    /// Its pod's name without the parts that Kubernetes has made up, which is the name of the
+    /// Deployment, DaemonSet, StatefulSet, Job or CronJob.
+    pub(crate) fn workload(&self) -> Option<Text> {
+        Some(super::workload::of_pod(&self.pod.as_ref()?.inert()).into())
+    }
+
     /// `wanted` is `NAME` or `NAMESPACE/NAME`.
     pub(crate) fn is_in_pod(&self, wanted: &str) -> bool {
         let is = |field: &Option<Text>, text: &str| {
@@ -65,7 +71,7 @@ impl Container {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CgroupInfo {
     /// Within its hierarchy.
     pub path: Text,
@@ -102,8 +108,17 @@ impl CgroupInfo {
     }
 }
 
+/// A container's start, or its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Life {
+    /// Nanoseconds since 1970.
+    pub wall_time: i64,
+    pub container: Container,
+    pub has_started: bool,
+}
+
 /// The cgroup's totals since it was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// The CPU time that is allowed in each period, and the period, in microseconds.
     pub quota: Option<(u64, u64)>,

@@ -8,3 +8,5 @@ pub mod nsinfo;
 pub mod process;
 pub mod sharing;
 pub mod thread;
+
+mod workload;

@@ -66,7 +66,7 @@ impl Pruner {
         let mut kept = most;
         while tree.nodes.len() > most {
             let places = tree.prune(shares_by_node(steps, tree.nodes.len()), kept);
-            *steps = steps.regrouped(1, |(event, node)| (event, places[node as usize]));
+            *steps = steps.regrouped(1, |cell| Cell { node: places[cell.node as usize], ..cell });
             self.has_pruned |= tree.has_rare_callers();
             if kept == 0 {
                 return;
@@ -78,18 +78,23 @@ impl Pruner {
 
 /// Events have units of their own, so each counts by its shares.
 fn shares_by_node(steps: &Steps<Cell>, nodes: usize) -> Vec<f64> {
-    let (mut totals, mut shares) = (Map::<u32, f64>::default(), vec![0.0; nodes]);
+    let (mut totals, mut shares) = (Map::<u16, f64>::default(), vec![0.0; nodes]);
     let cells = || steps.sums.iter().map(|(&(_, cell), &amount)| (cell, amount.max(1) as f64));
-    cells().for_each(|((event, _), amount)| *totals.entry(event).or_default() += amount);
-    cells().for_each(|((event, node), amount)| shares[node as usize] += amount / totals[&event]);
+    cells().for_each(|(cell, amount)| *totals.entry(cell.series).or_default() += amount);
+    cells().for_each(|(cell, amount)| shares[cell.node as usize] += amount / totals[&cell.series]);
     shares
 }
 
 /// So few are not joined any further.
 pub(super) const ENOUGH_STEPS: usize = 50;
 
-/// The event and the node.
-pub(super) type Cell = (u32, u32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Cell {
+    pub series: u16,
+    pub node: u32,
+    /// The place of its thread and line among the details. The first has neither.
+    pub detail: u16,
+}
 
 #[cfg(test)]
 mod tests {
@@ -103,13 +108,15 @@ mod tests {
         for sample in 0..8000 {
             let callers = (0..100).map(|_| names[dice.usize(0..4)]);
             let leaf = tree.add_for_test("web", callers.chain([names[sample % 4]]));
-            steps.add(sample as i64 * 1_000_000, (0, leaf), 1).unwrap();
+            steps
+                .add(sample as i64 * 1_000_000, Cell { series: 0, node: leaf, detail: 0 }, 1)
+                .unwrap();
             pruner.keep_small(&mut tree, &mut steps);
             assert!(tree.nodes.len() < IN_THE_AGENT.nodes);
         }
         assert!(pruner.finish(&mut tree, &mut steps).is_some() && tree.nodes.len() <= SHOWN_NODES);
         let mut by_leaf = Map::<_, u64>::default();
-        for (&(_, (_, node)), amount) in &steps.sums {
+        for (&(_, Cell { node, .. }), amount) in &steps.sums {
             let stack = tree.stack_for_test(node);
             assert!(stack.len() == 103 || stack[1] == "[rare callers]", "{stack:?}");
             *by_leaf.entry(stack[0]).or_default() += amount;

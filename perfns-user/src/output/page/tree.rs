@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::model::RuntimeFunction;
 use crate::profile::{
-    CodeKind, FunctionId, Functions, Homonyms, Map, NamedSample, RARE_CALLERS_NAME, Set,
-    StackCache, names, waiter,
+    CodeKind, Function, FunctionId, Functions, Homonyms, Map, Module, NamedFrame, NamedSample,
+    RARE_CALLERS_NAME, Set, StackCache, names, waiter,
 };
 use crate::sys::Text;
 
@@ -24,6 +24,20 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub fn named(name: String, module: &Module) -> Self {
+        let kind = match module.kind {
+            CodeKind::User => "user",
+            CodeKind::Kernel => "kernel",
+            CodeKind::Jit => "jit",
+        };
+        Self { name, file: module.path.to_string(), kind, source: None }
+    }
+
+    fn of(function: &Function) -> Self {
+        let name = names::unversioned(names::function(function), function);
+        Self { source: function.source.clone(), ..Self::named(name, &function.module) }
+    }
+
     fn rare_callers() -> Self {
         Self::label(RARE_CALLERS_NAME.into(), "other")
     }
@@ -37,7 +51,8 @@ pub struct Tree {
     frames: Set<Frame>,
     /// The parent and the frame of each. A node comes after its parent.
     pub nodes: Set<(u32, u32)>,
-    frame_of_function: Map<FunctionId, u32>,
+    /// An unnamed function's goes by its named caller too.
+    frame_of_function: Map<(FunctionId, Option<FunctionId>), u32>,
     /// By the container's id and the process's name.
     processes: Map<(Option<Text>, Text), u32>,
     /// With the process and whether it was a wait.
@@ -71,10 +86,7 @@ impl Tree {
         let leaf = known.unwrap_or_else(|| {
             let first =
                 if start.1 && self.cuts_waits { waiter(sample.frames, functions) } else { 0 };
-            let leaf = sample.frames[first..].iter().rev().fold(start.0, |parent, frame| {
-                let frame = self.function(frame.function, functions);
-                self.child(parent, frame)
-            });
+            let leaf = self.add_frames(start.0, &sample.frames[first..], functions);
             self.leaves.insert(sample.stack_id, (start, leaf)).1
         });
         let state = match (sample.wait, sample.waits_for) {
@@ -86,7 +98,7 @@ impl Tree {
 
     /// The node of one kind of a container's memory.
     pub fn part_of(&mut self, container: String, part: &str) -> u32 {
-        let container = self.labelled(ROOT, container, "group");
+        let container = self.container(container);
         self.labelled(container, part.replace('_', " "), "group")
     }
 
@@ -161,27 +173,61 @@ impl Tree {
         let key =
             (sample.container().map(|container| container.id.clone()), sample.process_name.clone());
         self.processes.get(&key).copied().unwrap_or_else(|| {
-            let container = self.labelled(ROOT, names::container(sample.container()), "group");
+            let container = self.container(names::container(sample.container()));
             let process = self.labelled(container, sample.process_name.to_string(), "group");
             *self.processes.entry(key).or_insert(process)
         })
     }
 
-    fn function(&mut self, id: FunctionId, functions: &Functions) -> u32 {
-        *self.frame_of_function.entry(id).or_insert_with(|| {
-            let module = &functions[id].module;
-            let kind = match module.kind {
-                CodeKind::User => "user",
-                CodeKind::Kernel => "kernel",
-                CodeKind::Jit => "jit",
+    /// A run of a stripped file's functions is one frame, which goes by the function that called it.
+    fn add_frames(&mut self, mut node: u32, frames: &[NamedFrame], functions: &Functions) -> u32 {
+        let (mut named, mut stripped) = (None, None);
+        for &NamedFrame { function: id, .. } in frames.iter().rev() {
+            let function = &functions[id];
+            let module = names::is_stripped(function).then_some(&function.module);
+            if std::mem::replace(&mut stripped, module) == module && module.is_some() {
+                continue;
+            }
+            let new = || match module {
+                Some(module) => Frame {
+                    kind: "stripped",
+                    ..Frame::named(names::place(module, named.map(|it| &functions[it])), module)
+                },
+                None => Frame::of(function),
             };
-            let frame = Frame {
-                name: names::function(&functions[id]),
-                file: module.path.to_string(),
-                kind,
-                source: functions[id].source.clone(),
-            };
-            self.frames.insert_full(frame).0 as u32
+            let key = (id, named.filter(|_| module.is_some()));
+            let frame = *self
+                .frame_of_function
+                .entry(key)
+                .or_insert_with(|| self.frames.insert_full(new()).0 as u32);
+            node = self.child(node, frame);
+            named = if function.name.is_ok() { Some(id) } else { named };
+        }
+        node
+    }
+
+    /// `None` if no stack has kept it.
+    pub fn frame_of(&self, function: &Function) -> Option<u32> {
+        Some(self.frames.get_index_of(&Frame::of(function))? as u32)
+    }
+
+    pub fn container(&mut self, name: String) -> u32 {
+        self.labelled(ROOT, name, "group")
+    }
+
+    /// `frames` has the outermost first.
+    pub fn add_path<'a>(
+        &mut self,
+        container: String,
+        frames: impl Iterator<Item = &'a Frame>,
+    ) -> u32 {
+        let top = self.container(container);
+        frames.fold(top, |parent, frame| {
+            let frame = self
+                .frames
+                .get_index_of(frame)
+                .unwrap_or_else(|| self.frames.insert_full(frame.clone()).0);
+            self.child(parent, frame as u32)
         })
     }
 

@@ -85,6 +85,7 @@ fn start_of(header: &Header) -> RunInfo {
         perfns_version: env!("CARGO_PKG_VERSION").into(),
         has_tracker: false,
         sees_every_task: false,
+        is_of_command: false,
         store: Text::default(),
     }
 }

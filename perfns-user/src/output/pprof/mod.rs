@@ -14,13 +14,19 @@ use crate::profile::{
     FunctionId, Functions, Homonyms, Key, Labels, Map, Module, Profile, RARE_CALLERS,
     RARE_CALLERS_NAME, Set, Site, names,
 };
+use crate::replay::Replay;
 use crate::sys::Text;
-use crate::sys::clock::SECOND;
+use crate::sys::clock::{SECOND, Time};
 
 pub const KEYS: [Key; 4] = [Key::Pid, Key::Tid, Key::Address, Key::Srcline];
 
 /// Profile stores make a series of each thread's labels.
 pub const KEYS_WITHOUT_THREADS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
+
+/// What the sums of an agent's history have, which is a line only for a runtime's innermost function.
+const KEYS_OF_A_LONG_TIME: [Key; 2] = [Key::ProcessName, Key::Srcline];
+/// Up to this, a profile of an agent's history has every thread, address and line.
+const LONGEST_DETAILED: Time = 2 * 3600 * SECOND;
 
 const GAVE_WAY: &str = "There were too many stacks to keep, so rare ones have [rare callers] in place \
     of some callers, and may lack threads and lines. Totals and each function's own time are exact. \
@@ -31,6 +37,12 @@ pub enum Reader {
     Person,
     /// Pyroscope refuses a type that has a dash in its name.
     Store,
+}
+
+/// Has a long stretch of an agent's history read from its sums, and returns the keys for that.
+pub fn keys_if_long(replay: &mut Replay) -> Option<&'static [Key]> {
+    (replay.known_length()? > LONGEST_DETAILED && replay.use_rollups(&[]))
+        .then_some(&KEYS_OF_A_LONG_TIME)
 }
 
 /// Writes a profile that has these keys, gzipped. `sites` stand for the profile's own.
@@ -210,12 +222,18 @@ impl<'a> Tables<'a> {
     fn add_location(&mut self, id: u64, site: &Site, functions: &'a Functions) {
         let (function, address) = (&functions[site.function], site.offset.unwrap_or_default().0);
         let (source_file, line) = site.source(functions);
-        let file_name = self.string(source_file);
+        let file_name = self.string(&source_file);
         let (place, is_new) = self.functions.insert_full((site.function, file_name));
         let function_id = place as u64 + 1;
         if is_new {
             let name = self.append_string(self.homonyms.name(function));
-            self.new.functions.push(proto::Function { id: function_id, name, file_name });
+            let start_line = functions.first_line(site.function, &source_file).unwrap_or(0).into();
+            self.new.functions.push(proto::Function {
+                id: function_id,
+                name,
+                file_name,
+                start_line,
+            });
         }
 
         let mapping = &mut self.mappings[&*function.module];
@@ -229,7 +247,12 @@ impl<'a> Tables<'a> {
     fn add_rare_callers(&mut self, id: u64) {
         let (name, comment) = (self.string(RARE_CALLERS_NAME), self.string(GAVE_WAY));
         let function_id = self.functions.len() as u64 + 1;
-        self.new.functions.push(proto::Function { id: function_id, name, file_name: 0 });
+        self.new.functions.push(proto::Function {
+            id: function_id,
+            name,
+            file_name: 0,
+            start_line: 0,
+        });
         let lines = vec![proto::Line { function_id, line: 0 }];
         self.new.locations.push(proto::Location { id, mapping_id: 0, address: 0, lines });
         self.new.comments.push(comment);

@@ -101,4 +101,6 @@ pub struct Function {
     pub name: i64,
     #[prost(int64, tag = "4")]
     pub file_name: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

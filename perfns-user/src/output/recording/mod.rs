@@ -149,6 +149,10 @@ impl RecordingWriter {
                     self.last_kill = Some(Kill::new(time, kill, metadata));
                 }
             }
+            Item::Event(time, event @ &Event::Fact(Fact::Life { cgroup, .. })) => {
+                self.announcer.cgroup(time, cgroup, metadata);
+                self.announcer.emit(time, event);
+            }
             Item::Event(time, event) => self.event(time, event),
             Item::Begin | Item::Change(..) | Item::Gap(_) => {}
         }

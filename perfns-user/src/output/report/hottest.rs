@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::releasers::Releasers;
 use crate::model::Container;
-use crate::profile::{Entry, FunctionId, Map, Profile, Weight, names, percent};
+use crate::profile::{Entry, FunctionId, Functions, Map, Module, Profile, Weight, names, percent};
 
 /// More than fit on a line.
 const MAX_CALLERS: usize = 16;
@@ -12,6 +12,8 @@ const MAX_CALLERS: usize = 16;
 pub struct Hot<'a> {
     pub container: Option<&'a Container>,
     pub function: FunctionId,
+    /// Set if this is all of a stripped file's code under `function`, which called it.
+    pub stripped: Option<&'a Module>,
     /// What it waits for, or why it does not run.
     pub state: Option<&'static str>,
     pub is_idle: bool,
@@ -29,15 +31,25 @@ pub enum Caller {
 }
 
 /// The heaviest first.
-pub fn find(profile: &Profile, event: usize) -> Vec<Hot<'_>> {
+pub fn find<'a>(profile: &'a Profile, functions: &'a Functions, event: usize) -> Vec<Hot<'a>> {
     let mut all = Map::default();
-    for entry in profile.entries_of(event) {
+    for mut entry in profile.entries_of(event) {
+        let function_at = |site: &u32| &functions[profile.function(*site)];
+        let leaf = function_at(&entry.stack[0]);
+        let stripped = names::is_stripped(leaf).then_some(&*leaf.module);
+        let named = entry.stack.iter().position(|site| function_at(site).name.is_ok());
+        entry.stack = &entry.stack[named.filter(|_| stripped.is_some()).unwrap_or(0)..];
+        // Every stack ends in these, and they say nothing.
+        let last = entry.stack.iter().position(|site| function_at(site).is_before_main());
+        entry.stack = &entry.stack[..last.unwrap_or(entry.stack.len()).max(1)];
+        let caller = Some(profile.function(entry.stack[0]))
+            .filter(|_| stripped.is_none() || named.is_some());
         let labels = &profile.labels[entry.labels];
         let (container, function) = (labels.container(), profile.function(entry.stack[0]));
         let (state, is_idle) = (names::state(labels.wait, labels.waits_for), labels.is_idle_wait);
-        let hot = all.entry((container, function, state, is_idle)).or_insert_with(|| {
+        let hot = all.entry((container, caller, stripped, state, is_idle)).or_insert_with(|| {
             let (weight, releasers, entries) = Default::default();
-            Hot { container, function, state, is_idle, releasers, weight, entries }
+            Hot { container, function, stripped, state, is_idle, releasers, weight, entries }
         });
         hot.weight += entry.weight;
         hot.releasers.add(profile, &entry);

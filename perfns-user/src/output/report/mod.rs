@@ -10,6 +10,7 @@ mod limits;
 mod memory;
 mod options;
 mod overview;
+mod own_functions;
 mod pools;
 mod releasers;
 mod rows;

@@ -7,14 +7,16 @@ use console::Style;
 
 use super::hottest::{self, Caller, Hot};
 use super::memory::{self, ContainerMemory};
-use super::{Report, releasers, times};
+use super::{Report, own_functions, releasers, times};
 use crate::model::{Container, Measure};
 use crate::output::command_line::{self, PROGRAM};
 use crate::output::events;
 use crate::output::screen::Screen;
 use crate::output::table::Table;
 use crate::profile::memory::size;
-use crate::profile::{Functions, Homonyms, Map, Profile, Weight, names, percent, running_event};
+use crate::profile::{
+    FunctionId, Functions, Homonyms, Map, Profile, Weight, names, percent, running_event,
+};
 use crate::sys::clock::SECOND;
 use crate::sys::time_text::{exact_time, local, rounded_duration};
 
@@ -22,6 +24,7 @@ const MAX_CONTAINERS: usize = 5;
 const MAX_FINDINGS: usize = 3;
 const MAX_MEMORY_ROWS: usize = 3;
 const MAX_WAITS: usize = 6;
+const MAX_OWN_FUNCTIONS: usize = 5;
 /// In nanoseconds. A shorter one would be shown as 0.00 s.
 const LEAST_WAIT: u128 = 5_000_000;
 const FUNCTIONS: std::ops::RangeInclusive<usize> = 2..=20;
@@ -84,16 +87,28 @@ impl Overview<'_> {
             .chain(summary.task_event());
         let mut tables = Vec::from_iter(amounts.filter(has_samples));
         tables.extend((!summary.is_waiting(event)).then_some(event));
+        let others = (0..summary.events.len()).filter(|it| !tables.contains(it) && has_samples(it));
+        let others = Vec::from_iter(others.filter_map(|event| self.describe_event(event)));
+        let mut own = if summary.is_waiting(event) {
+            Vec::new()
+        } else {
+            own_functions::find(self.profile, self.functions, event)
+        };
+        own.truncate(MAX_OWN_FUNCTIONS.min(screen.lines_left() / 5).max(*FUNCTIONS.start()));
+        let closing_lines =
+            CLOSING_LINES + others.len() + if own.is_empty() { 0 } else { own.len() + 2 };
         for (index, &event) in tables.iter().enumerate() {
             let has_callers = summary.events.get(event).is_some_and(|event| event.has_call_chains);
             let room =
-                screen.lines_left().saturating_sub(CLOSING_LINES) / (1 + usize::from(has_callers));
+                screen.lines_left().saturating_sub(closing_lines) / (1 + usize::from(has_callers));
             let count = match tables.len() - index {
                 1 => room.min(*FUNCTIONS.end()),
                 left => (room / (left + 1)).min(MAX_WAITS),
             };
             self.write_hottest(screen, event, count.max(*FUNCTIONS.start()))?;
         }
+        self.write_own(screen, event, &own)?;
+        others.iter().try_for_each(|line| screen.line(line, &Style::new().dim()))?;
         self.write_next(screen, &containers)?;
         screen.flush()
     }
@@ -164,7 +179,7 @@ impl Overview<'_> {
 
     /// Idle waits are one line, unless they were asked for or there is nothing else.
     fn write_hottest(&self, screen: &mut Screen, event: usize, count: usize) -> io::Result<()> {
-        let all = hottest::find(self.profile, event);
+        let all = hottest::find(self.profile, self.functions, event);
         let (idle, mut others): (Vec<_>, Vec<_>) = all.iter().partition(|hot| hot.is_idle);
         others.retain(|hot| hot.weight.period >= LEAST_WAIT || !self.is_of_waits(event));
         let is_of_tasks = self.profile.summary.task_event() == Some(event);
@@ -208,7 +223,6 @@ impl Overview<'_> {
         let homonyms = Homonyms::in_profile(self.profile, self.functions);
         let beside_files = Homonyms::beside_files(Homonyms::sources(self.profile, self.functions));
         let cells = |hot: &&Hot<'_>| {
-            let function = &self.functions[hot.function];
             let amounts = match self.is_of_waits(event) {
                 true => [self.seconds(event, hot.weight), hot.state.unwrap_or("-").into()],
                 false if measure.is_bytes() => {
@@ -216,10 +230,8 @@ impl Overview<'_> {
                 }
                 false => [self.share(event, hot.weight), self.cores(event, hot.weight)],
             };
-            let name = match function.name {
-                Ok(_) => beside_files.name_and_file(function, "  "),
-                Err(_) => names::function(function),
-            } + &releasers::describe(&hot.releasers.ranked(self.functions, &homonyms));
+            let name = self.name(hot, &beside_files)
+                + &releasers::describe(&hot.releasers.ranked(self.functions, &homonyms));
             amounts
                 .into_iter()
                 .chain(has_containers.then(|| names::container(hot.container)))
@@ -247,12 +259,72 @@ impl Overview<'_> {
             2,
             &Vec::from_iter(all.iter().map(cells)),
             &Vec::from_iter(all.iter().map(path)),
+        )?;
+        let Some(module) = all.iter().find_map(|hot| hot.stripped) else { return Ok(()) };
+        let advice = format!(
+            "  {} has no symbols there: install its debug package, or give --symbol-dir",
+            names::file(module)
+        );
+        screen.line(&advice, &Style::new().dim())
+    }
+
+    fn write_own(
+        &self,
+        screen: &mut Screen,
+        event: usize,
+        all: &[(FunctionId, Weight)],
+    ) -> io::Result<()> {
+        let homonyms = Homonyms::beside_files(Homonyms::sources(self.profile, self.functions));
+        let cells = |&(id, weight): &(FunctionId, Weight)| {
+            vec![
+                self.share(event, weight),
+                self.cores(event, weight),
+                homonyms.name_and_file(&self.functions[id], "  "),
+            ]
+        };
+        write_table(
+            screen,
+            &["Total", "Cores", "Your Function"],
+            2,
+            &Vec::from_iter(all.iter().map(cells)),
+            &[],
         )
+    }
+
+    /// One line for an event that has no table.
+    fn describe_event(&self, event: usize) -> Option<String> {
+        let (all, summary) =
+            (hottest::find(self.profile, self.functions, event), &self.profile.summary);
+        let (name, total) = (
+            events::name(&summary.events, event),
+            all.iter().map(|hot| hot.weight.period).sum::<u128>(),
+        );
+        let amount = match summary.measure(event) {
+            measure if measure.is_bytes() => size(total),
+            measure if measure.is_time() => format!("{:.2} s", total as f64 / SECOND as f64),
+            _ => total.to_string(),
+        };
+        let (first, homonyms) = (all.first()?, Homonyms::default());
+        let share = self.share(event, first.weight);
+        Some(format!(
+            "  {name}: {amount}, with {share} in {}. See -e {name}",
+            self.name(first, &homonyms).replace("  ", " ")
+        ))
+    }
+
+    fn name(&self, hot: &Hot<'_>, homonyms: &Homonyms) -> String {
+        let function = &self.functions[hot.function];
+        match (hot.stripped, &function.name) {
+            (Some(module), name) => names::place(module, name.is_ok().then_some(function)),
+            (None, Ok(_)) => names::unversioned(homonyms.name_and_file(function, "  "), function),
+            (None, Err(_)) => names::function(function),
+        }
     }
 
     /// A caller has its share of the row's time wherever that is less than its callee's.
     fn callers(&self, hot: &Hot<'_>, homonyms: &Homonyms) -> String {
-        let (name, mut last_share) = (|id| homonyms.name(&self.functions[id]), 100.0);
+        let name = |id| names::unversioned(homonyms.name(&self.functions[id]), &self.functions[id]);
+        let mut last_share = 100.0;
         let describe = |caller| match caller {
             Caller::Several { count, largest, percent } => {
                 format!(" ← {count} callers, led by {} ({percent:.0}%)", name(largest))

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::format::index::{self, Index, IndexedFunction, IndexedSum};
 use crate::format::segments::Segment;
-use crate::model::Container;
+use crate::model::{Container, Life};
 use crate::output::progress;
 use crate::profile::memory::Kill;
 use crate::profile::{
@@ -42,6 +42,9 @@ pub struct Load {
     pub cover: Cover,
     pub has_wall_clock: bool,
     pub kills: Vec<Kill>,
+    pub lives: Vec<Life>,
+    /// The containers that the filter has been asked about.
+    seen: Set<Option<Container>>,
     /// It is of waits, in place of time on the CPU.
     pub is_of_waits: bool,
     /// For those, how much waiting one sample of a short wait stands for.
@@ -54,7 +57,7 @@ pub struct Load {
 impl Load {
     /// `may_read` is told of the segments whose samples have to be read.
     pub fn read(
-        reading: Reading,
+        mut reading: Reading,
         step: Option<Duration>,
         may_read: impl FnOnce(&[Segment]) -> Result<()>,
     ) -> Result<Self> {
@@ -75,10 +78,14 @@ impl Load {
             segments = load.add_indices(&reading, segments)?;
         }
         may_read(&segments)?;
+        let filter = reading.filter.clone();
+        // Indices may have a container that the other segments lack.
+        reading.filter.must_match = false;
         if !segments.is_empty() {
             let summary = load.add_replay(reading.open_segments(segments)?)?;
             summary.unread.iter().for_each(|time| load.cover.remove(time));
         }
+        filter.check_matches(load.seen.iter().map(Option::as_ref))?;
         load.steps.fit_to(&load.cover)?;
         Ok(load)
     }
@@ -107,6 +114,8 @@ impl Load {
             cover,
             has_wall_clock: true,
             kills: Vec::new(),
+            lives: Vec::new(),
+            seen: Set::default(),
             is_of_waits: false,
             wait_interval: None,
             of_function,
@@ -146,6 +155,8 @@ impl Load {
             progress::run(replay, |sample, functions| self.add_sample(sample, functions))?.summary;
         self.check_events(&summary)?;
         self.kills.clone_from(&summary.kills);
+        self.lives.extend_from_slice(&summary.lives);
+        self.seen.extend(summary.seen_containers().map(|container| container.cloned()));
         let waits = summary.wait_event().filter(|_| self.is_of_waits);
         self.wait_interval = waits.map(|event| summary.events[event].counter.interval());
         Ok(summary)
@@ -223,6 +234,13 @@ impl Load {
     }
 
     fn add_index(&mut self, index: Index, filter: &Filter) -> Result<()> {
+        if filter.goes_by_cgroup() {
+            self.seen.extend(index.containers.iter().cloned());
+            self.seen.extend(index.lives.iter().map(|life| Some(life.container.clone())));
+        }
+        self.lives.extend(
+            index.lives.into_iter().filter(|it| filter.accepts_container(Some(&it.container))),
+        );
         let wanted = |container: &Option<Container>| {
             filter.accepts_container(container.as_ref()).then(|| self.container(container.as_ref()))
         };
@@ -288,6 +306,7 @@ pub fn index_of(folder: &Path, segment: Segment, ceiling: Ceiling) -> Result<Ind
         samples: load.samples,
         has_losses: summary.describe_losses().is_some(),
         has_kills: !summary.kills.is_empty(),
+        lives: summary.lives,
         start: load.steps.start_of(first),
         functions: kept
             .into_iter()

@@ -20,11 +20,13 @@ use crate::profile::memory::{Kill, Totals, size};
 use crate::profile::{Map, Summary};
 use crate::replay::Reading;
 use crate::sys::Text;
-use crate::sys::clock::MILLISECOND;
+use crate::sys::clock::{MILLISECOND, SECOND, Time};
 use crate::sys::time_text::{local, rounded_duration};
 
 const SHORTEST_STEP: i64 = 200 * MILLISECOND as i64;
 const MAX_STEPS: i64 = 100_000;
+/// From this length on, the steps are longer than the gaps between the readings that rollups keep.
+const SHORTEST_FROM_ROLLUPS: Time = 12 * 3600 * SECOND;
 const MAX_CONTAINERS: usize = 3;
 const MAX_KILLS: usize = 10;
 const BAR_WIDTH: usize = 24;
@@ -40,7 +42,11 @@ pub struct MemoryTimeline {
 impl MemoryTimeline {
     pub fn read(mut reading: Reading, step: Option<Duration>) -> Result<Self> {
         reading.filter.drops_samples = true;
-        let mut summary = reading.open()?.run(|_, _| Ok(()))?.summary;
+        let mut replay = reading.open()?;
+        if step.is_none() && replay.known_length() > Some(SHORTEST_FROM_ROLLUPS) {
+            replay.use_rollups(&[]);
+        }
+        let mut summary = replay.run(|_, _| Ok(()))?.summary;
         ensure!(
             !(summary.memory.is_empty() && summary.kills.is_empty()),
             "the recording has no container's memory: record a container, or a cgroup that has the memory controller"

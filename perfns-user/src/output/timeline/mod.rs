@@ -21,7 +21,7 @@ use self::spikes::Usage;
 use self::step_lengths::{MAX_SHOWN_STEPS, round_factor};
 use super::thread_json::write_line;
 use crate::model::Container;
-use crate::profile::{Map, Steps};
+use crate::profile::{Map, Mark, Steps};
 use crate::sys::Text;
 
 /// With fewer samples of one core in a step, chance decides how it looks.
@@ -75,6 +75,9 @@ struct RowJson<'a> {
     cores: f64,
     top_symbol: Option<&'a str>,
     spike: bool,
+    /// What happened to the container in this step: `start`, `image` or `end`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    marks: Option<&'a [&'static str]>,
 }
 
 impl Timeline {
@@ -115,7 +118,23 @@ impl Timeline {
         self.rows.is_empty() && self.load.kills.is_empty()
     }
 
+    fn marks(&self) -> Vec<Mark<'_>> {
+        Mark::all(&self.load.lives, self.load.containers.values().flatten())
+    }
+
+    /// By step and the container's id.
+    fn marks_by_row(&self) -> Map<(i64, &Text), Vec<&'static str>> {
+        let mut all = Map::<_, Vec<_>>::default();
+        for mark in self.marks() {
+            all.entry((self.steps.number(mark.life.wall_time), &mark.life.container.id))
+                .or_default()
+                .push(mark.kind());
+        }
+        all
+    }
+
     pub fn write_json<'a>(&'a self, out: &mut impl Write) -> io::Result<()> {
+        let marks = self.marks_by_row();
         for row in &self.rows {
             let (start, container) = (self.steps.start_of(row.step), self.container(row.container));
             let text = |field: fn(&'a Container) -> Option<&'a Text>| {
@@ -134,6 +153,7 @@ impl Timeline {
                 cores: self.cores(row),
                 top_symbol: self.function(row.top_function),
                 spike: self.has_spike(row),
+                marks: container.and_then(|it| marks.get(&(row.step, &it.id))).map(Vec::as_slice),
             };
             write_line(out, &json)?;
         }

@@ -8,7 +8,7 @@ use console::Style;
 use super::{Row, Timeline};
 use crate::output::screen::Screen;
 use crate::output::table::Table;
-use crate::profile::{Map, names};
+use crate::profile::{Map, Mark, names};
 use crate::sys::clock::SECOND;
 use crate::sys::time_text::{local, rounded_duration};
 
@@ -19,6 +19,7 @@ const BAR_WIDTH: usize = 24;
 const MAX_CONTAINERS: usize = 8;
 const MAX_SPARKLINE: usize = 40;
 const MAX_LISTED_SPIKES: usize = 3;
+const MAX_MARKS_PER_STEP: usize = 2;
 const SPIKE_MARK: &str = "▲";
 
 impl Timeline {
@@ -156,7 +157,35 @@ impl Timeline {
         let style = |line: &[String]| {
             if line[2].starts_with(SPIKE_MARK) { Style::new().red() } else { Style::new() }
         };
-        lines.iter().try_for_each(|line| table.write_row(screen, line, &style(line)))
+        let marks = self.marks();
+        let of_step = |a: &Mark<'_>| self.steps.number(a.life.wall_time);
+        let marks: Map<_, _> = marks
+            .chunk_by(|a, b| of_step(a) == of_step(b))
+            .map(|all| (of_step(&all[0]), all))
+            .collect();
+        for (step, line) in self.steps.numbers().zip(&lines) {
+            table.write_row(screen, line, &style(line))?;
+            marks.get(&step).map_or(Ok(()), |marks| self.write_marks(screen, marks))?;
+        }
+        Ok(())
+    }
+
+    /// Those of one step. A new image is what people look for, so it is the last to be left out.
+    fn write_marks(&self, screen: &mut Screen, marks: &[Mark<'_>]) -> io::Result<()> {
+        let mut shown = Vec::from_iter(marks);
+        shown.sort_by_key(|mark| mark.earlier_image.is_none());
+        shown.truncate(MAX_MARKS_PER_STEP);
+        shown.sort_by_key(|mark| mark.life.wall_time);
+        let describe = |mark: &&Mark<'_>| {
+            format!("{} {}", local(mark.life.wall_time).strftime("%T"), mark.describe())
+        };
+        let more = Some(marks.len() - shown.len())
+            .filter(|&more| more > 0)
+            .map(|more| format!("{more} more starts and ends"));
+        let lines = shown.iter().map(describe).chain(more);
+        lines
+            .into_iter()
+            .try_for_each(|line| screen.line(&format!("#     ◆ {line}"), &Style::new().dim()))
     }
 
     fn bar(&self, rows: &[Row], highest: f64) -> String {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::size;
 use crate::model::{CgroupInfo, Container, OomKill};
 use crate::profile::{FunctionId, Metadata, names};
 use crate::sys::clock::Time;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Kill {
     pub time: Time,
     /// Nanoseconds since 1970.

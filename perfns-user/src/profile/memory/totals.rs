@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{CgroupInfo, MemoryUsage};
 use crate::profile::names;
 use crate::sys::clock::SECOND;
@@ -18,6 +20,7 @@ const LEAST_SHARE_OF_MEAN: i64 = 4;
 const SHORTEST_GROWTH: i64 = 3 * SECOND as i64;
 const LEAST_GROWTH: i64 = 8 << 20;
 
+#[derive(Serialize, Deserialize)]
 pub struct Totals {
     pub cgroup: Arc<CgroupInfo>,
     /// By nanoseconds since 1970. There is at least one.
@@ -52,6 +55,32 @@ impl Totals {
             self.least_gap =
                 self.last().0.saturating_sub(self.readings[0].0) / self.readings.len() as i64;
         }
+    }
+
+    /// `later` is of the same cgroup.
+    pub fn append(&mut self, later: Self) {
+        self.least_gap = self.least_gap.max(later.least_gap);
+        later.readings.into_iter().for_each(|(time, usage)| self.add(time, usage));
+        self.peak = std::cmp::max_by_key(self.peak, later.peak, |usage| usage.total);
+        self.cgroup = later.cgroup;
+    }
+
+    /// Keeps the first reading, the last, and the fullest of each stretch of this length.
+    pub fn thin(&mut self, gap: i64) {
+        let stretches = self.readings.chunk_by(|a, b| a.0.div_euclid(gap) == b.0.div_euclid(gap));
+        let fullest =
+            stretches.filter_map(|it| it.iter().copied().max_by_key(|(_, usage)| usage.total));
+        let mut kept =
+            Vec::from_iter([self.first()].into_iter().chain(fullest).chain([self.last()]));
+        kept.dedup();
+        if kept.len() < self.readings.len() {
+            (self.readings, self.least_gap) = (kept, self.least_gap.max(gap));
+        }
+    }
+
+    /// For one that was read from a file.
+    pub fn is_sound(&self) -> bool {
+        !self.readings.is_empty()
     }
 
     /// Its container's, or else its path.

@@ -179,6 +179,9 @@ impl FileView {
             && self.module.kind == CodeKind::User;
         let mut sources =
             wants_source.then(|| self.sources(offset, search)).flatten().unwrap_or_default();
+        if options.lines_are_unasked && !sources.is_empty() {
+            functions.set_first_line(function, || self.sources(entry, search)?.pop()?.line);
+        }
         let line = if options.inline { sources.pop() } else { sources.drain(..).next() }
             .and_then(|source| source.line);
         let inlined = sources.into_iter().filter_map(|source| {

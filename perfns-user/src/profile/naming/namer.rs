@@ -69,6 +69,10 @@ impl Namer {
         &self.naming.functions
     }
 
+    pub fn functions_mut(&mut self) -> &mut Functions {
+        &mut self.naming.functions
+    }
+
     /// Which files had no source lines and why, in sentences.
     pub fn lacking_lines(&self) -> Vec<String> {
         let views = self.files.all().iter();

@@ -1,9 +1,9 @@
 //! Finds the function that waited, and what it waited in. All waits end in the same few functions of
 //! the kernel, the C library and a language's own library.
 
-use crate::profile::pattern::plain_name;
-use crate::profile::{CodeKind, Function, Functions, Module, NamedFrame};
-use crate::runtimes::{RuntimeId, native};
+use crate::profile::own_code::{is_generated, is_library_function, is_programs_source};
+use crate::profile::{CodeKind, Function, Functions, NamedFrame};
+use crate::runtimes::native;
 use crate::sys::Text;
 
 type Test = fn(&Function) -> bool;
@@ -41,23 +41,8 @@ pub fn call(callees: &[NamedFrame], functions: &Functions) -> Option<Text> {
     named().find(is_telling).or_else(|| named().next())?.name.clone().ok()
 }
 
-fn is_programs_source(module: &Module) -> bool {
-    let language = module.language.as_ref().and_then(|name| RuntimeId::named(name.as_bytes()));
-    !is_generated(module) && language.is_some_and(|it| !it.is_library(module.path.as_bytes()))
-}
-
-/// A runtime's stubs have no source.
-fn is_generated(module: &Module) -> bool {
-    module.language.is_some() && module.path.as_bytes().starts_with(b"[")
-}
-
 fn is_in_programs_file(Function { module, .. }: &Function) -> bool {
     module.kind != CodeKind::Kernel && !native::is_library_file(module.path.file_name().as_bytes())
-}
-
-fn is_library_function(function: &Function) -> bool {
-    let name = plain_name(function);
-    native::is_library_function(&name) || RuntimeId::all().any(|it| it.is_library_function(&name))
 }
 
 fn is_system_call(name: &Text) -> bool {

@@ -148,6 +148,11 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// Parts of the paths of the source files that are someone else's packages.
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     // What its threads and tasks wait for.
 
     fn wait_rules(&self) -> &'static [WaitRule] {

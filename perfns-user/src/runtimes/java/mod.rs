@@ -105,6 +105,24 @@ impl Runtime for Java {
         plumbing::role(name)
     }
 
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &[
+            "javax/",
+            "jakarta/",
+            "kotlin/",
+            "kotlinx/",
+            "scala/",
+            "org/apache/",
+            "org/eclipse/",
+            "org/hibernate/",
+            "org/springframework/",
+            "com/fasterxml/",
+            "com/google/",
+            "com/sun/",
+            "io/netty/",
+        ]
+    }
+
     fn is_library(&self, file: &[u8]) -> bool {
         ["java/", "jdk/", "sun/"].iter().any(|package| file.starts_with(package.as_bytes()))
     }

@@ -122,6 +122,10 @@ impl Runtime for JavaScript {
         function == code::WITHOUT_NAME
     }
 
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &["node_modules/"]
+    }
+
     fn is_library(&self, file: &[u8]) -> bool {
         file.starts_with(b"node:")
     }

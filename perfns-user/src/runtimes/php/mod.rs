@@ -90,6 +90,10 @@ impl Runtime for Php {
         function == CLOSURE
     }
 
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &["/vendor/", "/usr/share/php/"]
+    }
+
     fn is_library(&self, file: &[u8]) -> bool {
         file == NATIVE_FILE.as_bytes()
     }

@@ -86,6 +86,10 @@ impl Runtime for Python {
         code::is_anonymous(function)
     }
 
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &["/site-packages/", "/dist-packages/"]
+    }
+
     fn is_library(&self, file: &[u8]) -> bool {
         let folders = || file.split(|&byte| byte == b'/');
         let is_installed = folders().any(|folder| folder.ends_with(b"-packages"));

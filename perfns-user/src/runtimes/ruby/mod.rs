@@ -83,6 +83,10 @@ impl Runtime for Ruby {
         ANONYMOUS.contains(&function)
     }
 
+    fn dependency_paths(&self) -> &'static [&'static str] {
+        &["/gems/", "/vendor_ruby/"]
+    }
+
     fn is_library(&self, file: &[u8]) -> bool {
         file == NATIVE_FILE.as_bytes()
             || file.starts_with(b"<internal:")
