@@ -20,7 +20,10 @@ const HELPERS: &str = r#"
     };
     const set = (id, value, type) => { $(id).value = value; $(id).dispatchEvent(new page.Event(type)); };
     const pick = (id, text) => set(id, [...$(id).options].find(option => option.text.startsWith(text)).value, 'change');
-    const rows = () => [...$('functions').tBodies[0].rows].map(row => [...row.cells].map(cell => cell.textContent));
+    const table = id => [...$(id).tBodies[0].rows].map(row => [...row.cells].map(cell => cell.textContent));
+    const rows = () => table('functions').map(row => [...row.slice(0, 3), ...row.slice(-2)]);
+    const press = (id, key, more) => $(id).dispatchEvent(new page.KeyboardEvent('keydown', { key, ...more }));
+    const click = (id, text) => [...$(id).querySelectorAll('button')].find(it => it.textContent.startsWith(text)).click();
     const top = () => rows()[0][3].split(' ')[0];
     const tip = (id, x, y) => (fire(id, 'pointermove', x, y), $('tip').textContent);
 "#;

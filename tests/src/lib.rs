@@ -16,6 +16,7 @@ mod browser;
 mod bundle;
 mod cgroup;
 mod fixture;
+mod history;
 mod mount;
 mod perfns;
 mod recording;

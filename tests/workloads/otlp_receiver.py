@@ -77,9 +77,12 @@ class Receiver(BaseHTTPRequestHandler):
         assert self.headers["Content-Type"] == "application/x-protobuf"
         usual = 200 if self.headers["Authorization"] == "Bearer secret" else 401
         status = 503 if Receiver.taken == setting("last") else setting("status") or usual
-        if status == 200:
+        request = SERVICE.ExportProfilesServiceRequest.FromString(body)
+        if status == 400 and not request.resource_profiles:
+            status = 200
+        elif status == 200:
             Receiver.taken += 1
-            for sample in samples_of(SERVICE.ExportProfilesServiceRequest.FromString(body)):
+            for sample in samples_of(request):
                 print(json.dumps(sample), flush=True)
         self.answer(status)
 

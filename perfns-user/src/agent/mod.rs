@@ -27,7 +27,7 @@ use self::folder::Folder;
 use self::http::Server;
 use self::metrics::Metrics;
 use self::profile::{LiveProfiles, ProfileRequest};
-pub use self::push::{PushTarget, parse_url};
+pub use self::push::{Protocol, PushReceiver, PushTarget, parse_url};
 pub use self::settings::{Limits, Settings};
 pub use self::token::Token;
 use crate::recorder::{Mode, Pace, Recorder, SamplingPlan, TaskReading};

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use ureq::http::Uri;
@@ -14,7 +14,7 @@ use super::config_file::{self, Setting};
 use super::config_text;
 use super::sampling_flags::{SamplingFlags, parse_size};
 use super::selection_flags::{SelectionFlags, TrackerFlags};
-use crate::agent::{self, Limits, PushTarget, Settings, Token, parse_url};
+use crate::agent::{self, Limits, Protocol, PushReceiver, PushTarget, Settings, Token, parse_url};
 use crate::model::CallGraph;
 use crate::recorder::Selection;
 use crate::sampler;
@@ -29,9 +29,12 @@ pub struct Agent {
     /// A TOML file whose keys are the names of the flags, which override it. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Print the settings that would be used, as a config file, and exit
+    /// Print the settings that would be used, as a config file, try the receiver of --push, and exit
     #[arg(long)]
     check: bool,
+    /// With --check, do not try the receiver
+    #[arg(long, requires = "check")]
+    offline: bool,
     #[command(flatten)]
     flags: TypedFlags,
 }
@@ -86,9 +89,12 @@ pub struct AgentFlags {
     /// A file with the secret that requests for the page and for profiles must carry
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// Send each segment as OTLP profiles to this receiver, such as https://collector:4318
+    /// Send each segment to this receiver, such as https://collector:4318
     #[arg(long, value_name = "URL", value_parser = parse_url)]
     pub push: Option<Uri>,
+    /// What that receiver speaks
+    #[arg(long, value_name = "PROTOCOL", default_value = "otlp", ignore_case = true)]
+    pub push_protocol: Protocol,
     /// A file of headers to send with them, one `Name: value` a line
     #[arg(long, value_name = "FILE")]
     pub push_headers: Option<PathBuf>,
@@ -137,7 +143,13 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 impl Agent {
     pub fn run(self) -> Result<()> {
         if self.check {
-            return Ok(std::io::stdout().write_all(config_text::of(&self.settings()?).as_bytes())?);
+            let settings = self.settings()?;
+            std::io::stdout().write_all(config_text::of(&settings).as_bytes())?;
+            let Some(target) = settings.push.filter(|_| !self.offline) else { return Ok(()) };
+            let url = target.url.clone();
+            return PushReceiver::new(target)
+                .check()
+                .with_context(|| format!("cannot push to {url}"));
         }
         super::runtime::raise_descriptor_limit();
         super::runtime::block_on(agent::run(|| self.settings()))
@@ -167,7 +179,10 @@ impl Agent {
             },
             listen: flags.listen,
             token: flags.token_file.as_deref().map(Token::read).transpose()?,
-            push: flags.push.map(|url| PushTarget::new(url, flags.push_headers)).transpose()?,
+            push: flags
+                .push
+                .map(|url| PushTarget::new(url, flags.push_protocol, flags.push_headers))
+                .transpose()?,
             selection: flags.selection.selection(true)?.unwrap_or(Selection::Machine),
             sampler: sampler::Config {
                 samples_idle: false,

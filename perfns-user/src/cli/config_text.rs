@@ -52,6 +52,9 @@ pub fn of(settings: &Settings) -> String {
         listen.map(|address| ("listen", address.to_string().into())),
         token.as_ref().map(|token| ("token-file", path(&token.file))),
         push.as_ref().map(|push| ("push", push.url.to_string().into())),
+        push.as_ref().and_then(|push| {
+            Some(("push-protocol", push.protocol.to_possible_value()?.get_name().into()))
+        }),
         push.as_ref().and_then(|push| Some(("push-headers", path(push.headers_file.as_ref()?)))),
         Some(selection),
         pods,

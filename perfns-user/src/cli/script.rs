@@ -38,8 +38,8 @@ impl Script {
         let mut replay = self.input.open(fields.has(Field::SrcLine))?;
         replay.keep_plumbing();
         replay.filter_mut().keeps_idle = true;
-        let event_width =
-            replay.header().events.iter().map(|event| event.counter.name.len()).max().unwrap_or(0);
+        let shown = replay.header().events.iter().filter(|event| event.counter.is_shown());
+        let event_width = shown.map(|event| event.counter.name.len()).max().unwrap_or(0);
         let mut text = TextWriter::new(fields, self.hide_call_graph, event_width.min(64));
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         if self.header || self.header_only {

@@ -147,6 +147,37 @@ impl Profile {
         }
     }
 
+    /// A profile of only these entries, which are of one event, each with what `relabel` makes of its labels.
+    pub fn part(
+        &self,
+        event: usize,
+        entries: &[Entry<'_>],
+        relabel: impl Fn(&Labels) -> Labels,
+    ) -> Self {
+        let mut part = Self::new(&self.keys);
+        part.summary.event_index(&self.summary.events[event]);
+        part.summary.cover = self.summary.cover.clone();
+        for entry in entries {
+            let sites = entry
+                .stack
+                .iter()
+                .map(|&site| part.sites.insert_full(self.sites[site as usize].clone()).0 as u32);
+            let stack = Vec::from_iter(sites);
+            let (labels, stack) = (
+                Labels { event: 0, ..relabel(&self.labels[entry.labels]) },
+                part.intern_stack(&stack),
+            );
+            part.add_weight(labels, stack, entry.weight, self.label_times[entry.labels]);
+        }
+        part
+    }
+
+    /// The one that was added last.
+    pub fn newest_entry(&self) -> Option<Entry<'_>> {
+        let (&(labels, stack), &weight) = self.weights.last()?;
+        Some(Entry { labels: labels as usize, stack: &self.stacks[stack as usize], weight })
+    }
+
     pub(super) fn intern_stack(&mut self, stack: &[u32]) -> u32 {
         let index = self.stacks.get_index_of(stack).unwrap_or_else(|| {
             self.frames += stack.len();

@@ -1,7 +1,9 @@
 //! `diff` of two recordings, and of two time ranges.
 
-use perfns_tests::{Fixture, Run, Scratch, assert_contains};
-use serde_json::Value;
+use perfns_tests::{Cgroup, Fixture, Run, Scratch, assert_contains};
+use serde_json::{Value, json};
+
+use crate::outputs_report::record_two_containers;
 
 #[test]
 fn functions_are_matched_across_builds_and_their_shares_normalised() {
@@ -79,4 +81,72 @@ fn more_of_the_same_work_shows_in_cores() {
     );
     assert!((0.005..0.03).contains(&a) && (0.1..1.05).contains(&b), "{row}");
     assert!(scratch.perfns("diff").succeed().contains("A cores  B cores"));
+}
+
+const JOB: &str = "import sys, time
+def burn(seconds):
+    end = time.process_time() + seconds
+    while time.process_time() < end: sorted(range(2000))
+def parse(): burn(float(sys.argv[1]))
+def render(): burn(0.4)
+parse(); render()
+";
+
+#[test]
+fn a_slower_job_fails_the_gate_with_its_cause_and_an_error_has_another_status() {
+    let scratch = Scratch::new();
+    scratch.write("job.py", JOB);
+    for (name, seconds) in [("a", 0.4), ("again", 0.4), ("slow", 0.8)] {
+        scratch.record("-g -F 999", &format!("exec /usr/bin/python3 -S job.py {seconds}"));
+        scratch.sh(&format!("mv perf.data {name}"));
+    }
+    let gate = |words: &str| scratch.perfns(&format!("diff {words} --fail-above 20%")).finish();
+    let statuses = [
+        "a again",
+        "a slow",
+        "slow a",
+        "a slow --focus render",
+        "a slow --focus parse",
+        "a missing",
+    ];
+    assert_eq!(statuses.map(|words| gate(words).status.code().unwrap()), [0, 1, 0, 0, 1, 2]);
+    let said = gate("a slow").stdout;
+    assert!(
+        said.lines().any(|line| line.starts_with("# Cause: +0.") && line.contains("burn ← parse")),
+        "{said}"
+    );
+
+    let changes: Value =
+        serde_json::from_str(&scratch.perfns("diff a slow --children --json").succeed()).unwrap();
+    let growth = |name: &str| {
+        let row =
+            changes["rows"].as_array().unwrap().iter().find(|row| row["symbol"] == name).unwrap();
+        (
+            row["b_seconds"].as_f64().unwrap() - row["a_seconds"].as_f64().unwrap(),
+            row["significant"] == true,
+        )
+    };
+    let [(parse, is_parse_significant), (render, is_render_significant)] =
+        ["parse", "render"].map(growth);
+    assert!((parse - 0.4).abs() < 0.08 && render.abs() < 0.08, "{parse} {render}");
+    assert!(is_parse_significant && !is_render_significant);
+
+    scratch.perfns("diff a slow -o changes.html").succeed();
+    let script = "set('search', 'parse', 'input'); return [$('timeline').hidden, Math.round(10 * table('functions')[0][5])]";
+    assert_eq!(scratch.explore_page("changes.html", script), json!([true, 4]));
+}
+
+#[test]
+fn two_containers_of_one_recording_are_compared_and_one_that_is_not_there_is_an_error() {
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::new(&scratch);
+    let recording = record_two_containers(&scratch, &cgroup, "-g -e cpu-clock:u");
+    let [before, after] = shares(&scratch, "--a-container aaaa --b-container bb*", "hot_other");
+    assert!(before == 0.0 && after > 50.0, "{before} {after}");
+    assert_contains(&recording.read("report --container a*a --focus ^hot_"), "hot_inner");
+    for reader in ["report", "timeline", "script", "export -o out.svg"] {
+        let failed = scratch.perfns(&format!("{reader} --container aaaa,cccc")).finish();
+        assert!(!failed.status.success(), "{reader}");
+        assert_contains(&failed.stderr, "no container matches cccc: choose among");
+    }
 }

@@ -80,3 +80,48 @@ fn waits_count_for_the_function_that_waited_and_a_page_with_no_samples_says_so()
         "There are no samples."
     );
 }
+
+#[test]
+fn the_address_holds_the_view_and_the_keyboard_reaches_it() {
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::new(&scratch);
+    record_two_containers(&scratch, &cgroup, "-g -e cpu-clock:u").read("export -o out.html");
+    let seen = "[$('range').textContent, $('container').value, $('zoomed').textContent, table('callers')[0][2], rows()]";
+    let script = format!(
+"press('timeline', 'Home'); press('timeline', 'End', {{ shiftKey: true }}); press('timeline', 'Enter');
+pick('container', 'bbbb');
+['ArrowDown', 'ArrowDown', 'Enter'].forEach(key => press('flames', key));
+click('functions', 'Total'); click('functions', 'hot_other');
+const before = page.location.hash;
+drag(0.5, 0.5);
+return {{ address: before, isKept: before == page.location.hash, seen: {seen} }};"
+);
+    let first = scratch.explore_page("out.html", &script);
+    let address = first["address"].as_str().unwrap();
+    assert!(
+        first["isKept"] == true && address.contains("from=20") && address.contains("sort=Total"),
+        "{first}"
+    );
+    assert_eq!([&first["seen"][2], &first["seen"][3]], ["zoomed to t:other", "middle_other app"]);
+    assert_eq!(
+        scratch.explore_page(&format!("out.html{address}"), &format!("return {seen}")),
+        first["seen"]
+    );
+}
+
+#[test]
+fn a_function_that_has_gone_can_be_looked_at_with_its_lines() {
+    let scratch = Scratch::new();
+    let source = "import sys\ndef old():\n    pass\n    sum(range(20_000_000))\ndef new():\n    sum(range(20_000_000))\nglobals()[sys.argv[1]]()\n";
+    scratch.write("job.py", source);
+    scratch.record("-g", "exec /usr/bin/python3 -S job.py old").read("export -o out.html");
+    let script = "click('functions', 'old'); return [table('lines')[0][2], table('threads')[0][1]]";
+    assert_eq!(scratch.explore_page("out.html", script), json!(["job.py:4", "python3"]));
+
+    scratch.record("-g", "exec /usr/bin/python3 -S job.py new");
+    scratch.perfns("diff -o changes.html").succeed();
+    let script = "click('functions', 'old');
+const isDrawn = [...Array(40).keys()].some(row => [0.1, 0.9].some(x => tip('flames', x * $('flames').clientWidth, 18 * row + 9).startsWith('old')));
+return [isDrawn, rows().some(row => row[3].startsWith('old')), table('callers')[0][3].split(' ')[0]]";
+    assert_eq!(scratch.explore_page("changes.html", script), json!([true, true, "<module>"]));
+}

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::PushFigures;
 use super::outbox::{Outbox, Progress};
 use super::parts::{Cut, PART_BYTES, Part};
+use super::protocol::{Body, Protocol};
 use super::request::Answer;
 use crate::format::segments::Segment;
-use crate::output::otlp::Node;
+use crate::output::node::Node;
 use crate::sys::procfs::memory::OutOfRoom;
 
 /// A body this small is written at once, so a refusal of it is heard.
@@ -21,6 +22,7 @@ const MAX_TRIES_WITHOUT_ROOM: u32 = 8;
 pub struct Destination<'a> {
     pub folder: &'a Path,
     pub node: &'a Node,
+    pub protocol: Protocol,
     pub outbox: &'a Outbox,
     pub figures: &'a PushFigures,
 }
@@ -59,7 +61,7 @@ impl Delivery {
     pub fn step(
         &mut self,
         destination: &Destination<'_>,
-        send: impl FnOnce(&[u8]) -> Answer,
+        send: impl FnOnce(&Body) -> Answer,
     ) -> Step {
         // Nothing more is sent while the outbox is behind, since a restart would send it again.
         if self.saved == self.progress
@@ -93,6 +95,7 @@ impl Delivery {
             folder: destination.folder,
             segment: self.segment,
             node: destination.node,
+            protocol: destination.protocol,
             skipped_samples: self.progress.samples,
             part_bytes: self.part_bytes,
         };
@@ -113,11 +116,11 @@ impl Delivery {
     fn send_next(
         &mut self,
         destination: &Destination<'_>,
-        send: impl FnOnce(&[u8]) -> Answer,
+        send: impl FnOnce(&Body) -> Answer,
     ) -> Option<Step> {
         let &Part { ref body, samples, end, is_last } = self.parts.front()?;
         let can_shrink = self.part_bytes > SMALLEST_PART_BYTES && samples > 1;
-        let is_small = body.len() <= 4 * SMALLEST_PART_BYTES;
+        let is_small = body.bytes.len() <= 4 * SMALLEST_PART_BYTES;
         match send(body) {
             Answer::Accepted => drop(destination.figures.sent_samples.inc_by(samples)),
             Answer::Later(cause, asked_pause) => return Some(Step::Failed { cause, asked_pause }),
@@ -142,8 +145,13 @@ impl Delivery {
         None
     }
 
-    fn shrink_parts(&mut self) {
+    /// They are made anew when they are needed.
+    pub fn forget_parts(&mut self) {
         self.parts.clear();
+    }
+
+    fn shrink_parts(&mut self) {
+        self.forget_parts();
         self.part_bytes /= 4;
     }
 

@@ -1,10 +1,11 @@
-//! Sends each finished segment to an OTLP receiver, oldest first, however long that is away.
+//! Sends each finished segment to a receiver, oldest first, however long that is away.
 
 mod delivery;
 mod figures;
 mod node;
 mod outbox;
 mod parts;
+mod protocol;
 mod request;
 mod target;
 
@@ -17,10 +18,12 @@ use std::time::{Duration, Instant};
 use self::delivery::{Delivery, Destination, Step};
 pub use self::figures::PushFigures;
 use self::outbox::{Outbox, Progress};
+pub use self::protocol::Protocol;
+pub use self::request::Receiver as PushReceiver;
 pub use self::target::{PushTarget, parse_url};
 use super::background;
 use crate::format::segments::{self, Segment};
-use crate::output::otlp::Node;
+use crate::output::node::Node;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -43,8 +46,7 @@ struct Work {
     folder: PathBuf,
     outbox: Outbox,
     figures: PushFigures,
-    target: Option<PushTarget>,
-    client: LazyCell<ureq::Agent>,
+    receiver: Option<PushReceiver>,
     node: LazyCell<Node>,
     /// Of the oldest segment.
     delivery: Option<Delivery>,
@@ -55,13 +57,12 @@ struct Work {
 impl Pusher {
     pub fn start(folder: &Path, figures: PushFigures) -> io::Result<Self> {
         let ((orders, queue), outbox) = (mpsc::channel(), Outbox::new(folder));
-        let client = LazyCell::new(request::client as _);
+
         let work = Work {
             folder: folder.into(),
             outbox: outbox.clone(),
             figures,
-            target: None,
-            client,
+            receiver: None,
             node: LazyCell::new(node::find),
             delivery: None,
             retry: None,
@@ -107,8 +108,11 @@ impl Work {
             } else {
                 Duration::MAX
             })) {
-                Ok(Order::Target(target)) if target != self.target => {
-                    (self.target, self.retry) = (target, None);
+                Ok(Order::Target(target))
+                    if target.as_ref() != self.receiver.as_ref().map(|it| &it.target) =>
+                {
+                    (self.receiver, self.retry) = (target.map(PushReceiver::new), None);
+                    self.delivery.iter_mut().for_each(Delivery::forget_parts);
                     None
                 }
                 Ok(Order::Finish(done)) => Some(done),
@@ -124,7 +128,9 @@ impl Work {
 
     /// Returns whether it is worth going on at once.
     fn push_oldest(&mut self) -> bool {
-        let Some(target) = self.target.clone() else { return false };
+        let Some(protocol) = self.receiver.as_ref().map(|it| it.target.protocol) else {
+            return false;
+        };
         let waiting = self.waiting();
         self.figures.waiting.set(waiting.len() as i64);
         if self.retry.is_some_and(|(at, _)| Instant::now() < at) {
@@ -138,9 +144,11 @@ impl Work {
         let Some(mut delivery) = self.delivery.take().filter(is_waiting).or_else(oldest) else {
             return false;
         };
-        let Self { folder, node, outbox, figures, client, .. } = &*self;
-        let destination = Destination { folder, node, outbox, figures };
-        let step = delivery.step(&destination, |body| request::send(client, &target, body));
+        let Self { folder, node, outbox, figures, receiver: Some(receiver), .. } = self else {
+            return false;
+        };
+        let destination = Destination { folder, node, protocol, outbox, figures };
+        let step = delivery.step(&destination, |body| receiver.send(body));
         self.delivery = (!matches!(step, Step::Finished)).then_some(delivery);
         match step {
             Step::Failed { cause: error, asked_pause } => {

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::output::otlp::Node;
+use crate::output::node::Node;
 use crate::sys::Text;
 use crate::sys::procfs::Process;
 

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::request;
+use super::protocol::{Body, Protocol};
 use crate::agent::background;
 use crate::agent::budget::ReplayTurn;
 use crate::format::segments::Segment;
-use crate::output::otlp::{self, Node};
+use crate::output::node::Node;
 use crate::profile::{Awaited, Filter, FunctionId, Item, Metadata, NamingSink, Profile, Set, Sink};
 use crate::replay::Reading;
 
@@ -30,8 +30,7 @@ const SITE_BYTES: usize = 40;
 const LABELS_BYTES: usize = 400;
 
 pub struct Part {
-    /// Compressed.
-    pub body: Vec<u8>,
+    pub body: Body,
     pub samples: u64,
     /// How many of the segment's samples are in this part or before it.
     pub end: u64,
@@ -42,6 +41,7 @@ pub struct Cut<'a> {
     pub folder: &'a Path,
     pub segment: Segment,
     pub node: &'a Node,
+    pub protocol: Protocol,
     pub skipped_samples: u64,
     pub part_bytes: usize,
 }
@@ -53,8 +53,10 @@ struct Cutter<'a> {
     seen_samples: u64,
     /// Where the part that is being filled begins, in nanoseconds since 1970.
     start: i64,
-    /// Its functions, and the length of their names and files.
-    functions: Set<FunctionId>,
+    /// Its sites and its functions, each with the labels whose series has a copy of its own.
+    sites: Set<(usize, u32)>,
+    functions: Set<(usize, FunctionId)>,
+    /// The length of those functions' names and files.
     text_bytes: usize,
 }
 
@@ -67,10 +69,11 @@ impl Cut<'_> {
         let replay = reading.open_segments(vec![self.segment])?;
         ensure!(replay.header().run.is_some(), "it cannot be read");
         let mut cutter = Cutter {
-            sink: replay.naming_sink(Profile::new(&otlp::KEYS)),
+            sink: replay.naming_sink(Profile::new(self.protocol.keys())),
             parts: VecDeque::new(),
             seen_samples: 0,
             start: self.segment.start,
+            sites: Set::default(),
             functions: Set::default(),
             text_bytes: 0,
             cut: self,
@@ -89,15 +92,21 @@ impl Cutter<'_> {
         let bytes = self.text_bytes
             + profile.frame_count() * FRAME_BYTES
             + profile.entry_count() * ENTRY_BYTES
-            + profile.sites.len() * SITE_BYTES
+            + self.sites.len() * SITE_BYTES
             + profile.labels.len() * LABELS_BYTES;
         bytes >= self.cut.part_bytes || profile.entry_count() >= MAX_ENTRIES
     }
 
-    fn count_text(&mut self, first_new_site: usize) {
-        for site in &self.sink.visitor.sites[first_new_site..] {
-            if self.functions.insert(site.function) {
-                let function = &self.sink.namer.functions()[site.function];
+    fn count_newest_entry(&mut self) {
+        let profile = &self.sink.visitor;
+        let Some(entry) = profile.newest_entry() else { return };
+        // In OTLP, all profiles of a request share one dictionary.
+        let series = if self.cut.protocol == Protocol::Otlp { 0 } else { entry.labels };
+        for &site in entry.stack {
+            if self.sites.insert((series, site))
+                && self.functions.insert((series, profile.function(site)))
+            {
+                let function = &self.sink.namer.functions()[profile.function(site)];
                 self.text_bytes += function.name.as_ref().map_or(0, |name| name.as_bytes().len())
                     + function.module.path.as_bytes().len();
             }
@@ -108,14 +117,15 @@ impl Cutter<'_> {
         let (mut profile, end) = (self.sink.visitor.take_sums(), time.max(self.start + 1));
         profile.summary.events.clone_from(&self.sink.summary.events);
         profile.summary.cover.add(self.start..end, &Filter::default());
-        let request = otlp::request(&profile, self.sink.namer.functions(), self.cut.node);
+        let body = self.cut.protocol.body(&profile, self.sink.namer.functions(), self.cut.node)?;
         self.parts.push_back(Part {
-            body: request::compress(&request)?,
+            body,
             samples: profile.entries().map(|entry| entry.weight.samples).sum(),
             end: self.seen_samples,
             is_last,
         });
-        (self.start, self.functions, self.text_bytes) = (end, Set::default(), 0);
+        (self.sites, self.functions, self.text_bytes) = Default::default();
+        self.start = end;
         Ok(())
     }
 }
@@ -127,7 +137,8 @@ impl Sink for Cutter<'_> {
             let time = offset.wrapping_add_unsigned(sample.info.time);
             if self.is_full() {
                 self.end_part(time, false)?;
-                if self.parts.iter().map(|part| part.body.len()).sum::<usize>() >= BATCH_BYTES {
+                if self.parts.iter().map(|part| part.body.bytes.len()).sum::<usize>() >= BATCH_BYTES
+                {
                     bail!("there are enough parts for now");
                 }
             }
@@ -139,9 +150,11 @@ impl Sink for Cutter<'_> {
                 self.start = time;
             }
         }
-        let known_sites = self.sink.visitor.sites.len();
+        let known_entries = self.sink.visitor.entry_count();
         self.sink.accept(item, metadata)?;
-        self.count_text(known_sites);
+        if self.sink.visitor.entry_count() > known_entries {
+            self.count_newest_entry();
+        }
         Ok(())
     }
 

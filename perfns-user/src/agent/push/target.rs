@@ -7,23 +7,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use crate::output::otlp;
+use super::protocol::Protocol;
 
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PushTarget {
     pub url: Uri,
+    pub protocol: Protocol,
     pub headers: HeaderMap,
     pub headers_file: Option<PathBuf>,
 }
 
-/// A URL with no path gets OTLP's own.
 pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
-    const FIX: &str = "give the URL of an OTLP receiver, such as https://collector:4318";
+    const FIX: &str = "give the URL of a receiver, such as https://collector:4318";
     let url: Uri = text.trim().parse().or(Err(FIX))?;
-    let (Some(scheme @ ("http" | "https")), Some(host)) = (url.scheme_str(), url.authority())
-    else {
+    let (Some("http" | "https"), Some(host)) = (url.scheme_str(), url.authority()) else {
         return Err(FIX);
     };
     if host.as_str().contains('@') {
@@ -31,20 +30,22 @@ pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
             "a password in the URL would be logged: put an Authorization header in the file of push-headers",
         );
     }
-    if url.path() != "/" || url.query().is_some() {
-        return Ok(url);
-    }
-    format!("{scheme}://{host}{}", otlp::PATH).parse().or(Err(FIX))
+    Ok(url)
 }
 
 impl PushTarget {
-    pub fn new(url: Uri, headers_file: Option<PathBuf>) -> Result<Self> {
+    /// A URL with no path gets the protocol's own.
+    pub fn new(mut url: Uri, protocol: Protocol, headers_file: Option<PathBuf>) -> Result<Self> {
+        if url.path() == "/" && url.query().is_none() {
+            url =
+                format!("{}{}", url.to_string().trim_end_matches('/'), protocol.path()).parse()?;
+        }
         let read = |path: &Path| {
             read_headers(path)
                 .with_context(|| format!("cannot use the headers in {}", path.display()))
         };
         let headers = headers_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        Ok(Self { url, headers, headers_file })
+        Ok(Self { url, protocol, headers, headers_file })
     }
 }
 
@@ -94,7 +95,9 @@ mod tests {
 
     #[test]
     fn only_a_url_with_no_path_gets_one() {
-        let read = |text| parse_url(text).map(|url| url.to_string()).ok();
+        let read = |text| {
+            Some(PushTarget::new(parse_url(text).ok()?, Protocol::Otlp, None).ok()?.url.to_string())
+        };
         assert_eq!(read("http://c:4318/").unwrap(), "http://c:4318/v1development/profiles");
         assert_eq!(read("https://c/otlp/p").unwrap(), "https://c/otlp/p");
         assert_eq!(["c:4318", "grpc://c", "http://me:secret@c"].map(read), [None, None, None]);

@@ -53,6 +53,27 @@ impl Container {
             || (is_long_id(id) && wanted.len() >= 4 && id.starts_with(wanted))
     }
 
+    /// Its image's name, and that one's tag or digest.
+    pub(crate) fn image_and_tag(&self) -> Option<(String, Option<String>)> {
+        let image = self.image.as_ref()?.to_string();
+        let (named, digest) =
+            image.split_once('@').map_or((&*image, None), |(named, digest)| (named, Some(digest)));
+        // A registry can have a port.
+        let (name, tag) = match named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+            Some((name, tag)) => (name, Some(tag)),
+            None => (named, digest),
+        };
+        Some((name.into(), tag.map(Into::into)))
+    }
+
+    /// What a fleet's back end lists it under. The containers of many workloads have the same name.
+    pub(crate) fn service_name(&self) -> Text {
+        match self.workload().filter(|workload| *workload != self.label()) {
+            Some(workload) => format!("{workload}/{}", self.label()).into(),
+            None => self.label(),
+        }
+    }
+
     /// Its pod's name without the parts that Kubernetes has made up, which is the name of the
     /// Deployment, DaemonSet, StatefulSet, Job or CronJob.
     pub(crate) fn workload(&self) -> Option<Text> {

@@ -122,7 +122,44 @@ impl Changes {
 
     /// Whether the total has grown by more than this, and by more than chance explains.
     pub fn has_grown_by(&self, percent: f64) -> bool {
-        let total = &self.total;
-        total.growth() > (total.values[0] * percent / 100.0).max(BEYOND_NOISE * total.noise)
+        has_grown(&self.total, percent)
+    }
+}
+
+fn has_grown(total: &Amounts, percent: f64) -> bool {
+    total.growth() > (total.values[0] * percent / 100.0).max(BEYOND_NOISE * total.noise)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Weight;
+
+    /// A job that is on a CPU for half of the time, in bursts far shorter than the interval.
+    fn total(dice: &mut fastrand::Rng, chances: u32) -> Total {
+        let samples = (0..chances).filter(|_| dice.bool()).count() as u64;
+        let weight = Weight { period: samples.into(), samples };
+        Total { weight, elapsed_ns: 1, cores: None, seconds: None, randomness: 0.5 }
+    }
+
+    #[test]
+    fn the_gate_passes_equal_runs_and_stops_a_fifth_more() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut failures = |chances: u32| {
+            let fails = |_: &u32| {
+                let scale = Scale {
+                    basis: Basis::Time,
+                    totals: [total(&mut dice, 2000), total(&mut dice, chances)],
+                };
+                let periods = scale.totals.each_ref().map(|it| it.weight.period);
+                has_grown(
+                    &scale.amounts(Sums { periods, variances: periods.map(|it| it as f64) }),
+                    10.0,
+                )
+            };
+            (0..1000).filter(fails).count()
+        };
+        let (equal, slower) = (failures(2000), failures(2400));
+        assert!(equal <= 10 && slower >= 950, "{equal} {slower}");
     }
 }

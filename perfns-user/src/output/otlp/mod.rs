@@ -7,6 +7,7 @@ use prost::Message;
 
 use self::dictionary::Dictionary;
 use crate::model::Container;
+use crate::output::node::Node;
 use crate::profile::{Entry, Functions, Homonyms, Key, Map, Profile, running_event};
 use crate::sys::Text;
 
@@ -14,12 +15,6 @@ use crate::sys::Text;
 pub const KEYS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
 /// Where receivers listen for it.
 pub const PATH: &str = "/v1development/profiles";
-
-/// The machine that the samples are from.
-pub struct Node {
-    pub host_name: Text,
-    pub kubernetes_name: Option<Text>,
-}
 
 /// The same profile gives the same bytes, so a back end can tell a repeat by its ids.
 pub fn request(profile: &Profile, functions: &Functions, node: &Node) -> Vec<u8> {
@@ -119,16 +114,19 @@ fn of_event(
 
 fn resource(container: Option<&Container>, node: &Node) -> proto::Resource {
     let mut all = vec![
-        ("service.name", Some(container.map_or("host".into(), Container::label))),
+        ("service.name", Some(container.map_or("host".into(), Container::service_name))),
         ("host.name", Some(node.host_name.clone())),
         ("k8s.node.name", node.kubernetes_name.clone()),
     ];
     if let Some(container) = container.filter(|container| !container.is_systemd_service()).cloned()
     {
+        let (image, tag) = container.image_and_tag().unzip();
         all.extend([
+            ("k8s.workload.name", container.workload()),
+            ("container.image.tag", tag.flatten().map(Text::from)),
             ("container.id", Some(container.id)),
             ("container.runtime.name", Some(container.runtime.into())),
-            ("container.image.name", container.image),
+            ("container.image.name", image.map(Text::from)),
             ("k8s.container.name", container.name.clone().filter(|_| container.pod.is_some())),
             ("container.name", container.name),
             ("k8s.pod.name", container.pod),

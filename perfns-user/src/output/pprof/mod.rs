@@ -1,6 +1,7 @@
 //! A profile in pprof's format.
 
 mod proto;
+pub mod series;
 
 use std::io::Write;
 
@@ -35,7 +36,7 @@ const GAVE_WAY: &str = "There were too many stacks to keep, so rare ones have [r
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reader {
     Person,
-    /// Pyroscope refuses a type that has a dash in its name.
+    /// It needs a time of day, and knows time on the CPU only as `cpu`.
     Store,
 }
 
@@ -67,7 +68,7 @@ pub fn write<'a>(
         events
             .iter()
             .enumerate()
-            .map(|(index, counter)| tables.event_type(counter, Some(index) == cpu, reader)),
+            .map(|(index, counter)| tables.event_type(counter, Some(index) == cpu)),
     );
     let labels: Vec<_> = profile.labels.iter().map(|labels| tables.labels(labels)).collect();
     let sites: Vec<_> = sites.collect();
@@ -114,6 +115,16 @@ pub fn write<'a>(
     };
     out.write_all(&rest.encode_to_vec())?;
     Ok(out.finish()?.flush()?)
+}
+
+fn type_name(counter: &Counter, is_cpu: bool) -> String {
+    match counter.measure {
+        _ if is_cpu => "cpu".into(),
+        Measure::Allocations => "alloc_space".into(),
+        Measure::Heap => "inuse_space".into(),
+        // Parca and Pyroscope refuse a type that has a dash in its name.
+        _ => counter.plain_name(),
+    }
 }
 
 fn clamped(number: impl TryInto<i64>) -> i64 {
@@ -185,14 +196,8 @@ impl<'a> Tables<'a> {
         }
     }
 
-    fn event_type(&mut self, counter: &Counter, is_cpu: bool, reader: Reader) -> proto::ValueType {
-        let name = match reader {
-            _ if is_cpu => "cpu".into(),
-            _ if counter.measure == Measure::Allocations => "alloc_space".into(),
-            _ if counter.measure == Measure::Heap => "inuse_space".into(),
-            Reader::Person => counter.name.clone(),
-            Reader::Store => counter.plain_name(),
-        };
+    fn event_type(&mut self, counter: &Counter, is_cpu: bool) -> proto::ValueType {
+        let name = type_name(counter, is_cpu);
         self.value_type(Text::from(name), counter.measure.unit())
     }
 

@@ -6,7 +6,7 @@ use super::Site;
 
 fn check(scratch: &Scratch, config: &str, flags: &str) -> Finished {
     scratch.write("agent.toml", config);
-    scratch.perfns(&format!("agent --check --config agent.toml {flags}")).finish()
+    scratch.perfns(&format!("agent --check --offline --config agent.toml {flags}")).finish()
 }
 
 #[test]

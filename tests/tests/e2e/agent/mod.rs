@@ -10,6 +10,7 @@ mod profiles;
 mod push;
 mod recovery;
 mod retention;
+mod rollups;
 mod service;
 mod timeline;
 

@@ -65,7 +65,7 @@ fn a_spike_is_found_by_two_commands_and_on_the_page() {
     let script = r"const load = share => parseFloat(tip('timeline', 48 + share * ($('timeline').clientWidth - 48), 20).match(/[\d.]+ cores: worker/) ?? 0);
         const loads = [...Array(100).keys()].map(step => load(step / 100));
         const peak = loads.indexOf(Math.max(...loads)) / 100;
-        drag(peak, peak);
+        drag(peak, peak + 0.004);
         return [top(), tip('flames', 5, 27).split('\n')[0]];";
     assert_eq!(scratch.explore_page("page.html", script), json!(["hot_spike", "worker"]));
 }

@@ -68,7 +68,7 @@ fn every_export_has_the_same_time() {
     }
 
     recording.read("export -o out.pprof");
-    let top = pprof(&scratch, "-sample_index=offcpu-time -unit=ns -tags");
+    let top = pprof(&scratch, "-sample_index=offcpu_time -unit=ns -tags");
     assert_contains(&top, &format!("wait: Total {waited:.1}ns"));
 
     let firefox = json(&recording.read("export -f firefox -e offcpu-time -o -"));

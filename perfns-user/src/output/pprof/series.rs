@@ -1,0 +1,93 @@
+//! A profile as the series of a profile store: one small pprof profile for each set of labels.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+
+use super::Reader;
+use crate::model::Container;
+use crate::output::node::Node;
+use crate::profile::{Entry, Functions, Key, Labels, Map, Profile, Set, names};
+use crate::sys::Text;
+
+/// A wait's stack ends at the program's own function, and its labels say what it waited for.
+pub const KEYS: [Key; 3] = [Key::Address, Key::Srcline, Key::Waiter];
+/// A storm of short containers must not flood a store with series. The others keep only the
+/// labels that they share with their like.
+const MAX_CONTAINERS: usize = 256;
+const MAX_LABEL_CHARS: usize = 128;
+const OTHERS: &str = "[other]";
+
+pub type SeriesLabels = Vec<(String, String)>;
+
+pub struct Series {
+    /// In the order of their names. `__name__` says which event it is of.
+    pub labels: SeriesLabels,
+    /// The type and the unit of its values, which are those of its period too.
+    pub value_type: [String; 2],
+    /// Gzipped.
+    pub pprof: Vec<u8>,
+}
+
+pub fn of(profile: &Profile, functions: &Functions, node: &Node) -> Result<Vec<Series>> {
+    let mut containers = Map::<Option<&Container>, u64>::default();
+    for entry in profile.entries() {
+        *containers.entry(profile.labels[entry.labels].container()).or_default() +=
+            entry.weight.samples;
+    }
+    containers.sort_by_cached_key(|_, &samples| Reverse(samples));
+    let mut distinct = Set::default();
+    let series_of = |labels: &Labels| {
+        let is_listed = containers.get_index_of(&labels.container()) < Some(MAX_CONTAINERS);
+        distinct.insert_full((labels.event, labels_of(profile, labels, node, is_listed))).0
+    };
+    let series_of = Vec::from_iter(profile.labels.iter().map(series_of));
+    let mut entries: Vec<Vec<Entry<'_>>> = vec![Vec::new(); distinct.len()];
+    profile.entries().for_each(|entry| entries[series_of[entry.labels]].push(entry));
+    let write = |((event, labels), entries): ((usize, SeriesLabels), Vec<Entry<'_>>)| {
+        // Pyroscope would make further series of any labels within the profile.
+        let (part, mut pprof) = (profile.part(event, &entries, |_| Labels::default()), Vec::new());
+        super::write(&part, part.sites.iter(), functions, Reader::Store, &mut pprof)?;
+        let counter = &profile.summary.events[event].counter;
+        let value_type =
+            [super::type_name(counter, counter.is_clock()), counter.measure.unit().into()];
+        Ok(Series { labels, value_type, pprof })
+    };
+    distinct.into_iter().zip(entries).map(write).collect()
+}
+
+fn labels_of(profile: &Profile, labels: &Labels, node: &Node, is_listed: bool) -> SeriesLabels {
+    let (counter, container) = (&profile.summary.events[labels.event].counter, labels.container());
+    let field =
+        |get: fn(&Container) -> Option<Text>| container.and_then(get).map(|text| text.to_string());
+    let is_told_apart =
+        is_listed || container.is_none_or(|it| it.pod.is_some() && it.name.is_some());
+    let name = |get: fn(&Container) -> Text, of_host: &str| match container {
+        Some(container) if is_told_apart => get(container).to_string(),
+        Some(_) => OTHERS.into(),
+        None => of_host.into(),
+    };
+    let (image, tag) = container.and_then(Container::image_and_tag).unzip();
+    let all = [
+        // Both stores know time on the CPU by this name.
+        (
+            "__name__",
+            Some(if counter.is_clock() { "process_cpu".into() } else { counter.plain_name() }),
+        ),
+        ("container", Some(name(Container::label, names::HOST))),
+        ("container_id", field(|it| Some(it.short_id())).filter(|_| is_listed)),
+        ("image", image),
+        ("image_tag", tag.flatten()),
+        ("namespace", field(|it| it.pod_namespace.clone())),
+        ("node", Some(node.host_name.to_string())),
+        ("pod", field(|it| it.pod.clone()).filter(|_| is_listed)),
+        ("service_name", Some(name(Container::service_name, "host"))),
+        ("wait", labels.text(Key::Wait)),
+        ("waits_for", labels.text(Key::WaitsFor)),
+        ("workload", field(Container::workload)),
+    ];
+    let bounded = |(name, value): (&str, Option<String>)| {
+        Some((name.into(), value?.chars().take(MAX_LABEL_CHARS).collect()))
+    };
+    all.into_iter().filter_map(bounded).collect()
+}
