@@ -1,6 +1,6 @@
 //! The page of `export -o FILE.html`, in Chromium.
 
-use perfns_tests::{Cgroup, Scratch};
+use perfns_tests::{Cgroup, Run, Scratch};
 use serde_json::json;
 
 use crate::outputs_export::record_hostile_names;
