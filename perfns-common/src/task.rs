@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::runtime::Mapped;
+use crate::runtime::{Mapped, Placement};
 use crate::wait::Waiting;
 
 /// Set in the id of a cgroup v1 directory, because each hierarchy numbers its own.
@@ -34,7 +34,7 @@ pub struct Memory {
     pub generated_start: u64,
     pub generated_end: u64,
     /// One described runtime for each `Placement`.
-    pub runtimes: [Mapped; 2],
+    pub runtimes: [Mapped; Placement::COUNT],
 }
 
 impl Memory {

@@ -52,7 +52,7 @@ function showControls(view) {
   element("idle-load").textContent = `Show ${number(view.rate(idle, view.b.seconds))} idle ${view.unit}`;
 
   /** @type {Choice[]} */
-  const filters = ["thread", "wait"];
+  const filters = ["thread", "wait", "label"];
   const removers = filters.filter(chosen).map((choice) => {
     const button = withText("button", `${choice}: ${chosen(choice)} ✕`);
     button.onclick = () => choose({ [choice]: "" });

@@ -1,7 +1,7 @@
 // Keeps all that the user has chosen in the address, so that it can be reloaded, sent and undone.
 
 /**
- * @typedef {"event" | "idle" | "container" | "thread" | "wait" | "search" | "zoom" | "function" | "file" |
+ * @typedef {"event" | "idle" | "container" | "thread" | "wait" | "label" | "search" | "zoom" | "function" | "file" |
  *   "sort" | "from" | "to" | "compare" | "a-from" | "a-to" | "follow"} Choice
  * @typedef {Partial<Record<Choice, string>>} Choices One that is empty is not made.
  */

@@ -11,7 +11,7 @@
  * @typedef {[number, number, number]} Stretch Its start, its end, and how much of it was recorded, in ms.
  * @typedef {{ms: number, kind: string, container: string, text: string}} Mark
  * @typedef {{frames: Frame[], parents: number[], nodeFrames: number[], threads: string[],
- *   details: {thread: number, line: [number, string] | null}[], series: Series[], blocks: Stretch[],
+ *   details: {thread: number, line: [number, string] | null, labels: string[]}[], series: Series[], blocks: Stretch[],
  *   steps: Stretch[], marks: Mark[], sampleMs: number, hasWallClock: boolean, host: string,
  *   served: [number, number] | null, isOfTotals: boolean | null, verdict: string[], warnings: string[]}} Data
  *   Node 0 is the root, its children are containers, and a node comes after its parent.

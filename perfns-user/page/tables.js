@@ -14,6 +14,8 @@ class Tables {
   /** @param {Data} data */
   constructor(data) {
     this.files = shortPaths(data.frames.map(({ file }) => file));
+this.labels = [...new Set(data.details.flatMap(({ labels }) => labels))];
+this.placeOfLabel = new Map(this.labels.map((label, place) => [label, place]));
   }
 
   /** @param {View} view */
@@ -49,7 +51,18 @@ class Tables {
       (side) => side.waits,
       (frame) => filter("wait", frames[frame].name),
     );
-    this.showMarks(view);
+    const byLabel = (/** @type {Side} */ side) => {
+const sums = new Float64Array(this.labels.length);
+details.forEach(({ labels }, detail) => labels.forEach((it) => (sums[this.placeOfLabel.get(it) ?? 0] += side.details[detail])));
+// The search finds one trace among thousands.
+const matches = sums.map((sum, label) => (this.labels[label].includes(chosen("search")) ? sum : 0));
+return matches.some(Boolean) ? matches : sums;
+};
+this.showSums(view, "labels", "Label", byLabel, (label) => {
+const row = filter("label", this.labels[label]);
+return this.labels[label].includes(chosen("search")) ? { ...row, choices: { ...row.choices, search: "" } } : row;
+});
+this.showMarks(view);
 
     element("selection").hidden = view.selected < 0;
     if (view.selected < 0) return;

@@ -69,7 +69,7 @@ class View {
    */
   side(blocks) {
     const { tree, data } = this;
-    const [container, thread, wait] = [chosen("container"), chosen("thread"), chosen("wait")];
+    const [container, thread, wait, label] = [chosen("container"), chosen("thread"), chosen("wait"), chosen("label")];
     const inZoom = tree.below((node) => node === this.zoom);
     const [own, zoomed] = [new Float64Array(tree.size), new Float64Array(tree.size)];
     const [containers, waits] = [new Float64Array(data.frames.length), new Float64Array(data.frames.length)];
@@ -79,6 +79,7 @@ class View {
         const [top, ownThread] = [tree.containerOf[node], data.details[detail].thread];
         const inContainer = !container || tree.frame(top).name === container;
         const inThread = !thread || data.threads[ownThread] === thread;
+if (label && !data.details[detail].labels.includes(label)) return;
         const inWait = !wait || tree.frame(node).name === wait;
         if (inContainer && inThread && inWait) own[node] += amount;
         if (inThread && inWait) containers[data.nodeFrames[top]] += amount;

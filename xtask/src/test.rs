@@ -73,6 +73,7 @@ const CONDA_VMS: [(&str, &[&str]); 5] = [
     ("dotnet-runtime", &["8", "9"]),
 ];
 pub const NEEDS_CONDA: &str = "conda::";
+const NEEDS_PARCA: &str = "agent::stores::parca_";
 /// These need Linux 6.13.3, and are skipped on an older one.
 pub const NEEDS_A_NEW_KERNEL: &str = "allocations::";
 /// The version of Node.js that every run tests. Debian's own is too old to be read, while its Python
@@ -96,6 +97,12 @@ pub fn run(all_versions: bool, arguments: &[String]) -> Result<()> {
     let skipped = ["--skip", NEEDS_A_NEW_KERNEL].into_iter().filter(|_| !has_a_new_kernel());
     shell::run(as_root(&[])?.args(arguments).args(skipped))?;
 
+    if let Some(parca) = env::var_os("PERFNS_PARCA") {
+        shell::run(
+            as_root(&[assignment("PERFNS_PARCA", parca.as_ref())])?
+                .args(["--ignored", NEEDS_PARCA]),
+        )?;
+    }
     let mut of_conda = list(&end_to_end, arguments)?;
     of_conda.retain(|test| test.starts_with(NEEDS_CONDA));
     of_conda.retain(|test| all_versions || !is_of_another_version(test));

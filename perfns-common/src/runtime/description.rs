@@ -17,6 +17,12 @@ pub enum Placement {
     /// On the thread's stack, in spans between native frames. The unwinder stops at the first, the
     /// walker reads them all, and the unwinder then steps over each.
     OnStack,
+    /// Nowhere: its walker finds the thread's labels, whatever runtimes the thread is in.
+    Labels,
+}
+
+impl Placement {
+    pub const COUNT: usize = 3;
 }
 
 #[repr(C)]

@@ -7,6 +7,7 @@ mod arm;
 mod calls;
 mod description;
 pub mod hotspot;
+pub mod labels;
 mod object;
 pub mod php;
 pub mod python;

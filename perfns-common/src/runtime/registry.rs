@@ -14,6 +14,7 @@ macro_rules! with_walkers {
             V8: v8,
             Ruby: ruby,
             Php: php,
+            Labels: labels,
         }
     };
 }

@@ -166,7 +166,7 @@ impl Records<'_> {
         self.walk.stack.forget();
         walker.walk(sampled, self);
         match W::PLACEMENT {
-            Placement::InHeap => S::opaque(&self.frames.head.len) != 0,
+            Placement::InHeap | Placement::Labels => S::opaque(&self.frames.head.len) != 0,
             Placement::OnStack => S::opaque(&self.walk.spans.len) != 0,
         }
     }

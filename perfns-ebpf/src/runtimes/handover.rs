@@ -22,6 +22,10 @@ impl Handover {
         batch::begin();
         (self.stage, self.walks, self.heap_walks) = (stage::IN_HEAP, 0, 0);
         self.pending = WalkerId::SELF_SUFFICIENT;
+        // Its walker is the last, and loads its description itself.
+        let labels = maps::current_process()
+            .map_or(0, |it| it.memory.runtimes[Placement::Labels as usize].file);
+        self.pending |= ((labels | labels.wrapping_neg()) >> 63 << WalkerId::Labels as u32) as u32;
         if self.load_description(Placement::InHeap as usize) {
             self.pending |= 1 << (self.walk.start.description.walker % 32);
         }
@@ -64,7 +68,7 @@ impl Handover {
     #[inline(never)]
     fn load_description(&mut self, placement: usize) -> bool {
         let Some(process) = maps::current_process() else { return false };
-        let mapped = &process.memory.runtimes[placement % 2];
+        let Some(mapped) = process.memory.runtimes.get(placement) else { return false };
         if mapped.file == 0 {
             return false;
         }
@@ -96,14 +100,14 @@ impl Handover {
     }
 
     #[inline(never)]
-    fn send_frames(&mut self, trigger: Trigger, has_spans: bool) {
+    fn send_frames(&mut self, trigger: Trigger, placement: Placement) {
         let Some(frames) = maps::runtime_frames() else { return };
         batch::add(trigger, frames.bytes::<CurrentThread>());
         self.walks += 1;
-        if has_spans {
-            batch::add(trigger, self.walk.spans.bytes::<CurrentThread>());
-        } else {
-            self.heap_walks += 1;
+        match placement {
+            Placement::OnStack => batch::add(trigger, self.walk.spans.bytes::<CurrentThread>()),
+            Placement::InHeap => self.heap_walks += 1,
+            Placement::Labels => {}
         }
     }
 }
@@ -113,7 +117,9 @@ impl Handover {
 pub fn run<W: Walker>(id: WalkerId, walker: &mut W, trigger: Trigger) {
     let thread = CurrentThread(trigger);
     let Some(handover) = maps::handover() else { return };
-    if !handover.set_seeds() {
+    let lacks_description =
+        W::PLACEMENT == Placement::Labels && !handover.load_description(Placement::Labels as usize);
+    if lacks_description || !handover.set_seeds() {
         return;
     }
     if W::NEEDS_REGISTERS {
@@ -128,7 +134,7 @@ pub fn run<W: Walker>(id: WalkerId, walker: &mut W, trigger: Trigger) {
     if (Records { walk: &mut handover.walk, frames, code, compiled })
         .fill(id as u8, walker, &thread)
     {
-        handover.send_frames(trigger, W::PLACEMENT == Placement::OnStack);
+        handover.send_frames(trigger, W::PLACEMENT);
     }
 }
 

@@ -166,7 +166,9 @@ fn note_runtime(record: &MappingRecord, memory: &mut Memory) {
     let file = record.file.sent_key();
     if let Some(description) = maps::description(file) {
         let bias = record.range.start.wrapping_sub(record.file_offset);
-        let mapped = &mut memory.runtimes[usize::from(description.placement % 2)];
+        let Some(mapped) = memory.runtimes.get_mut(usize::from(description.placement)) else {
+            return;
+        };
         mapped.note(file, bias.wrapping_add(description.landmark));
     }
 }

@@ -41,7 +41,7 @@ pub use self::task_proc::{own_vdso, parse_mapping};
 use crate::model::{
     Backing, Channel, Claim, Event, Ids, JitId, Mapping, Model, NsInfo, SeenMapping,
 };
-use crate::runtimes::{Code, Inspection, RuntimeId, smallest_described_file};
+use crate::runtimes::{Code, Inspection, RuntimeId};
 use crate::sys::clock::{self, Time};
 use crate::sys::{Pid, Text};
 
@@ -152,10 +152,8 @@ impl Capture {
             || (Mapping { path: path(&mapping).unwrap_or_default(), ..mapping.clone() }, access);
         let file = self.files.for_sighting(&mut *self.fetcher, time, seen, hint);
         let wanted = || self.files.wanted(file, mapping.clone(), access);
-        if seen.version.size >= smallest_described_file() {
-            let subject = FileInNamespace { file, namespace };
-            self.descriptions.ask(&mut *self.fetcher, subject, seen.version.sent_key(), wanted);
-        }
+        let subject = FileInNamespace { file, namespace };
+        self.descriptions.ask(&mut *self.fetcher, subject, seen.version.sent_key(), wanted);
         let name = self.files.name_of(file).unwrap_or_default();
         Mapping {
             claim: self.files.build_id_of(file).map_or(Claim::None, Claim::BuildId),

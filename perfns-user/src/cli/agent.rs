@@ -95,6 +95,9 @@ pub struct AgentFlags {
     /// What that receiver speaks
     #[arg(long, value_name = "PROTOCOL", default_value = "otlp", ignore_case = true)]
     pub push_protocol: Protocol,
+    /// The keys of programs' labels that are sent too. No others leave the host
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    pub push_label: Vec<String>,
     /// A file of headers to send with them, one `Name: value` a line
     #[arg(long, value_name = "FILE")]
     pub push_headers: Option<PathBuf>,
@@ -170,6 +173,8 @@ impl Agent {
             flags.push.is_some() || flags.push_headers.is_none(),
             "push-headers has no use without push: give the receiver's URL"
         );
+        let push =
+            flags.push.map(|url| PushTarget::new(url, flags.push_protocol, flags.push_headers));
         Ok(Settings {
             dir: std::path::absolute(flags.dir)?,
             limits: Limits {
@@ -179,10 +184,7 @@ impl Agent {
             },
             listen: flags.listen,
             token: flags.token_file.as_deref().map(Token::read).transpose()?,
-            push: flags
-                .push
-                .map(|url| PushTarget::new(url, flags.push_protocol, flags.push_headers))
-                .transpose()?,
+            push: push.transpose()?.map(|target| PushTarget { labels: flags.push_label, ..target }),
             selection: flags.selection.selection(true)?.unwrap_or(Selection::Machine),
             sampler: sampler::Config {
                 samples_idle: false,

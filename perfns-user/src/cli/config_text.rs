@@ -55,6 +55,9 @@ pub fn of(settings: &Settings) -> String {
         push.as_ref().and_then(|push| {
             Some(("push-protocol", push.protocol.to_possible_value()?.get_name().into()))
         }),
+        push.as_ref()
+            .filter(|it| !it.labels.is_empty())
+            .map(|it| ("push-label", it.labels.clone().into())),
         push.as_ref().and_then(|push| Some(("push-headers", path(push.headers_file.as_ref()?)))),
         Some(selection),
         pods,

@@ -129,7 +129,7 @@ impl Export {
                     "pprof's format is binary: give -o a file, or redirect the output"
                 );
                 write_to(output, |out| {
-                    let keys = pprof::keys_if_long(&mut replay).unwrap_or(&pprof::KEYS);
+                    let keys = pprof::keys_if_long(&mut replay).unwrap_or(&pprof::KEYS_OF_A_FILE);
                     let (profile, namer) = progress::collect(replay, keys)?;
                     pprof::write(
                         &profile,

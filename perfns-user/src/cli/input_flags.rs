@@ -8,7 +8,7 @@ use regex_lite::Regex;
 
 use super::selection_flags::parse_pid;
 use crate::containers;
-use crate::model::{WaitReason, WaitsFor};
+use crate::model::{Trace, WaitReason, WaitsFor};
 use crate::profile::{Filter, Focus, Key, NamePattern, SymbolOptions};
 use crate::replay::{Reading, Replay};
 use crate::sys::Pid;
@@ -59,6 +59,12 @@ pub struct ReadingFlags {
     /// No stacks with a function whose name matches this
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Regex>,
+    /// Only samples to which their program has given this label. A * in the value stands for any text
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, NamePattern)>,
+    /// Only the samples of these traces
+    #[arg(long = "trace", value_name = "IDS", value_delimiter = ',', value_parser = parse_trace)]
+    traces: Vec<(String, NamePattern)>,
     /// Only these processes
     #[arg(long = "pid", value_name = "PIDS", value_delimiter = ',', value_parser = parse_pid)]
     pids: Vec<Pid>,
@@ -129,6 +135,8 @@ impl ReadingFlags {
             images,
             focus,
             ignore,
+            labels,
+            traces,
             pods,
             cgroups,
             comms,
@@ -156,6 +164,7 @@ impl ReadingFlags {
             images,
             focus: Focus { wanted: focus, ignored: ignore },
             must_match: true,
+            labels: [labels, traces].concat(),
             pods,
             cgroups,
             comms,
@@ -187,4 +196,19 @@ impl InputFlags {
     pub fn open(&self, source_lines: bool) -> Result<Replay> {
         self.reading.open(self.input.clone(), source_lines)
     }
+}
+
+fn parse_label(text: &str) -> Result<(String, NamePattern), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("give a key and a value, such as tenant=acme")
+}
+
+/// Some back ends show an id with dashes, or only its lower half.
+fn parse_trace(text: &str) -> Result<(String, NamePattern), &'static str> {
+    let hex = text.trim().trim_start_matches("0x").replace('-', "").to_lowercase();
+    let is_id = (16..=32).contains(&hex.len()) && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id
+        .then(|| (Trace::KEY.into(), format!("*{hex}").as_str().into()))
+        .ok_or("give a trace's id, as 16 to 32 hexadecimal digits")
 }

@@ -1,9 +1,11 @@
 //! `report`: prints where the time went.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Args, Command, ValueEnum};
 
 use super::input_flags::InputFlags;
 use crate::output::report::{self, CallGraphOptions, Explanation, HeaderInfo, Overview};
@@ -16,8 +18,8 @@ use crate::profile::{Key, Set};
 /// On a terminal it prints an overview. With --stdio, a pipe or any flag for the layout, it prints every row.
 #[derive(Args)]
 pub struct Report {
-    /// What to group by [default: comm,dso,symbol, after container if there is one, and with wait, waits_for, thread and call for waits]
-    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    /// What to group by, which can also be label:KEY [default: comm,dso,symbol, after container if there is one, and with wait, waits_for, thread and call for waits]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = KeyParser)]
     sort: Vec<Key>,
     /// Show only this event
     #[arg(short, long)]
@@ -65,6 +67,30 @@ enum Percentage {
     Absolute,
     /// The samples that are shown
     Relative,
+}
+
+/// Takes `label:KEY` besides the keys that have a name.
+#[derive(Clone)]
+struct KeyParser;
+
+impl TypedValueParser for KeyParser {
+    type Value = Key;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        flag: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<Key, clap::Error> {
+        match text.to_str().and_then(|text| text.strip_prefix("label:")) {
+            Some(name) => Ok(Key::of_label(name)),
+            None => EnumValueParser::new().parse_ref(command, flag, text),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Key::value_variants().iter().filter_map(Key::to_possible_value)))
+    }
 }
 
 pub fn parse_percent(text: &str) -> Result<f64, &'static str> {

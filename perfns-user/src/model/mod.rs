@@ -49,6 +49,7 @@ pub use self::range_index::{RangeIndex, Ranged};
 pub use self::reason::Reason;
 pub use self::run_info::{Losses, RunInfo};
 pub use self::samples::counter::{CallGraph, Counter, EventDescription, Measure, Rate};
+pub use self::samples::program_labels::{ProgramLabels, Trace};
 pub use self::samples::raw_sample::{Addresses, RawSample, SHORT_STACK, WaitReason, Waking};
 pub use self::samples::runtime_frame::{
     Interpreter, JitFrames, RuntimeCode, RuntimeFrame, RuntimeFrames, RuntimeFunction, SampledWalk,

@@ -10,6 +10,7 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod folded;
 mod frame_json;
+mod labels_json;
 pub mod node;
 pub mod otlp;
 pub mod page;

@@ -29,6 +29,8 @@ pub struct Filter {
     pub waits: Vec<WaitReason>,
     pub waits_for: Vec<WaitsFor>,
     pub focus: Focus,
+    /// A sample must have each of these keys, with one of the values that are given for it.
+    pub labels: Vec<(String, NamePattern)>,
     /// It is an error if one of `containers` or `images` matches nothing.
     pub must_match: bool,
     /// For an output that shows only what recordings say besides their samples.
@@ -65,11 +67,13 @@ impl Filter {
         [cgroups.len(), comms.len(), pids.len(), tids.len(), files.len()] == [0; 5]
             && !self.wants_only_waits()
             && !self.focus.is_set()
+            && self.labels.is_empty()
     }
 
     /// Whether the sums of an agent's history have all that it looks at.
     pub fn suits_rollups(&self) -> bool {
-        [self.cgroups.len(), self.pids.len(), self.tids.len()] == [0; 3] && !self.keeps_idle
+        [self.cgroups.len(), self.pids.len(), self.tids.len(), self.labels.len()] == [0; 4]
+            && !self.keeps_idle
     }
 
     pub fn accepts_cgroup(&self, cgroup: Option<&Arc<CgroupInfo>>) -> bool {
@@ -133,7 +137,16 @@ impl Filter {
                 path.as_bytes() == name.as_bytes() || path.file_name().as_bytes() == name.as_bytes()
             })
         };
-        any(&self.comms, |comm| comm.matches(sample.comm) || comm.matches(sample.best_name()))
+        let has_label = |(key, _): &(String, NamePattern)| {
+            let value = sample.labels.and_then(|labels| labels.get(key));
+            value.is_some_and(|value| {
+                self.labels.iter().any(|(other, wanted)| other == key && wanted.matches(&value))
+            })
+        };
+        self.labels.iter().all(has_label)
+            && any(&self.comms, |comm| {
+                comm.matches(sample.comm) || comm.matches(sample.best_name())
+            })
             && any(&self.waits_for, |&kind| sample.waits_for == Some(kind))
             && any(&self.pids, |&pid| sample.pid() == Some(pid))
             && any(&self.tids, |&tid| sample.tid() == Some(tid))

@@ -1,11 +1,12 @@
 //! What samples are told apart by, besides their stacks.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use clap::ValueEnum;
 
 use super::{FunctionId, NamedSample, names};
-use crate::model::{CgroupInfo, Container, NsPid, WaitReason, WaitsFor};
+use crate::model::{CgroupInfo, Container, NsPid, ProgramLabels, WaitReason, WaitsFor};
 use crate::sys::{Pid, Text};
 
 /// Something that a profile keeps of each sample, and that a report can be sorted by.
@@ -36,9 +37,26 @@ pub enum Key {
     /// The stack of a wait begins at the program's own function that waited.
     #[value(skip)]
     Waiter,
+    /// One of a program's labels.
+    #[value(skip)]
+    Label(&'static str),
+    /// All of those.
+    #[value(skip)]
+    Labels,
+    #[value(skip)]
+    Trace,
 }
 
 impl Key {
+    /// Keys are copied freely, and a program has only the few that its user has typed.
+    pub fn of_label(name: &str) -> Self {
+        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = names.get(name).copied().unwrap_or_else(|| String::from(name).leak());
+        names.insert(kept);
+        Self::Label(kept)
+    }
+
     /// Whether the sums of an agent's history have it.
     pub fn is_in_rollups(self) -> bool {
         !matches!(
@@ -50,6 +68,9 @@ impl Key {
                 | Self::NsPid
                 | Self::Address
                 | Self::Srcline
+                | Self::Label(_)
+                | Self::Labels
+                | Self::Trace
         )
     }
 }
@@ -76,6 +97,7 @@ pub struct Labels {
     pub ns_pid: Option<NsPid>,
     /// The id, which tells apart namespaces that had the same inode, and the inode.
     pub mount_ns: Option<(u64, u32)>,
+    pub of_program: Option<Arc<ProgramLabels>>,
 }
 
 impl Labels {
@@ -90,6 +112,7 @@ impl Labels {
             is_idle_wait: sample.is_idle_wait,
             released_by: sample.released_by.filter(|_| has(Key::Waiter)),
             call: None,
+            of_program: sample.labels.and_then(|labels| kept_by(labels, keys)),
             cgroup: sample.cgroup.cloned(),
             comm: (has(Key::Comm) || has_thread).then(|| sample.comm.clone()),
             thread_name: sample.thread_name.filter(|_| has_thread).cloned(),
@@ -130,7 +153,28 @@ impl Labels {
             Key::NsPid => self.ns_pid.map(|pid| pid.to_string()),
             Key::Wait => self.wait.map(|reason| reason.name().into()),
             Key::Call => self.call.as_ref().map(Text::to_string),
-            Key::Dso | Key::Symbol | Key::Srcline | Key::Address | Key::Waiter => None,
+            Key::Label(name) => self.of_program.as_ref()?.get(name).map(|it| it.to_string()),
+            Key::Dso
+            | Key::Symbol
+            | Key::Srcline
+            | Key::Address
+            | Key::Waiter
+            | Key::Labels
+            | Key::Trace => None,
         }
     }
+}
+
+fn kept_by(labels: &Arc<ProgramLabels>, keys: &[Key]) -> Option<Arc<ProgramLabels>> {
+    if keys.contains(&Key::Labels) {
+        return Some(labels.clone());
+    }
+    let pair = |key: &Key| {
+        if let Key::Label(name) = *key { Some((name.into(), labels.get(name)?)) } else { None }
+    };
+    let kept = ProgramLabels::new(
+        keys.iter().filter_map(pair),
+        labels.trace.filter(|_| keys.contains(&Key::Trace)),
+    );
+    (!kept.is_empty()).then(|| kept.into())
 }

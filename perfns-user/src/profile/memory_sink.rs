@@ -9,7 +9,7 @@ use super::{
     Filter, Functions, Metadata, NamedFrame, NamedSample, SampleInfo, StackCache, StackId, Summary,
     waiter,
 };
-use crate::model::{CgroupInfo, Measure, MemoryFact};
+use crate::model::{CgroupInfo, Measure, MemoryFact, ProgramLabels};
 use crate::sys::Text;
 use crate::sys::clock::{SECOND, Time};
 
@@ -30,6 +30,7 @@ pub struct MemorySink {
 struct Held {
     info: SampleInfo,
     names: [Text; 2],
+    labels: Option<Arc<ProgramLabels>>,
     cgroup: Option<Arc<CgroupInfo>>,
     frames: Arc<[NamedFrame]>,
     stack_id: StackId,
@@ -112,6 +113,7 @@ impl MemorySink {
             info: info.clone(),
             names: [sample.comm.clone(), sample.process_name.clone()],
             cgroup: sample.cgroup.cloned(),
+            labels: sample.labels.cloned(),
             frames: known
                 .unwrap_or_else(|| self.frames.insert(stack_id, sample.frames.into()).clone()),
             stack_id,
@@ -166,6 +168,7 @@ impl MemorySink {
                 stack_id: held.stack_id,
                 is_complete: held.is_complete,
                 ending: None,
+                labels: held.labels.as_ref(),
                 kernel_text: None,
                 thread: None,
             })?;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::stack::StackId;
 use super::{Ending, FunctionId, NamedFrame, WokenBy};
 use crate::model::{
-    Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, Thread, WaitReason, WaitsFor,
+    Address, CgroupInfo, Container, EventDescription, Ids, NsInfo, ProgramLabels, Thread,
+    WaitReason, WaitsFor,
 };
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
@@ -46,6 +47,7 @@ pub struct NamedSample<'a> {
     pub thread_name: Option<&'a Text>,
     /// The name of the process's leader.
     pub process_name: &'a Text,
+    pub labels: Option<&'a Arc<ProgramLabels>>,
     pub nsinfo: Option<&'a NsInfo>,
     pub cgroup: Option<&'a Arc<CgroupInfo>>,
     /// Leaf first, and never empty.

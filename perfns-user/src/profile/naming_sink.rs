@@ -306,6 +306,7 @@ impl<V: Visitor> NamingSink<V> {
             is_complete: (event.has_call_chains && sample.stack.has_user_frames())
                 .then_some(stack.is_complete),
             ending: stack.ending,
+            labels: stack.labels.as_ref(),
             frames: &stack.frames,
             stack_id: stack.id,
             kernel_text: self.kernel_text,

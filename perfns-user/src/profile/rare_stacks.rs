@@ -96,7 +96,14 @@ impl Profile {
             }
             let mut labels = old.labels[entry.labels].clone();
             if !is_exact {
-                labels = Labels { pid: None, tid: None, comm: None, thread_name: None, ..labels };
+                labels = Labels {
+                    pid: None,
+                    tid: None,
+                    comm: None,
+                    thread_name: None,
+                    of_program: None,
+                    ..labels
+                };
             }
             let stack = self.intern_stack(&stack);
             self.add_weight(labels, stack, entry.weight, old.label_times[entry.labels]);

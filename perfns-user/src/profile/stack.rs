@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::SampleInfo;
 use crate::model::{
     Address, AddressSpace, Addresses, Channel, FileId, FramePointers, JitId, Mapping, Model,
-    RawSample, Reason, RuntimeFrame, RuntimeFrames, SHORT_STACK,
+    ProgramLabels, RawSample, Reason, RuntimeFrame, RuntimeFrames, RuntimeFunction, SHORT_STACK,
 };
 use crate::runtimes::RuntimeId;
 use crate::unwind::{End, Files, Process, Remainder, Unwinder};
@@ -104,7 +104,7 @@ impl Stack {
 
     /// Leaf first.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
-        let (mut index, mut of_runtime) = (0, self.runtime_frames.as_deref().unwrap_or_default());
+        let (mut index, mut of_runtime) = (0, self.parts_of_runtimes().0);
         std::iter::from_fn(move || {
             let replaces = |frame: &RuntimeFrame| {
                 frame.replaces_address && frame.position as usize == index + 1
@@ -126,6 +126,18 @@ impl Stack {
                 false => Frame::Native(place, self.mapping_at(place.lookup_address())),
             })
         })
+    }
+
+    fn parts_of_runtimes(&self) -> (&[RuntimeFrame], Option<&RuntimeFunction>) {
+        ProgramLabels::split(self.runtime_frames.as_deref().unwrap_or_default())
+    }
+
+    pub fn has_runtime_frames(&self) -> bool {
+        !self.parts_of_runtimes().0.is_empty()
+    }
+
+    pub fn labels(&self) -> Option<ProgramLabels> {
+        self.parts_of_runtimes().1.map(ProgramLabels::of_function)
     }
 
     pub fn mapping_at(&self, address: Address) -> Option<&Arc<Mapping>> {

@@ -8,6 +8,7 @@ mod go;
 mod interface;
 mod java;
 mod javascript;
+mod labels;
 mod listed;
 pub mod native;
 mod php;
@@ -18,4 +19,4 @@ mod unread;
 
 pub use self::interface::*;
 pub use self::listed::{CODE_MARGIN, CodeChanges, JitDump, ListedFunction, PerfMap};
-pub use self::registry::{RuntimeId, is_anonymous, smallest_described_file};
+pub use self::registry::{RuntimeId, is_anonymous};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::interface::Runtime;
 use super::unread::UNREAD;
-use super::{dotnet, go, java, javascript, php, python, ruby};
+use super::{dotnet, go, java, javascript, labels, php, python, ruby};
 use crate::model::{AddressSpace, Backing, FramePointers, RuntimeFunction};
 use crate::sys::Text;
 
@@ -19,6 +19,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     &go::Go,
     &ruby::Ruby,
     &php::Php,
+    &labels::Labels,
 ];
 
 /// One of the runtimes. It is never written to a recording, where the language's name stands for it.
@@ -72,6 +73,10 @@ impl RuntimeId {
         self.walker().is_some_and(|walker| walker.placement() == Placement::InHeap)
     }
 
+    pub fn has_frames_on_stack(self) -> bool {
+        self.walker().is_some_and(|walker| walker.placement() == Placement::OnStack)
+    }
+
     /// Whether it is an interpreter whose frames perfns does not read.
     pub fn is_unread(self) -> bool {
         usize::from(self.0) >= RUNTIMES.len()
@@ -88,14 +93,6 @@ impl RuntimeId {
     pub fn frame_pointers_in(space: &AddressSpace) -> FramePointers {
         Self::of_process(space).map_or(FramePointers::Unknown, |runtime| runtime.frame_pointers())
     }
-}
-
-/// No smaller file is searched for a runtime whose walker needs a description.
-pub fn smallest_described_file() -> u64 {
-    RuntimeId::all()
-        .filter_map(|runtime| runtime.smallest_described_file())
-        .min()
-        .unwrap_or(u64::MAX)
 }
 
 pub fn is_anonymous(function: &RuntimeFunction) -> bool {

@@ -207,3 +207,12 @@ mod vms {
 fn prefix() -> String {
     std::env::var("PERFNS_CONDA").expect("this test needs PERFNS_CONDA: use `cargo xtask test`")
 }
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_new_go_has_its_labels() {
+    crate::labels::go_has_its_labels(&format!(
+        "GOTOOLCHAIN=local {}/bin/go build -ldflags=-s",
+        prefix()
+    ));
+}

@@ -25,6 +25,7 @@ mod host;
 mod jit;
 mod kernel_faults;
 mod kernel_programs;
+mod labels;
 mod large;
 mod layouts;
 mod library;

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
-use super::PushFigures;
 use super::outbox::{Outbox, Progress};
 use super::parts::{Cut, PART_BYTES, Part};
-use super::protocol::{Body, Protocol};
+use super::protocol::Body;
 use super::request::Answer;
+use super::{PushFigures, PushTarget};
 use crate::format::segments::Segment;
 use crate::output::node::Node;
 use crate::sys::procfs::memory::OutOfRoom;
@@ -22,7 +22,7 @@ const MAX_TRIES_WITHOUT_ROOM: u32 = 8;
 pub struct Destination<'a> {
     pub folder: &'a Path,
     pub node: &'a Node,
-    pub protocol: Protocol,
+    pub target: &'a PushTarget,
     pub outbox: &'a Outbox,
     pub figures: &'a PushFigures,
 }
@@ -95,7 +95,7 @@ impl Delivery {
             folder: destination.folder,
             segment: self.segment,
             node: destination.node,
-            protocol: destination.protocol,
+            target: destination.target,
             skipped_samples: self.progress.samples,
             part_bytes: self.part_bytes,
         };

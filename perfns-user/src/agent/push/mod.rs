@@ -128,7 +128,7 @@ impl Work {
 
     /// Returns whether it is worth going on at once.
     fn push_oldest(&mut self) -> bool {
-        let Some(protocol) = self.receiver.as_ref().map(|it| it.target.protocol) else {
+        let Some(target) = self.receiver.as_ref().map(|it| it.target.clone()) else {
             return false;
         };
         let waiting = self.waiting();
@@ -147,7 +147,7 @@ impl Work {
         let Self { folder, node, outbox, figures, receiver: Some(receiver), .. } = self else {
             return false;
         };
-        let destination = Destination { folder, node, protocol, outbox, figures };
+        let destination = Destination { folder, node, target: &target, outbox, figures };
         let step = delivery.step(&destination, |body| receiver.send(body));
         self.delivery = (!matches!(step, Step::Finished)).then_some(delivery);
         match step {

@@ -8,12 +8,15 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
+use super::PushTarget;
 use super::protocol::{Body, Protocol};
 use crate::agent::background;
 use crate::agent::budget::ReplayTurn;
 use crate::format::segments::Segment;
 use crate::output::node::Node;
-use crate::profile::{Awaited, Filter, FunctionId, Item, Metadata, NamingSink, Profile, Set, Sink};
+use crate::profile::{
+    Awaited, Filter, FunctionId, Item, Key, Metadata, NamingSink, Profile, Set, Sink,
+};
 use crate::replay::Reading;
 
 /// Before compression, which is what receivers' limits go by. Pyroscope takes bursts of 2 MB.
@@ -41,7 +44,7 @@ pub struct Cut<'a> {
     pub folder: &'a Path,
     pub segment: Segment,
     pub node: &'a Node,
-    pub protocol: Protocol,
+    pub target: &'a PushTarget,
     pub skipped_samples: u64,
     pub part_bytes: usize,
 }
@@ -68,8 +71,10 @@ impl Cut<'_> {
         let reading = Reading { input: self.folder.into(), filter: Filter::default(), options };
         let replay = reading.open_segments(vec![self.segment])?;
         ensure!(replay.header().run.is_some(), "it cannot be read");
+        let labels = self.target.labels.iter().map(|name| Key::of_label(name));
+        let keys = Vec::from_iter(self.target.protocol.keys().iter().copied().chain(labels));
         let mut cutter = Cutter {
-            sink: replay.naming_sink(Profile::new(self.protocol.keys())),
+            sink: replay.naming_sink(Profile::new(&keys)),
             parts: VecDeque::new(),
             seen_samples: 0,
             start: self.segment.start,
@@ -101,7 +106,7 @@ impl Cutter<'_> {
         let profile = &self.sink.visitor;
         let Some(entry) = profile.newest_entry() else { return };
         // In OTLP, all profiles of a request share one dictionary.
-        let series = if self.cut.protocol == Protocol::Otlp { 0 } else { entry.labels };
+        let series = if self.cut.target.protocol == Protocol::Otlp { 0 } else { entry.labels };
         for &site in entry.stack {
             if self.sites.insert((series, site))
                 && self.functions.insert((series, profile.function(site)))
@@ -117,7 +122,8 @@ impl Cutter<'_> {
         let (mut profile, end) = (self.sink.visitor.take_sums(), time.max(self.start + 1));
         profile.summary.events.clone_from(&self.sink.summary.events);
         profile.summary.cover.add(self.start..end, &Filter::default());
-        let body = self.cut.protocol.body(&profile, self.sink.namer.functions(), self.cut.node)?;
+        let body =
+            self.cut.target.protocol.body(&profile, self.sink.namer.functions(), self.cut.node)?;
         self.parts.push_back(Part {
             body,
             samples: profile.entries().map(|entry| entry.weight.samples).sum(),

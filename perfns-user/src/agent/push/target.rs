@@ -15,6 +15,8 @@ const MAX_HEADER_BYTES: u64 = 64 << 10;
 pub struct PushTarget {
     pub url: Uri,
     pub protocol: Protocol,
+    /// The keys of programs' labels that may leave the host.
+    pub labels: Vec<String>,
     pub headers: HeaderMap,
     pub headers_file: Option<PathBuf>,
 }
@@ -45,7 +47,7 @@ impl PushTarget {
                 .with_context(|| format!("cannot use the headers in {}", path.display()))
         };
         let headers = headers_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        Ok(Self { url, protocol, headers, headers_file })
+        Ok(Self { url, protocol, labels: Vec::new(), headers, headers_file })
     }
 }
 

@@ -8,6 +8,7 @@ use std::mem::Discriminant;
 use std::ops::Range;
 
 use perfns_common::FileVersion;
+use perfns_common::runtime::Placement;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -161,7 +162,7 @@ pub struct WantedStack {
     /// When the wait began.
     pub since: Time,
     /// The bytes of a walker's `Start`, for each `Placement`.
-    pub starts: [Vec<u8>; 2],
+    pub starts: [Vec<u8>; Placement::COUNT],
     /// How much of the stack to copy.
     pub len: usize,
 }

@@ -30,10 +30,13 @@ pub fn describe(guard: &Guard, wanted: &Wanted) -> Result<Option<Described>, Not
     let read = |address, into: &mut [u8]| {
         memory.as_ref().is_some_and(|memory| read(memory, address, into))
     };
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    let may_fit =
+        |runtime: &RuntimeId| runtime.smallest_described_file().is_some_and(|least| size >= least);
     for look in 1..LOOKS {
         let describe =
             |runtime: RuntimeId| runtime.describe(&image, &wanted.mapping, &read).transpose();
-        match RuntimeId::all().find_map(describe).transpose() {
+        match RuntimeId::all().filter(may_fit).find_map(describe).transpose() {
             Err(NotRunning) if read(wanted.mapping.start.0, &mut [0]) => {
                 std::thread::sleep(Duration::from_millis(look))
             }
@@ -54,7 +57,12 @@ pub fn in_process<T>(
         let found = in_root::resolve(thread.root().ok()?.as_fd(), path, OFlags::empty());
         Some(found.and_then(in_root::open_regular).ok()?.0)
     };
-    look(Process { memory: &|address, into| read(&memory, address, into), open: &open })
+    let find_mapping = |name: &str| thread.mapping_called(name).ok()?;
+    look(Process {
+        memory: &|address, into| read(&memory, address, into),
+        open: &open,
+        find_mapping: &find_mapping,
+    })
 }
 
 pub fn read(file: &File, offset: u64, into: &mut [u8]) -> bool {

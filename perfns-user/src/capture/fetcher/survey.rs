@@ -64,7 +64,7 @@ fn in_process(
 
 /// `None` if the process has gone, so that another must tell.
 fn in_file(guard: &Guard, wanted: &Wanted) -> Option<Option<FoundRuntime>> {
-    if let Some(found) = runtimes::describe(guard, wanted).ok()? {
+    if let Some(found) = runtimes::describe(guard, wanted).ok()?.filter(|it| it.has_frames()) {
         return Some(Some(FoundRuntime {
             is_read: found.description().is_some(),
             title: found.title,

@@ -17,9 +17,9 @@ use crate::capture::asking::protocol::{WaitingStack, WantedStack};
 /// `None` if the thread has run meanwhile.
 pub fn read(shared: &Shared, wanted: &WantedStack) -> Option<WaitingStack> {
     let memory = shared.guard.enter(wanted.thread).and_then(|thread| thread.memory());
-    let [in_heap, on_stack] =
+    let [in_heap, on_stack, labels] =
         wanted.starts.each_ref().map(|it| bytemuck::try_pod_read_unaligned(it));
-    let starts = [in_heap.ok()?, on_stack.ok()?];
+    let starts = [in_heap.ok()?, on_stack.ok()?, labels.ok()?];
     let stack = memory.map(|file| Memory::new(file).read_stack(&starts, wanted.len));
     shared.guard.is_still_waiting(wanted.thread, wanted.since).then(|| stack.unwrap_or_default())
 }
@@ -35,7 +35,7 @@ impl Memory {
         Self { file, code: RefCell::default() }
     }
 
-    fn read_stack(self, starts: &[Start; 2], len: usize) -> WaitingStack {
+    fn read_stack(self, starts: &[Start; Placement::COUNT], len: usize) -> WaitingStack {
         let mut stack = vec![0; len.min(MAX_STACK_COPY)];
         // A read stops at the end of the mapping.
         let len = self.file.read_at(&mut stack, starts[0].at.sp).unwrap_or(0);

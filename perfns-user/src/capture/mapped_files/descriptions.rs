@@ -143,7 +143,9 @@ impl Descriptions {
         let mut files = space.mappings().iter().filter_map(|mapping| mapping.file);
         let found: Arc<[_]> =
             files.clone().filter_map(|file| self.in_file(file).cloned()).collect();
-        if let Some(file) = files.find(|&file| found.is_empty() && self.is_awaited(file)) {
+        if let Some(file) =
+            files.find(|&file| !found.iter().any(|it| it.has_frames()) && self.is_awaited(file))
+        {
             return Err(file);
         }
         if self.in_spaces.len() >= MAX_REMEMBERED_SPACES {

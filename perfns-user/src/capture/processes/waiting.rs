@@ -1,8 +1,10 @@
 //! Has the fetcher read the stack of a thread that is waiting, whose process may never have been sampled.
 
+use std::sync::Arc;
+
 use bytemuck::Zeroable;
 use perfns_common::mix;
-use perfns_common::runtime::Start;
+use perfns_common::runtime::{Placement, Start};
 
 use crate::capture::asking::access::FileAccess;
 use crate::capture::asking::protocol::{FileInNamespace, WantedStack};
@@ -10,7 +12,6 @@ use crate::capture::{Capture, Request};
 use crate::model::{
     Address, AddressSpace, Backing, Claim, Event, ListedWait, Mapping, Merge, Model,
 };
-use crate::runtimes::smallest_described_file;
 use crate::sys::arch;
 use crate::sys::clock::Time;
 
@@ -64,39 +65,41 @@ impl Capture {
         true
     }
 
-    /// In the large files that the sample program has not seen.
+    /// In the files that the sample program has not seen.
     fn look_for_runtimes(&mut self, space: &AddressSpace, namespace: u64, access: FileAccess) {
-        let unseen = || space.mappings().iter().filter(|mapping| mapping.sighted_inode.is_none());
-        let is_large =
-            |mapping: &Mapping| mapping.end.0 - mapping.start.0 >= smallest_described_file();
-        for large in unseen().filter(|mapping| is_large(mapping) && mapping.claim != Claim::None) {
-            // A runtime may map a part of its file a second time.
-            for mapping in unseen().filter(|mapping| mapping.claim == large.claim) {
-                if let Some(file) = mapping.file {
-                    let wanted = || self.files.wanted(file, Mapping::clone(mapping), access);
-                    self.descriptions.ask(
-                        &mut *self.fetcher,
-                        FileInNamespace { file, namespace },
-                        0,
-                        wanted,
-                    );
-                }
+        let is_unseen = |mapping: &&Arc<Mapping>| {
+            mapping.sighted_inode.is_none() && mapping.claim != Claim::None
+        };
+        for mapping in space.mappings().iter().filter(is_unseen) {
+            if let Some(file) = mapping.file {
+                let wanted = || self.files.wanted(file, Mapping::clone(mapping), access);
+                self.descriptions.ask(
+                    &mut *self.fetcher,
+                    FileInNamespace { file, namespace },
+                    0,
+                    wanted,
+                );
             }
         }
     }
 
     /// One for each `Placement`, as the sample program makes them from a process's mappings.
-    fn starts(&self, start: Start, space: &AddressSpace, namespace: u64) -> [Start; 2] {
-        let mut starts = [start; 2];
+    fn starts(
+        &self,
+        start: Start,
+        space: &AddressSpace,
+        namespace: u64,
+    ) -> [Start; Placement::COUNT] {
+        let mut starts = [start; _];
         for mapping in space.mappings() {
             let subject = mapping.file.map(|file| FileInNamespace { file, namespace });
             if let Some(description) = subject.and_then(|it| self.descriptions.description(it)) {
-                let start = &mut starts[usize::from(description.placement % 2)];
+                let start = &mut starts[usize::from(description.placement) % Placement::COUNT];
                 start.description = description;
                 start.mapped.note(1, mapping.load_bias().wrapping_add(description.landmark));
             }
         }
-        let [_, start] = &mut starts;
+        let start = &mut starts[Placement::OnStack as usize];
         let anonymous =
             || space.mappings().iter().filter(|mapping| mapping.backing() == Backing::Anonymous);
         let builtin_bytes = u64::from(start.description.builtin_bytes);

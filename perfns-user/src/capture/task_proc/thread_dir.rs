@@ -96,6 +96,15 @@ impl ThreadDir<'_> {
         Ok(mappings.map(|mapping| Mapping { time, ..mapping }).collect())
     }
 
+    /// The start of the first mapping of any kind whose name has this in it.
+    pub fn mapping_called(&self, name: &str) -> io::Result<Option<u64>> {
+        let maps = read_at(self.dir.as_fd(), "maps")?;
+        self.confirm(true)?;
+        let start =
+            |line: &[u8]| u64::from_str_radix(line.split_once_str("-")?.0.to_str().ok()?, 16).ok();
+        Ok(maps.lines().find(|line| line.contains_str(name)).and_then(start))
+    }
+
     pub fn credentials(&self) -> io::Result<Credentials> {
         let status = read_at(self.dir.as_fd(), "status")?;
         let status = status.to_str_lossy();

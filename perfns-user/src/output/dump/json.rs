@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Dump, Group, Member, Process};
 use crate::output::frame_json::FrameJson;
+use crate::output::labels_json::LabelsJson;
 use crate::sys::Text;
 
 impl Dump<'_> {
@@ -28,7 +29,7 @@ impl Dump<'_> {
     fn group(&self, Group { stack, count, threads, longest_wait }: &Group) -> Value {
         let member = |Member { tid, ns_tid, name, waited }: &Member| json!({ "tid": tid, "ns_tid": ns_tid, "name": name.for_json(), "waited_ns": waited });
         let frames = stack.frames.iter().map(|frame| FrameJson::new(frame, self.functions));
-        json!({
+        let mut fields = json!({
             "kind": if stack.is_of_tasks { "task" } else { "thread" },
             "count": count,
             "threads": Vec::from_iter(threads.iter().map(member)),
@@ -39,6 +40,10 @@ impl Dump<'_> {
             "waited_ns": longest_wait,
             "complete": stack.is_complete,
             "frames": Vec::from_iter(frames),
-        })
+        });
+        if let Value::Object(labels) = json!(stack.labels.as_deref().map(LabelsJson::new)) {
+            labels.into_iter().for_each(|(key, value)| fields[key] = value);
+        }
+        fields
     }
 }

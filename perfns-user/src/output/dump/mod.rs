@@ -9,7 +9,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::model::{CgroupInfo, Measure, Model, NsPid, Thread, ThreadKey, WaitReason, WaitsFor};
+use crate::model::{
+    CgroupInfo, Measure, Model, NsPid, ProgramLabels, Thread, ThreadKey, WaitReason, WaitsFor,
+};
 use crate::profile::{CodeKind, Functions, Map, Metadata, NamedFrame, NamedSample, Visitor};
 use crate::sys::clock::Time;
 use crate::sys::{Pid, Text};
@@ -31,6 +33,7 @@ struct Stack {
     wait: Option<WaitReason>,
     waits_for: Option<WaitsFor>,
     task_reason: Option<Text>,
+    labels: Option<Arc<ProgramLabels>>,
     is_idle: bool,
     is_complete: bool,
     frames: Vec<NamedFrame>,
@@ -77,6 +80,7 @@ impl Visitor for LastSamples {
             wait: sample.wait,
             waits_for: sample.waits_for,
             task_reason: sample.task_reason.cloned(),
+            labels: sample.labels.cloned(),
             is_idle: sample.is_idle_wait,
             is_complete: sample.is_complete == Some(true),
             frames: sample.frames.iter().filter(is_kept).cloned().collect(),
@@ -164,11 +168,20 @@ impl Member {
 fn join_equal(all: Vec<Group>) -> Vec<Group> {
     let mut joined = Map::<_, Group>::default();
     for mut group in all {
-        let Stack { is_of_tasks, wait, waits_for, task_reason, is_complete, frames, .. } =
-            &group.stack;
+        let Stack {
+            is_of_tasks, wait, waits_for, task_reason, labels, is_complete, frames, ..
+        } = &group.stack;
         let places =
             Vec::from_iter(frames.iter().map(|frame| (frame.function, frame.line.clone())));
-        let key = (*is_of_tasks, *wait, *waits_for, task_reason.clone(), *is_complete, places);
+        let key = (
+            *is_of_tasks,
+            *wait,
+            *waits_for,
+            task_reason.clone(),
+            labels.clone(),
+            *is_complete,
+            places,
+        );
         match joined.get_mut(&key) {
             Some(known) => {
                 known.count = known.count.saturating_add(group.count);

@@ -24,6 +24,11 @@ impl Dump<'_> {
                 let style = if group.stack.is_idle { Style::new() } else { Style::new().bold() };
                 writeln!(screen)?;
                 screen.line(&format!("{}: {}", who(group), what(group)), &style)?;
+                if let Some(labels) = &group.stack.labels {
+                    let pairs =
+                        Vec::from_iter(labels.all().map(|(key, value)| format!("{key}={value}")));
+                    screen.line(&format!("  {}", pairs.join(" ")), &Style::new().dim())?;
+                }
                 for frame in &group.stack.frames {
                     writeln!(screen, "    {}", self.place(frame))?;
                 }

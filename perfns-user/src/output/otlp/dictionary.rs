@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use super::proto;
+use crate::model::Trace;
 use crate::profile::{CodeKind, Functions, Homonyms, Module, Set, Site};
 use crate::runtimes::RuntimeId;
 
@@ -14,6 +15,7 @@ pub struct Dictionary {
     mappings: Table<proto::Mapping>,
     locations: Table<proto::Location>,
     functions: Table<proto::Function>,
+    links: Table<proto::Link>,
     strings: Table<String>,
     attributes: Table<proto::Attribute>,
     stacks: Table<proto::Stack>,
@@ -51,6 +53,13 @@ impl Dictionary {
         self.attributes.add(proto::Attribute { key, value })
     }
 
+    pub fn link(&mut self, Trace { id, span }: Trace) -> i32 {
+        self.links.add(proto::Link {
+            trace_id: id.to_be_bytes().into(),
+            span_id: span.to_be_bytes().into(),
+        })
+    }
+
     pub fn stack(&mut self, locations: Vec<i32>) -> i32 {
         self.stacks.add(proto::Stack { locations })
     }
@@ -75,7 +84,7 @@ impl Dictionary {
             mappings: self.mappings.into_vec(),
             locations: self.locations.into_vec(),
             functions: self.functions.into_vec(),
-            links: vec![proto::Link {}],
+            links: self.links.into_vec(),
             strings: self.strings.into_vec(),
             attributes: self.attributes.into_vec(),
             stacks: self.stacks.into_vec(),

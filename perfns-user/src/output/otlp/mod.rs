@@ -12,7 +12,7 @@ use crate::profile::{Entry, Functions, Homonyms, Key, Map, Profile, running_even
 use crate::sys::Text;
 
 /// Back ends make a series of each attribute's values, so there are none of threads.
-pub const KEYS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
+pub const KEYS: [Key; 4] = [Key::ProcessName, Key::Address, Key::Srcline, Key::Trace];
 /// Where receivers listen for it.
 pub const PATH: &str = "/v1development/profiles";
 
@@ -90,14 +90,26 @@ fn of_event(
             ("perfns.wait.reason", Key::Wait),
             ("perfns.wait.for", Key::WaitsFor),
         ];
+        let attributes =
+            attributes.into_iter().filter_map(|(name, key)| Some((name.into(), labels.text(key)?)));
+        let pairs = labels
+            .of_program
+            .iter()
+            .flat_map(|it| &it.pairs)
+            .map(|(key, value)| (key.to_string(), value.to_string()));
         let value = if is_cpu { entry.weight.samples.into() } else { entry.weight.period };
         proto::Sample {
             stack: dictionary
                 .stack(entry.stack.iter().map(|&site| locations[site as usize]).collect()),
             attributes: attributes
-                .into_iter()
-                .filter_map(|(name, key)| Some(dictionary.attribute(name, labels.text(key)?)))
+                .chain(pairs)
+                .map(|(name, text)| dictionary.attribute(&name, text))
                 .collect(),
+            link: labels
+                .of_program
+                .as_ref()
+                .and_then(|it| it.trace)
+                .map_or(0, |it| dictionary.link(it)),
             values: vec![value.try_into().unwrap_or(i64::MAX)],
         }
     };

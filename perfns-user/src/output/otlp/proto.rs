@@ -120,6 +120,8 @@ pub struct Sample {
     pub stack: i32,
     #[prost(int32, repeated, tag = "2")]
     pub attributes: Vec<i32>,
+    #[prost(int32, tag = "3")]
+    pub link: i32,
     #[prost(int64, repeated, tag = "4")]
     pub values: Vec<i64>,
 }
@@ -178,4 +180,9 @@ pub struct Attribute {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
-pub struct Link {}
+pub struct Link {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub span_id: Vec<u8>,
+}

@@ -58,6 +58,8 @@ pub struct Detail {
     pub thread: u16,
     /// A frame, and a file with a line.
     pub line: Option<(u32, String)>,
+    /// Each is `KEY=VALUE`.
+    pub labels: Vec<String>,
 }
 
 #[derive(Serialize)]

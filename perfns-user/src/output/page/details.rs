@@ -1,8 +1,8 @@
-//! The thread and the source line of samples. They are no part of the tree, which they would multiply.
+//! The thread, the source line and the labels of samples. They are no part of the tree, which they would multiply.
 
 use super::data::Detail;
 use super::tree::Tree;
-use crate::model::SourceLine;
+use crate::model::{SourceLine, Trace};
 use crate::profile::{FunctionId, Functions, Map, NamedSample, Set, StackCache};
 use crate::sys::Text;
 
@@ -16,14 +16,48 @@ pub struct Details {
     thread_of_name: Map<Text, u16>,
     lines: Set<Option<(FunctionId, SourceLine)>>,
     line_of_stack: StackCache<u32>,
-    all: Set<(u16, u32)>,
+    labels: Set<Vec<String>>,
+    labels_of_stack: StackCache<u32>,
+    /// Rollups have none, and a part of the samples would mislead.
+    keeps_labels: bool,
+    all: Set<(u16, u32, u32)>,
 }
 
 impl Details {
-    pub fn new() -> Self {
-        let (thread_of_name, line_of_stack) = Default::default();
+    pub fn new(keeps_labels: bool) -> Self {
+        let (thread_of_name, line_of_stack, labels_of_stack) = Default::default();
         let (threads, lines) = (Set::from_iter([String::new()]), Set::from_iter([None]));
-        Self { threads, thread_of_name, lines, line_of_stack, all: Set::from_iter([(0, 0)]) }
+        Self {
+            threads,
+            thread_of_name,
+            lines,
+            line_of_stack,
+            labels: Set::from_iter([Vec::new()]),
+            labels_of_stack,
+            keeps_labels,
+            all: Set::from_iter([(0, 0, 0)]),
+        }
+    }
+
+    /// What the reader must be told, if some samples have gone without.
+    pub fn warning(&self) -> Option<String> {
+        (self.all.len() >= MAX_DETAILS).then(|| "There are too many lines and labels, so later samples lack them: choose a shorter time.".into())
+    }
+
+    fn labels(&mut self, sample: &NamedSample<'_>, has_room: bool) -> u32 {
+        let Some(labels) = sample.labels.filter(|_| self.keeps_labels) else { return 0 };
+        self.labels_of_stack.get(sample.stack_id).copied().unwrap_or_else(|| {
+            // Each span would be a set of its own.
+            let shown =
+                labels.all().filter(|(key, _)| key.as_bytes() != Trace::SPAN_KEY.as_bytes());
+            let set = Vec::from_iter(shown.map(|(key, value)| format!("{key}={value}")));
+            let place = if has_room {
+                Some(self.labels.insert_full(set).0)
+            } else {
+                self.labels.get_index_of(&set)
+            };
+            *self.labels_of_stack.insert(sample.stack_id, place.unwrap_or(0) as u32)
+        })
     }
 
     /// The line is that of the innermost function that has one.
@@ -38,10 +72,12 @@ impl Details {
             };
             *self.line_of_stack.insert(sample.stack_id, place.unwrap_or(0) as u32)
         });
-        let thread = self.thread(sample.best_name());
-        let known = self.all.get_index_of(&(thread, line));
-        known.unwrap_or_else(|| self.all.insert_full((thread, if has_room { line } else { 0 })).0)
-            as u16
+        let detail @ (thread, ..) =
+            (self.thread(sample.best_name()), line, self.labels(sample, has_room));
+        let known = self.all.get_index_of(&detail);
+        known.unwrap_or_else(|| {
+            self.all.insert_full(if has_room { detail } else { (thread, 0, 0) }).0
+        }) as u16
     }
 
     fn thread(&mut self, name: &Text) -> u16 {
@@ -65,10 +101,11 @@ impl Details {
             Some((tree.frame_of(&functions[*function])?, format!("{}:{number}", file.file_name())))
         };
         let lines = Vec::from_iter(self.lines.iter().map(line));
-        let all = self
-            .all
-            .into_iter()
-            .map(|(thread, line)| Detail { thread, line: lines[line as usize].clone() });
+        let all = self.all.into_iter().map(|(thread, line, labels)| Detail {
+            thread,
+            line: lines[line as usize].clone(),
+            labels: self.labels[labels as usize].clone(),
+        });
         (self.threads.into_iter().collect(), all.collect())
     }
 }

@@ -58,7 +58,8 @@ impl Page {
         }
         replay.keep_loads(Loads::new(steps));
         let (mut tree, mut stacks) = (Tree::new(replay.hides_plumbing()), blocks.new_sums());
-        let (mut pruner, mut details) = (Pruner::new(is_served), Details::new());
+        let (mut pruner, mut details) =
+            (Pruner::new(is_served), Details::new(!replay.has_rollups()));
         let Replayed { namer, mut summary } = progress::run(replay, |sample, functions| {
             let series = series_of(sample.event_index, sample.is_idle_wait);
             let cell =
@@ -94,6 +95,7 @@ impl Page {
                 milliseconds(summary.cover.elapsed_in(&time)),
             ]
         };
+        let lacks_details = details.warning();
         let (threads, details) = details.finish(&tree, namer.functions());
         let asked = filter.since.zip(filter.until).filter(|_| is_served);
         Ok(Data {
@@ -107,7 +109,7 @@ impl Page {
             has_wall_clock: header.wall_offset.is_some() || is_served,
             host: header.hostname.as_ref().map(Text::to_string).unwrap_or_default(),
             served: asked.map(|(since, until)| [since, until].map(milliseconds)),
-            warnings: warnings(&summary).chain(gave_way).collect(),
+            warnings: warnings(&summary).chain(gave_way).chain(lacks_details).collect(),
             ..Data::with_tree(tree)
         })
     }

@@ -21,6 +21,8 @@ use crate::sys::clock::{SECOND, Time};
 
 pub const KEYS: [Key; 4] = [Key::Pid, Key::Tid, Key::Address, Key::Srcline];
 
+/// A file stays on its host, so it has a program's labels too.
+pub const KEYS_OF_A_FILE: [Key; 5] = [Key::Pid, Key::Tid, Key::Address, Key::Srcline, Key::Labels];
 /// Profile stores make a series of each thread's labels.
 pub const KEYS_WITHOUT_THREADS: [Key; 3] = [Key::ProcessName, Key::Address, Key::Srcline];
 
@@ -216,10 +218,15 @@ impl<'a> Tables<'a> {
             ("wait", labels.text(Key::Wait)),
             ("waits_for", labels.text(Key::WaitsFor)),
         ];
-        all.into_iter()
-            .filter_map(|(key, value)| {
-                Some(proto::Label { text: self.string(value?), key: self.string(key) })
-            })
+        let is_taken = |key: &Text| all.iter().any(|(own, _)| own.as_bytes() == key.as_bytes());
+        let of_program = labels.of_program.iter().flat_map(|it| it.all());
+        let of_program = Vec::from_iter(of_program.map(|(key, value)| {
+            (format!("{}{key}", if is_taken(&key) { "label_" } else { "" }), value.to_string())
+        }));
+        let own = all.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
+        // An empty text is the first string, which stands for no value.
+        let all = own.chain(of_program).filter(|(key, value)| !key.is_empty() && !value.is_empty());
+        all.map(|(key, value)| proto::Label { text: self.string(value), key: self.string(key) })
             .collect()
     }
 

@@ -16,12 +16,14 @@ pub const KEYS: [Key; 3] = [Key::Address, Key::Srcline, Key::Waiter];
 /// labels that they share with their like.
 const MAX_CONTAINERS: usize = 256;
 const MAX_LABEL_CHARS: usize = 128;
+/// Of one of a program's labels, in one request. The rarer ones are joined.
+const MAX_VALUES: usize = 64;
 const OTHERS: &str = "[other]";
 
 pub type SeriesLabels = Vec<(String, String)>;
 
 pub struct Series {
-    /// In the order of their names. `__name__` says which event it is of.
+    /// The first is `__name__`, which says which event it is of.
     pub labels: SeriesLabels,
     /// The type and the unit of its values, which are those of its period too.
     pub value_type: [String; 2],
@@ -36,10 +38,13 @@ pub fn of(profile: &Profile, functions: &Functions, node: &Node) -> Result<Vec<S
             entry.weight.samples;
     }
     containers.sort_by_cached_key(|_, &samples| Reverse(samples));
+    let values = usual_values(profile);
     let mut distinct = Set::default();
     let series_of = |labels: &Labels| {
         let is_listed = containers.get_index_of(&labels.container()) < Some(MAX_CONTAINERS);
-        distinct.insert_full((labels.event, labels_of(profile, labels, node, is_listed))).0
+        let mut all = labels_of(profile, labels, node, is_listed);
+        add_those_of_program(&mut all, labels, &values);
+        distinct.insert_full((labels.event, all)).0
     };
     let series_of = Vec::from_iter(profile.labels.iter().map(series_of));
     let mut entries: Vec<Vec<Entry<'_>>> = vec![Vec::new(); distinct.len()];
@@ -54,6 +59,35 @@ pub fn of(profile: &Profile, functions: &Functions, node: &Node) -> Result<Vec<S
         Ok(Series { labels, value_type, pprof })
     };
     distinct.into_iter().zip(entries).map(write).collect()
+}
+
+/// For each key of a program's labels, the most frequent first.
+fn usual_values(profile: &Profile) -> Map<&Text, Map<&Text, u64>> {
+    let mut all = Map::<_, Map<_, u64>>::default();
+    for entry in profile.entries() {
+        for (key, value) in profile.labels[entry.labels].of_program.iter().flat_map(|it| &it.pairs)
+        {
+            *all.entry(key).or_default().entry(value).or_default() += entry.weight.samples;
+        }
+    }
+    all.values_mut().for_each(|values| values.sort_by_cached_key(|_, &samples| Reverse(samples)));
+    all
+}
+
+/// They follow the others, under names that both stores take.
+fn add_those_of_program(
+    all: &mut SeriesLabels,
+    labels: &Labels,
+    usual: &Map<&Text, Map<&Text, u64>>,
+) {
+    for (key, value) in labels.of_program.iter().flat_map(|it| &it.pairs) {
+        let name =
+            format!("label_{}", key.inert().replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
+        let is_usual = usual[key].get_index_of(value) < Some(MAX_VALUES);
+        if !value.as_bytes().is_empty() && !all.iter().any(|(known, _)| *known == name) {
+            all.push((name, if is_usual { value.to_string() } else { OTHERS.into() }));
+        }
+    }
 }
 
 fn labels_of(profile: &Profile, labels: &Labels, node: &Node, is_listed: bool) -> SeriesLabels {

@@ -40,11 +40,10 @@ fn serialize_cells<S: serde::Serializer>(
     out: S,
 ) -> Result<S::Ok, S::Error> {
     use clap::ValueEnum;
-    out.collect_map(
-        cells.iter().filter_map(|(key, value)| {
-            Some((key.to_possible_value()?.get_name().to_owned(), value))
-        }),
-    )
+    out.collect_map(cells.iter().filter_map(|(key, value)| match key {
+        Key::Label(name) => Some((format!("label:{name}"), value)),
+        _ => Some((key.to_possible_value()?.get_name().to_owned(), value)),
+    }))
 }
 
 /// The part of a row's values that labels give, or the part that a site gives.

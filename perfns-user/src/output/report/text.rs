@@ -212,5 +212,7 @@ fn title(key: Key) -> &'static str {
         Key::Mntns => "Mount NS",
         Key::NsPid => "NS Pid",
         Key::Address => "Address",
+        Key::Label(name) => name,
+        Key::Labels | Key::Trace => "Labels",
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::model::WaitReason;
 use crate::output::frame_json::FrameJson;
+use crate::output::labels_json::LabelsJson;
 use crate::output::thread_json::{ThreadJson, write_line};
 use crate::profile::{Functions, NamedFrame, NamedSample, WakingThread};
 use crate::sys::{Pid, Text};
@@ -30,6 +31,8 @@ struct SampleJson<'a> {
     wall_time_ns: Option<i64>,
     complete: Option<bool>,
     frames: Vec<FrameJson<'a>>,
+    #[serde(flatten)]
+    labels: Option<LabelsJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     woken_by: Option<WakerJson<'a>>,
 }
@@ -77,6 +80,7 @@ pub fn write_json<'a>(
         wall_time_ns: sample.wall_time,
         complete: sample.is_complete,
         frames: frames(sample.frames),
+        labels: sample.labels.map(|labels| LabelsJson::new(labels)),
         woken_by: sample.woken_by.map(|it| waker(&it.thread)),
     };
     write_line(out, &json)

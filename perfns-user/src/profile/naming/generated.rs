@@ -73,7 +73,7 @@ pub fn hides_callers(function: &Function, stack: &Stack, metadata: &dyn Metadata
     let must_be_told =
         |runtime: RuntimeId| runtime.is_told_to_keep_frame_pointers(&[], &[]).is_some();
     function.module.runtime.is_some_and(must_be_told)
-        && stack.runtime_frames.is_none()
+        && !stack.has_runtime_frames()
         && (code().is_some_and(|code| code.lacks_frame_pointers)
             || (function.name == Err(Reason::NoJitMap) && !stack.by_frame_pointer))
 }

@@ -10,7 +10,7 @@ use super::generated::{self, GeneratedNames};
 use super::runtime_names::RuntimeNames;
 use super::{FileSearch, Naming, SymbolOptions, lacks};
 use crate::format::file::Header;
-use crate::model::{Address, ContentHash, FileOffset, Mapping, Reason};
+use crate::model::{Address, ContentHash, FileOffset, Mapping, ProgramLabels, Reason};
 use crate::profile::stack::{Place, StackId};
 use crate::profile::waits::{WaitClassifier, WaitStack};
 use crate::profile::{
@@ -28,6 +28,7 @@ pub struct NamedStack {
     /// It goes all the way down, with no frame missing.
     pub is_complete: bool,
     pub ending: Option<Ending>,
+    pub labels: Option<Arc<ProgramLabels>>,
     /// Set once a sample of a wait has had it.
     pub wait: Option<WaitStack>,
     /// The times of the samples that it holds for.
@@ -131,6 +132,7 @@ impl Namer {
                 frames,
                 is_complete: false,
                 ending: None,
+                labels: sample.stack.labels().map(Arc::new),
                 wait: None,
                 times: 0..Time::MAX,
             };
@@ -189,7 +191,7 @@ impl Namer {
             job.named.wait =
                 Some(self.waits.classify(&mut job.named.frames, &self.naming.functions));
         }
-        if self.naming.options.hides_plumbing && stack.runtime_frames.is_some() {
+        if self.naming.options.hides_plumbing && stack.has_runtime_frames() {
             plumbing::hide(&mut job.named.frames, &self.naming.functions);
         }
         NamedStack { is_complete, ending, ..job.named }

@@ -164,6 +164,7 @@ impl RollupReader {
                 stack_id: self.first_id.nth(stack),
                 is_complete: tags.is_complete,
                 ending: None,
+                labels: None,
                 kernel_text: None,
                 thread: None,
             })?;

@@ -3,15 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use perfns_common::runtime::SampledFrame;
+use perfns_common::runtime::{SampledFrame, WalkerId};
 use perfns_common::unwind::Span;
 
-use crate::model::{Address, SampledWalk, SampledWalks};
+use crate::model::{Address, RuntimeFunction, SampledWalk, SampledWalks};
 use crate::runtimes::{Call, CallSite, Described, KnownCode};
 
 #[derive(Default)]
 pub struct DecodedWalks {
     pub(super) all: Vec<DecodedWalk>,
+    /// The one frame of the walk of labels.
+    labels: Option<Frame>,
     /// The low half of each native user frame's, if a walk has frames from the heap.
     pub stack_pointers: Vec<u32>,
 }
@@ -35,8 +37,11 @@ impl DecodedWalks {
             let own = described.iter().find(|described| described.walker == walk.walker);
             DecodedWalk::new(walk, known, own.map_or(&[], |described| &described.tables))
         };
-        let all = sampled.walks.into_iter().map(decode).collect();
-        Self { all, stack_pointers: sampled.stack_pointers }
+        let mut all = Vec::from_iter(sampled.walks.into_iter().map(decode));
+        let labels = all
+            .pop_if(|walk| walk.sampled.walker == WalkerId::Labels as u8)
+            .and_then(|mut it| it.frames.pop());
+        Self { all, labels, stack_pointers: sampled.stack_pointers }
     }
 
     pub fn bytes(&self) -> usize {
@@ -53,8 +58,13 @@ impl DecodedWalks {
 
     /// Whether a call can be told only once the fetcher has read what its code lacks.
     pub fn awaits_later_reads(&self) -> bool {
-        let mut frames = self.all.iter().flat_map(|walk| &walk.frames);
+        let mut frames = self.all.iter().flat_map(|walk| &walk.frames).chain(&self.labels);
         frames.any(|frame| matches!(frame, Frame::Call { call, .. } if call.is_for_later()))
+    }
+
+    pub(super) fn labels(&self) -> Option<RuntimeFunction> {
+        let Some(Frame::Call { call, .. }) = &self.labels else { return None };
+        Some(Arc::unwrap_or_clone(call.function()?.function))
     }
 
     pub(super) fn on_stack(&self) -> Option<&DecodedWalk> {

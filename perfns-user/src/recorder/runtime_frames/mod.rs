@@ -22,7 +22,7 @@ pub use self::looked_up::Origin;
 use self::on_stack::Splice;
 pub use self::tally::Tally;
 use crate::capture::Capture;
-use crate::model::{Mapping, RuntimeFrame};
+use crate::model::{Mapping, ProgramLabels, RuntimeFrame};
 use crate::profile::Stack;
 use crate::runtimes::{Described, RuntimeId};
 
@@ -44,12 +44,14 @@ pub fn complete(
         frames.sort_by_key(|frame| frame.position);
     }
     let is_on_stack = |described: &&Arc<Described>| {
-        RuntimeId::of_walker(described.walker).is_some_and(|it| !it.has_frames_in_heap())
+        RuntimeId::of_walker(described.walker).is_some_and(RuntimeId::has_frames_on_stack)
     };
     let described = context.described.iter().find(is_on_stack);
     if described.is_some() || on_stack.is_some() {
         let is_its_file = |mapping: &Mapping| {
-            mapping.file.is_some_and(|file| capture.descriptions.in_file(file).is_some())
+            mapping.file.is_some_and(|file| {
+                capture.descriptions.in_file(file).is_some_and(|it| it.has_frames())
+            })
         };
         let splice = Splice::new(described.map(|it| &**it), &is_its_file, context);
         frames = splice.apply(stack, on_stack, frames, tally);
@@ -60,5 +62,6 @@ pub fn complete(
     }
     frames.splice(..0, context.origin.and_then(|origin| origin.type_frame(&capture.lookups)));
     tally.note(stack, &frames, context.has_perf_map);
+    frames.extend(walks.labels().map(|it| ProgramLabels::frame(it, stack.addresses.len())));
     stack.runtime_frames = (!frames.is_empty()).then(|| frames.into());
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Address, RawSample, RuntimeFrame, RuntimeFunction};
+use crate::model::{Address, ProgramLabels, RawSample, RuntimeFrame, RuntimeFunction};
 use crate::runtimes::{Inspected, RuntimeId, Tasks};
 
 /// Each sample is `template` with a stack.
@@ -30,7 +30,11 @@ pub fn of(
                 ..Default::default()
             })
         });
-        let runtime_frames = Some(reason.into_iter().chain(lines).collect());
+        let labels = stack
+            .labels
+            .to_function()
+            .map(|it| ProgramLabels::frame(it, stack.addresses.len().max(1)));
+        let runtime_frames = Some(reason.into_iter().chain(lines).chain(labels).collect());
         let mut frames = stack.addresses;
         frames.resize(frames.len().max(1), Address(0));
         let (frames, unwound_fully) = (frames.into(), stack.is_whole);

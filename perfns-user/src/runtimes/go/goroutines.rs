@@ -7,6 +7,7 @@ use crate::model::Address;
 use crate::runtimes::interface::{
     Inspected, Inspection, Memory, Pages, TaskStack, Tasks, read_twice,
 };
+use crate::runtimes::labels::GoroutineLabels;
 use crate::sys::Text;
 
 // The words of `g`.
@@ -40,10 +41,13 @@ struct Goroutine {
     since: u64,
 }
 
-pub fn inspect(inspection: &Inspection, memory: Memory<'_>) -> Option<Inspected> {
-    let search = || {
-        postcard::from_bytes::<Sections>(&inspection.globals).ok()?.search(inspection.bias, memory)
-    };
+pub fn inspect(
+    inspection: &Inspection,
+    sections: &Sections,
+    mut labels: Option<GoroutineLabels<'_>>,
+    memory: Memory<'_>,
+) -> Option<Inspected> {
+    let search = || sections.search(inspection.bias, memory);
     let variables: Variables = postcard::from_bytes(&inspection.memo).ok().or_else(search)?;
     let mut found = Inspected::default();
     (found.memo, found.may_have_tasks) = (postcard::to_stdvec(&variables).ok()?, true);
@@ -57,15 +61,21 @@ pub fn inspect(inspection: &Inspection, memory: Memory<'_>) -> Option<Inspected>
     let chosen =
         chosen.filter_map(|(index, count)| Some((pages.pointer(array, 8 * index)?, count)));
     for (address, count) in Vec::from_iter(chosen) {
-        let read = || read(&mut pages, address, variables.status, inspection.wants_runnable_tasks);
-        let Some(Goroutine { addresses, is_whole, reason, since, .. }) = read_twice(read) else {
+        let read = || {
+            let goroutine =
+                read(&mut pages, address, variables.status, inspection.wants_runnable_tasks)?;
+            Some((goroutine, labels.as_mut().map(|labels| labels.of(address)).unwrap_or_default()))
+        };
+        let Some((Goroutine { addresses, is_whole, reason, since, .. }, labels)) = read_twice(read)
+        else {
             continue;
         };
         let reason = reasons.entry(reason).or_insert_with(|| match reason {
             Some(number) => reason_text(&mut pages, variables.reasons?, number),
             None => Some("runnable".into()),
         });
-        let stack = TaskStack { addresses, lines: Vec::new(), reason: reason.clone(), is_whole };
+        let stack =
+            TaskStack { addresses, lines: Vec::new(), reason: reason.clone(), is_whole, labels };
         found.add(stack, Tasks { count, since: (since != 0).then_some(since) });
     }
     Some(found)

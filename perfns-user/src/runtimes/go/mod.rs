@@ -8,6 +8,7 @@ mod waits;
 
 use self::heap::RatePlaces;
 use super::interface::{Advice, Image, Inspected, Inspection, Memory, Runtime, TaskKind, WaitRule};
+use super::labels::{GoroutineLabels, go_layout};
 use crate::model::{CodeFile, Interpreter};
 
 pub struct Go;
@@ -47,15 +48,18 @@ impl Runtime for Go {
 
     fn globals(&self, file: &dyn CodeFile, _: Option<&Interpreter>) -> Option<Vec<u8>> {
         let sections = variables::Sections::of(file)?;
-        postcard::to_stdvec(&(sections, RatePlaces::of(&Image::in_memory(file.bytes())?))).ok()
+        let image = Image::in_memory(file.bytes())?;
+        let labels = go_layout(&image).map(bytemuck::cast::<_, [u32; 3]>);
+        postcard::to_stdvec(&(sections, labels, RatePlaces::of(&image))).ok()
     }
 
     fn inspect(&self, inspection: &Inspection, memory: Memory<'_>) -> Option<Inspected> {
-        if !inspection.wants_heap {
-            return goroutines::inspect(inspection, memory);
-        }
-        let (sections, rate): (variables::Sections, _) =
+        let (sections, labels, rate): (variables::Sections, Option<[u32; 3]>, _) =
             postcard::from_bytes(&inspection.globals).ok()?;
+        if !inspection.wants_heap {
+            let labels = labels.map(|layout| GoroutineLabels::new(bytemuck::cast(layout), memory));
+            return goroutines::inspect(inspection, &sections, labels, memory);
+        }
         heap::inspect((&rate, &sections.bss), inspection.bias, &inspection.memo, memory)
     }
 

@@ -19,6 +19,8 @@ pub struct Process<'a> {
     pub memory: Memory<'a>,
     /// Opens a regular file under its root.
     pub open: &'a dyn Fn(&Path) -> Option<File>,
+    /// Finds the start of the first mapping, of any kind, whose name has this in it.
+    pub find_mapping: &'a dyn Fn(&str) -> Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +71,11 @@ impl Described {
         description.is_from_memory = self.is_from_memory.into();
         fill(&mut description);
         self.description = bytemuck::bytes_of(&description).into();
+    }
+
+    /// Whether it has frames, and not only labels.
+    pub fn has_frames(&self) -> bool {
+        self.walker != WalkerId::Labels as u8
     }
 
     pub fn description(&self) -> Option<Description> {

@@ -87,6 +87,21 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
         Some(start..start.checked_add(section.sh_size(LittleEndian))?)
     }
 
+    pub fn has_text(&self, section: &str, text: &str) -> bool {
+        let mut is_found = false;
+        self.each_stretch(section, text.len(), |_, stretch| {
+            is_found = stretch.contains_str(text);
+            !is_found
+        });
+        is_found
+    }
+
+    /// The size and the alignment of its thread-local variables, if it has any.
+    pub fn thread_locals(&self) -> Option<(u64, u64)> {
+        let segment = self.segments.iter().find(|it| it.p_type(LittleEndian) == elf::PT_TLS)?;
+        Some((segment.p_memsz(LittleEndian), segment.p_align(LittleEndian).max(1)))
+    }
+
     pub fn bytes(&self, address: u64, len: u64) -> Option<&'a [u8]> {
         self.data.read_bytes_at(self.offset_of(address)?.0, len.min(MAX_TABLE_BYTES)).ok()
     }
@@ -126,6 +141,7 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
                     wanted.insert(offset + place as u64, longest[..len].to_vec());
                 }
             }
+            true
         });
         let mut found = Symbols::default();
         if !wanted.is_empty() {
@@ -137,13 +153,20 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
                         found.0.entry(name).or_insert(place);
                     }
                 }
+                true
             });
         }
         found
     }
 
     /// Each has its offset in the section, and begins with the last `overlap` bytes of the one before.
-    fn each_stretch(&self, section: &str, overlap: usize, mut take: impl FnMut(u64, &[u8])) {
+    /// `take` returns whether it wants more.
+    fn each_stretch(
+        &self,
+        section: &str,
+        overlap: usize,
+        mut take: impl FnMut(u64, &[u8]) -> bool,
+    ) {
         let section = self.sections.section_by_name(LittleEndian, section.as_bytes());
         let range = section.and_then(|(_, section)| section.file_range(LittleEndian));
         let Some((start, len)) = range.filter(|&(_, len)| len <= MAX_TABLE_BYTES) else { return };
@@ -152,10 +175,9 @@ impl<'a, R: ReadRef<'a>> Image<'a, R> {
         for offset in (0..len).step_by(STRETCH - overlap) {
             let stretch =
                 &mut bytemuck::cast_slice_mut(&mut buffer)[..STRETCH.min((len - offset) as usize)];
-            if !(self.copy)(start.saturating_add(offset), stretch) {
+            if !(self.copy)(start.saturating_add(offset), stretch) || !take(offset, stretch) {
                 return;
             }
-            take(offset, stretch);
         }
     }
 }

@@ -4,13 +4,15 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Address, NsPid, RuntimeFunction};
+use crate::model::{Address, NsPid, ProgramLabels, RuntimeFunction};
 use crate::sys::Text;
 use crate::sys::clock::Time;
 
 /// What one look may bring, however the process's memory is laid out.
 const MAX_FRAMES: usize = 1 << 20;
 const MAX_FUNCTIONS: usize = 1 << 13;
+/// A label takes about as much memory as so many frames.
+const FRAMES_PER_LABEL: usize = 16;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inspection {
@@ -52,6 +54,7 @@ pub struct TaskStack {
     pub reason: Option<Text>,
     /// It reaches the task's first function.
     pub is_whole: bool,
+    pub labels: ProgramLabels,
 }
 
 /// Those that have one stack.
@@ -76,7 +79,9 @@ impl Inspection {
 impl Inspected {
     pub fn add(&mut self, stack: TaskStack, Tasks { count, since }: Tasks) {
         if !self.tasks.contains_key(&stack) {
-            self.frames += stack.addresses.len() + stack.lines.len();
+            self.frames += stack.addresses.len()
+                + stack.lines.len()
+                + FRAMES_PER_LABEL * stack.labels.pairs.len();
             if self.frames > MAX_FRAMES {
                 return;
             }

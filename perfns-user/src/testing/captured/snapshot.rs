@@ -65,7 +65,11 @@ impl Snapshot {
         let decode = |(key, sent): (u64, SentCode)| {
             let code = runtime.decode(&sent.head, &sent.text)?;
             let read = |request: Vec<u8>| {
-                let process = Process { memory: &|at, to| self.read(at, to), open: &|_| None };
+                let process = Process {
+                    memory: &|at, to| self.read(at, to),
+                    open: &|_| None,
+                    find_mapping: &|_| None,
+                };
                 runtime.read_later(&request, process)
             };
             code.unread().and_then(read).inspect(|answer| code.complete(answer));

@@ -12,6 +12,7 @@ mod recovery;
 mod retention;
 mod rollups;
 mod service;
+mod stores;
 mod timeline;
 
 use perfns_tests::{Agent, Cgroup, Fixture, Run, Running, Scratch};

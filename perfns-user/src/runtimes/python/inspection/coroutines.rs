@@ -78,7 +78,13 @@ impl<'a> Coroutines<'a> {
         };
         let lines = frames.iter().rev().map(line).collect::<Option<_>>()?;
         let reason = future.map(|class| class.as_str().into());
-        Some(TaskStack { addresses: Vec::new(), lines, reason, is_whole: true })
+        Some(TaskStack {
+            addresses: Vec::new(),
+            lines,
+            reason,
+            is_whole: true,
+            ..TaskStack::default()
+        })
     }
 
     fn chain(&mut self, task: u64) -> Option<Chain> {
