@@ -13,6 +13,7 @@ impl Scratch {
     pub fn spread_segments(&self, segments: &[String], minutes: impl Iterator<Item = usize>) {
         let originals =
             Vec::from_iter(segments.iter().filter_map(|path| Original::read(self, path)));
+        assert!(!originals.is_empty(), "no segment has samples");
         self.sh("rm -rf history/*.data history/index");
         for (minute, original) in minutes.zip(originals.iter().cycle()) {
             let (day, hour) = (1 + minute / MINUTES_A_DAY, minute / 60 % 24);

@@ -100,7 +100,7 @@ pub fn place(module: &Module, caller: Option<&Function>) -> String {
     if let Some(version) = file.find(".so.").map(|at| at + ".so.".len()) {
         file.truncate(file[version..].find('.').map_or(file.len(), |end| version + end));
     }
-    match caller {
+    match caller.filter(|caller| !caller.is_before_main()) {
         Some(caller) => format!("{file}, in {}", unversioned(function(caller), caller)),
         None => format!("{file}, unnamed code"),
     }

@@ -35,6 +35,7 @@ fn ranges_pickers_search_zoom_and_comparison_redraw_the_page() {
         const before = ofFirst();
         fire('flames', 'click', before[1], 27);
         seen.fillsTheRow = [before, ofFirst()].map(found => found.length == places.length);
+        $('reset').click();
         $('compare').click();
         drag(...first);
         drag(...second);
@@ -72,7 +73,7 @@ fn waits_count_for_the_function_that_waited_and_a_page_with_no_samples_says_so()
     let recording = scratch.recording();
     recording.read("export -o out.html");
     let script = "pick('event', 'wall clock'); $('idle').click();
-        return [$('range').textContent.endsWith('threads'), rows().some(row => row[3].startsWith('hot_inner')), rows().some(row => row[3].endsWith(' sleep'))]";
+        return [$('range').textContent.endsWith('threads'), rows().some(row => row[3].startsWith('hot_inner')), rows().some(row => row[3] == 'sleep, unnamed code')]";
     assert_eq!(scratch.explore_page("out.html", script), json!([true, true, true]));
     recording.read("export -o out.html --comm none");
     assert_eq!(

@@ -12,9 +12,10 @@ fn minutes() -> impl Iterator<Item = usize> {
 
 fn make_history(site: &Site) {
     let agent = site.agent("-F 199 --rotate 300ms --off-cpu");
-    let workloads = ["web", "db"]
-        .map(|tag| site.keep_burning(&site.cgroup.child(&format!("lxc.payload.{tag}")), tag));
-    agent.wait_for_segments(6);
+    let containers =
+        ["web", "db"].map(|tag| (tag, site.cgroup.child(&format!("lxc.payload.{tag}"))));
+    let workloads = containers.each_ref().map(|(tag, cgroup)| site.keep_burning(cgroup, tag));
+    agent.wait_for_segments(site.scratch.segments().len() + 6);
     drop(workloads);
     agent.stop();
     let scratch = &site.scratch;

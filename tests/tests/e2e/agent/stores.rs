@@ -156,7 +156,8 @@ fn a_wrong_protocol_keeps_the_segments_and_only_listed_labels_leave_the_host() {
     scratch.write("tenants.go", include_str!("../../../workloads/tenants.go"));
     scratch.sh("go build -o app tenants.go");
     let agent = site.agent(&format!("{QUICK} {push}"));
-    scratch.sh(&format!("{}; ./app 1s", site.cgroup.child("lxc.payload.shop").enter()));
+    let container = site.cgroup.child("lxc.payload.shop");
+    scratch.sh(&format!("{}; ./app 1s", container.enter()));
     agent.wait_for_log("cannot push", 1);
     assert_contains(&agent.stop().stderr, "push-protocol");
     let agent =

@@ -271,13 +271,16 @@ impl Reader<'_> {
         let data: Value =
             serde_json::Deserializer::from_str(data).into_iter().next().unwrap().unwrap();
         let sum = |list: &Value| list.as_array().unwrap().iter().map(number).sum::<f64>();
-        let series = &data["series"][0];
-        assert_eq!(sum(&series["amounts"]) * number(&series["unit"]), report.ran, "the page");
-        assert_near(
-            "the page's time",
-            sum(&data["recordedMs"]) * MILLISECOND,
-            report.elapsed,
-            1000.0,
-        );
+        for (cells, stretches) in [("stacks", "blocks"), ("loads", "steps")] {
+            let cells = &data["series"][0][cells];
+            assert_eq!(sum(&cells["amounts"]) * number(&cells["unit"]), report.ran, "the page");
+            let recorded = data[stretches].as_array().unwrap().iter().map(|it| number(&it[2]));
+            assert_near(
+                "the page's time",
+                recorded.sum::<f64>() * MILLISECOND,
+                report.elapsed,
+                1000.0,
+            );
+        }
     }
 }
