@@ -168,7 +168,8 @@ class Flames {
       pen.fillStyle = pen.strokeStyle = LABEL_COLOUR;
       pen.lineWidth = 2;
       if (node === this.cursor) pen.strokeRect(x + 1, depth * ROW_HEIGHT + 1, width - 3, ROW_HEIGHT - 3);
-      const [{ name }, room] = [view.tree.frame(node), Math.floor((width - 6) / 6.6)];
+      const [whole, room] = [view.tree.frame(node).name, Math.floor((width - 6) / 6.6)];
+      const name = whole.length > room ? nameAndPlace(whole)[0] : whole;
       // The end of a name has its method.
       if (room >= 3)
         pen.fillText(

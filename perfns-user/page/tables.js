@@ -14,8 +14,8 @@ class Tables {
   /** @param {Data} data */
   constructor(data) {
     this.files = shortPaths(data.frames.map(({ file }) => file));
-this.labels = [...new Set(data.details.flatMap(({ labels }) => labels))];
-this.placeOfLabel = new Map(this.labels.map((label, place) => [label, place]));
+    this.labels = [...new Set(data.details.flatMap(({ labels }) => labels))];
+    this.placeOfLabel = new Map(this.labels.map((label, place) => [label, place]));
   }
 
   /** @param {View} view */
@@ -52,17 +52,19 @@ this.placeOfLabel = new Map(this.labels.map((label, place) => [label, place]));
       (frame) => filter("wait", frames[frame].name),
     );
     const byLabel = (/** @type {Side} */ side) => {
-const sums = new Float64Array(this.labels.length);
-details.forEach(({ labels }, detail) => labels.forEach((it) => (sums[this.placeOfLabel.get(it) ?? 0] += side.details[detail])));
-// The search finds one trace among thousands.
-const matches = sums.map((sum, label) => (this.labels[label].includes(chosen("search")) ? sum : 0));
-return matches.some(Boolean) ? matches : sums;
-};
-this.showSums(view, "labels", "Label", byLabel, (label) => {
-const row = filter("label", this.labels[label]);
-return this.labels[label].includes(chosen("search")) ? { ...row, choices: { ...row.choices, search: "" } } : row;
-});
-this.showMarks(view);
+      const sums = new Float64Array(this.labels.length);
+      details.forEach(({ labels }, detail) =>
+        labels.forEach((it) => (sums[this.placeOfLabel.get(it) ?? 0] += side.details[detail])),
+      );
+      // The search finds one trace among thousands.
+      const matches = sums.map((sum, label) => (this.labels[label].includes(chosen("search")) ? sum : 0));
+      return matches.some(Boolean) ? matches : sums;
+    };
+    this.showSums(view, "labels", "Label", byLabel, (label) => {
+      const row = filter("label", this.labels[label]);
+      return this.labels[label].includes(chosen("search")) ? { ...row, choices: { ...row.choices, search: "" } } : row;
+    });
+    this.showMarks(view);
 
     element("selection").hidden = view.selected < 0;
     if (view.selected < 0) return;
@@ -251,11 +253,13 @@ this.showMarks(view);
     for (const item of items) {
       const [{ name, note, title, more, isChosen, choices }, row] = [labelOf(item), body.insertRow()];
       const cell = Object.assign(withText("td", "", "name"), { title: title ?? name });
-      // A name that is too long loses its front.
-      const text = cell
-        .appendChild(withText(choices ? "button" : "span", "", "cut"))
-        .appendChild(withText("bdi", name));
-      if (note) text.append(" ", withText("span", note, "quiet"));
+      // The place gives way first, and then the front of the name.
+      const [[own, place], text] = [
+        nameAndPlace(name),
+        cell.appendChild(withText(choices ? "button" : "span", "", "label")),
+      ];
+      text.appendChild(withText("span", "", "cut")).append(withText("bdi", own));
+      text.append(withText("span", place + (note ? ` ${note}` : ""), "place quiet"));
       row.append(...columns.map((column) => withText("td", column.text(item))), cell);
       if (more !== undefined) row.append(withText("td", more, "more"));
       row.className = isChosen ? "chosen" : "";

@@ -79,7 +79,7 @@ class View {
         const [top, ownThread] = [tree.containerOf[node], data.details[detail].thread];
         const inContainer = !container || tree.frame(top).name === container;
         const inThread = !thread || data.threads[ownThread] === thread;
-if (label && !data.details[detail].labels.includes(label)) return;
+        if (label && !data.details[detail].labels.includes(label)) return;
         const inWait = !wait || tree.frame(node).name === wait;
         if (inContainer && inThread && inWait) own[node] += amount;
         if (inThread && inWait) containers[data.nodeFrames[top]] += amount;

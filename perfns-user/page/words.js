@@ -1,6 +1,6 @@
 // Turns numbers, times and names into text, and text into elements. A name reaches the document only as textContent.
 
-/* exported element, withText, number, signed, dateAndTime, clockTime, shortPaths, hashOf */
+/* exported element, withText, number, signed, dateAndTime, clockTime, shortPaths, hashOf, nameAndPlace */
 
 /** @param {string} id */
 function element(id) {
@@ -20,6 +20,7 @@ function withText(tag, textContent, className = "") {
 /** @param {number} value */
 function number(value) {
   const size = Math.abs(value);
+  if (size > 0 && size < 0.001) return value.toPrecision(1);
   return size >= 10000 ? value.toLocaleString("en", { notation: "compact" }) : value.toFixed(size < 10 ? 3 : 1);
 }
 
@@ -79,4 +80,13 @@ function shortPaths(paths) {
 function hashOf(text, hash = 0x811c9dc5) {
   for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193);
   return hash >>> 0;
+}
+
+/**
+ * @param {string} name
+ * @returns {[string, string]} The name itself, and the place that tells it from its namesakes.
+ */
+function nameAndPlace(name) {
+  const at = name.search(/ \([^()]*[.:][^()]*\)$/);
+  return at > 0 ? [name.slice(0, at), name.slice(at)] : [name, ""];
 }

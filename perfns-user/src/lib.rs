@@ -20,7 +20,7 @@
 
 #![warn(missing_docs)]
 
-// From the bottom floor up. A room imports only from those below it: see docs/architecture.md.
+// From the bottom floor up. A room imports only from those below it: see docs/internals/architecture.md.
 mod sys;
 
 mod model;

@@ -1,15 +1,24 @@
-"""The demo's job: it makes up orders, checks and prices them, and archives the invoices."""
+"""The demo's job: it makes up orders, checks and prices them, and archives the invoices.
+
+It waits for a lock that an auditor holds, and it never forgets a request. With `strict`, each
+address is checked several times.
+"""
 
 import decimal
 import json
 import random
 import re
+import sys
+import threading
 import time
 import zlib
 from typing import Dict, List
 
 Order = Dict[str, str]
 ADDRESS = re.compile(r"[a-z0-9.]+@[a-z]+\.[a-z]+")
+LEDGER = threading.Lock()
+SEEN: List[bytes] = []
+CHECKS = 8 if "strict" in sys.argv else 1
 
 
 def receive(count: int) -> str:
@@ -19,7 +28,7 @@ def receive(count: int) -> str:
 
 def checksum(text: str) -> int:
     total = 0
-    for character in text:
+    for character in text * CHECKS:
         total = (total * 31 + ord(character)) % 97
     return total
 
@@ -40,9 +49,28 @@ def archive(invoices: str) -> bytes:
     return zlib.compress(invoices.encode(), 9)
 
 
-def serve(seconds: float) -> None:
-    while time.process_time() < seconds:
-        archive(invoice(validate(json.loads(receive(2000)))))
+def remember(request: str) -> str:
+    SEEN.append(request.encode() * 8)
+    return request
 
 
-serve(1.0)
+def book() -> None:
+    with LEDGER:
+        pass
+
+
+def audit() -> None:
+    while True:
+        with LEDGER:
+            time.sleep(0.04)
+        time.sleep(0.01)
+
+
+def serve(requests: int) -> None:
+    threading.Thread(target=audit, daemon=True).start()
+    for _ in range(requests):
+        archive(invoice(validate(json.loads(remember(receive(2000))))))
+        book()
+
+
+serve(100)

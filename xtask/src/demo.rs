@@ -1,4 +1,4 @@
-//! Records a short-lived Python container, deletes its image, prints the report and draws it.
+//! Records a short-lived Python container, deletes its image, prints the overview and draws it.
 
 use std::fs;
 use std::path::Path;
@@ -21,19 +21,19 @@ pub fn run() -> Result<()> {
     make_bundle(&bundle)?;
 
     let mut record = shell::as_root(&perfns);
-    record.args(["record", "-g", "-F", "999", "-o"]).arg(&recording);
+    record.args(["record", "--off-cpu", "--memory", "-F", "999", "-o"]).arg(&recording);
     record.args(["--", "runc", "run", "--bundle"]).arg(&bundle);
     shell::run(record.arg(format!("perfns-demo-{}", process::id())))?;
 
     eprintln!("xtask: the container has exited; removing its image");
     fs::remove_dir_all(&bundle)?;
-    let report = ["report", "--stdio", "--no-children", "--percent-limit", "2", "-i"];
+    let report = ["report", "--overview", "-i"];
     shell::run(Command::new(&perfns).args(report).arg(&recording))?;
 
     let flame_graph = shell::target_dir().join("demo.svg");
     shell::run(
         Command::new(&perfns)
-            .args(["export", "--comm", "python3", "--percent-limit", "1", "-i"])
+            .args(["export", "-e", "cpu-clock", "--comm", "python3", "--percent-limit", "1", "-i"])
             .arg(&recording)
             .arg("-o")
             .arg(&flame_graph),

@@ -42,6 +42,9 @@ pub struct Report {
     /// Show each row's number of samples
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
+    /// Print the overview, even if this is no terminal
+    #[arg(long, conflicts_with_all = ["explain", "json", "stdio", "header_only"])]
+    overview: bool,
     /// Say why samples have no name or a broken stack, and what to do about it
     #[arg(long)]
     explain: bool,
@@ -166,6 +169,6 @@ impl Report {
             self.percentage.is_some(),
             self.show_nr_samples || self.header || self.json || self.stdio,
         ];
-        io::stdout().is_terminal() && !layout_flags.contains(&true)
+        self.overview || (io::stdout().is_terminal() && !layout_flags.contains(&true))
     }
 }

@@ -1,4 +1,4 @@
-//! What perfns reads and writes. docs/file-format.md describes it.
+//! What perfns reads and writes. docs/internals/file-format.md describes it.
 
 pub mod derived;
 pub mod file;

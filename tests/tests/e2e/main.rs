@@ -20,6 +20,7 @@ mod faults;
 mod figures;
 mod file_identity;
 mod formats;
+mod guide;
 mod homonyms;
 mod host;
 mod jit;

@@ -96,9 +96,7 @@ fn for_parca(all: &[Series], start: i64) -> Result<Body> {
             utf8_percent_encode(&selector, NON_ALPHANUMERIC),
             Timestamp::from_nanosecond(start.into()).ok()?,
         );
-        Some(format!(
-            "mode=MODE_SINGLE&report_type=REPORT_TYPE_PPROF&single.time={time}&single.query={selector}"
-        ))
+        Some(format!("start={time}&end={time}&query={selector}"))
     };
     Ok(Body { bytes: serde_json::to_vec(&request)?, query: all.first().and_then(query) })
 }

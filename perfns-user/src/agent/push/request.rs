@@ -97,9 +97,10 @@ impl Receiver {
         let url = self.target.url.to_string();
         let Some(folder) = url.strip_suffix("/writeraw") else { return Ok(false) };
         let response =
-            self.with_headers(self.client.get(format!("{folder}/query?{query}"))).call()?;
+            self.with_headers(self.client.get(format!("{folder}/query_range?{query}"))).call()?;
         match response.status() {
             status if RETRIED_STATUSES.contains(&status.as_u16()) => bail!("{status}"),
+            // For what it does not have, Parca answers with its web page.
             status => Ok(status.is_success() && has_type(&response, "application/json")),
         }
     }

@@ -201,6 +201,15 @@ fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
     let lost = summary.describe_losses().map(|losses| format!("The recording lost {losses}."));
     let kills =
         summary.kills.iter().rev().take(MAX_WARNED_KILLS).map(|kill| describe_kill(kill) + ".");
+    let marks = (summary.lives.len() + summary.kills.len() > MAX_MARKS)
+        .then(|| "Only the latest starts and ends are marked.".into());
     let empty = (summary.samples == 0).then(|| "There are no samples.".into());
-    summary.damage.iter().map(|cause| format!("{cause}.")).chain(lost).chain(kills).chain(empty)
+    summary
+        .damage
+        .iter()
+        .map(|cause| format!("{cause}."))
+        .chain(lost)
+        .chain(kills)
+        .chain(marks)
+        .chain(empty)
 }
