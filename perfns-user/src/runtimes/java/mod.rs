@@ -118,13 +118,14 @@ impl Runtime for Java {
             "org/springframework/",
             "com/fasterxml/",
             "com/google/",
-            "com/sun/",
             "io/netty/",
         ]
     }
 
     fn is_library(&self, file: &[u8]) -> bool {
-        ["java/", "jdk/", "sun/"].iter().any(|package| file.starts_with(package.as_bytes()))
+        ["java/", "jdk/", "sun/", "com/sun/"]
+            .iter()
+            .any(|package| file.starts_with(package.as_bytes()))
     }
 
     fn is_plumbing(&self, function: &str) -> bool {
