@@ -73,7 +73,8 @@ const CONDA_VMS: [(&str, &[&str]); 5] = [
     ("dotnet-runtime", &["8", "9"]),
 ];
 pub const NEEDS_CONDA: &str = "conda::";
-const NEEDS_PARCA: &str = "agent::stores::parca_";
+const NEED_A_PEER: [(&str, &str); 2] =
+    [("PERFNS_PARCA", "agent::stores::parca_"), ("PERFNS_COLLECTOR", "agent::stores::collector_")];
 /// These need Linux 6.13.3, and are skipped on an older one.
 pub const NEEDS_A_NEW_KERNEL: &str = "allocations::";
 /// The version of Node.js that every run tests. Debian's own is too old to be read, while its Python
@@ -97,11 +98,10 @@ pub fn run(all_versions: bool, arguments: &[String]) -> Result<()> {
     let skipped = ["--skip", NEEDS_A_NEW_KERNEL].into_iter().filter(|_| !has_a_new_kernel());
     shell::run(as_root(&[])?.args(arguments).args(skipped))?;
 
-    if let Some(parca) = env::var_os("PERFNS_PARCA") {
-        shell::run(
-            as_root(&[assignment("PERFNS_PARCA", parca.as_ref())])?
-                .args(["--ignored", NEEDS_PARCA]),
-        )?;
+    for (setting, tests) in NEED_A_PEER {
+        if let Some(path) = env::var_os(setting) {
+            shell::run(as_root(&[assignment(setting, path.as_ref())])?.args(["--ignored", tests]))?;
+        }
     }
     let mut of_conda = list(&end_to_end, arguments)?;
     of_conda.retain(|test| test.starts_with(NEEDS_CONDA));

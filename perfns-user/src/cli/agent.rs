@@ -95,7 +95,7 @@ pub struct AgentFlags {
     /// What that receiver speaks
     #[arg(long, value_name = "PROTOCOL", default_value = "otlp", ignore_case = true)]
     pub push_protocol: Protocol,
-    /// The keys of programs' labels that are sent too. No others leave the host
+    /// The keys of pods' and programs' labels that are sent too. No others leave the host
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     pub push_label: Vec<String>,
     /// A file of headers to send with them, one `Name: value` a line

@@ -1,6 +1,7 @@
 //! The root folder of a container engine, which need not be ours.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -35,11 +36,13 @@ impl EngineRoot {
     }
 
     /// A rootless runtime's files are its user's, so they may be anything.
-    pub fn text(&self, path: &Path) -> Option<String> {
+    pub fn open(&self, path: &Path) -> Option<File> {
         let found = in_root::resolve(self.folder.as_fd(), path, OFlags::empty()).ok()?;
-        let ((file, _), mut bytes) = (in_root::open_regular(found).ok()?, Vec::new());
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        String::from_utf8(bytes).ok()
+        Some(in_root::open_regular(found).ok()?.0)
+    }
+
+    pub fn text(&self, path: &Path) -> Option<String> {
+        std::io::read_to_string(self.open(path)?.take(MAX_FILE_BYTES)).ok()
     }
 
     pub fn json(&self, path: &Path) -> Option<Value> {

@@ -1,5 +1,6 @@
 //! Tells which container a cgroup is, from its path and from the runtimes' files.
 
+mod bolt;
 mod client;
 mod client_containers;
 mod engine_folders;
@@ -9,6 +10,7 @@ mod layout;
 mod memory;
 mod memory_readings;
 mod names;
+mod pod_labels;
 mod registry;
 mod runtime_files;
 mod runtime_inits;

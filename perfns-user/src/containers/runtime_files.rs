@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::engine_folders::{Kind, Shim, data_of_running_docker};
 use super::engine_root::EngineRoot;
-use super::layout;
+use super::{layout, pod_labels};
 use crate::model::{CgroupInfo, Container, SYSTEMD, is_long_id};
 use crate::sys::{Text, procfs};
 
@@ -103,7 +103,8 @@ impl Search<'_> {
         });
         stated.or_else(|| {
             let name = layout::chosen_id(self.cgroup)?;
-            let (runtime, _) = self.spec(&name, &self.tasks(name.as_path()))?;
+            let tasks = self.tasks(name.as_path());
+            let ((runtime, _), _) = self.spec(&name, &tasks)?;
             Some(layout::named(name.as_bytes(), runtime))
         })
     }
@@ -135,8 +136,8 @@ impl Search<'_> {
     }
 
     /// An id that a user chose may be another container's too.
-    fn spec(&self, id: &Text, bundles: &[Bundle]) -> Option<(&'static str, Value)> {
-        bundles.iter().find_map(|(runtime, bundle)| {
+    fn spec<'a>(&self, id: &Text, bundles: &'a [Bundle]) -> Option<(&'a Bundle, Value)> {
+        bundles.iter().find_map(|found @ (_, bundle)| {
             let spec = self.root.json(&bundle.join("config.json"))?;
             let place = spec["linux"]["cgroupsPath"].as_str().unwrap_or_default();
             let place = match place.split_once(':') {
@@ -144,7 +145,7 @@ impl Search<'_> {
                 None => place.trim_start_matches('/').into(),
             };
             let is_here = !place.is_empty() && self.cgroup.as_path().ends_with(place);
-            (is_here || is_long_id(id.as_bytes())).then_some((*runtime, spec))
+            (is_here || is_long_id(id.as_bytes())).then_some((found, spec))
         })
     }
 
@@ -156,8 +157,12 @@ impl Search<'_> {
             labels = self.read_dockers(container, spec.as_ref().map(|(_, spec)| spec));
             labels = labels.or_else(|| self.read_storage(container, bundles).map(|()| Value::Null));
         }
-        let Some((runtime, spec)) = spec else { return labels };
+        let Some((&(runtime, ref bundle), spec)) = spec else { return labels };
         read_labels(container, &spec["annotations"]);
+        if container.pod_labels.is_empty() {
+            container.pod_labels =
+                pod_labels::by_spec(self.root, &spec, bundle).unwrap_or_default();
+        }
         if container.runtime == "oci" || (runtime, &*container.runtime) == ("containerd", "runc") {
             container.runtime = runtime.into();
         }
@@ -190,6 +195,8 @@ impl Search<'_> {
             config["Name"].as_str().and_then(|name| field(name.trim_start_matches('/')));
         container.image = config["Config"]["Image"].as_str().and_then(field);
         read_labels(container, &config["Config"]["Labels"]);
+        container.pod_labels = pod_labels::of_docker(self.root, &data, &config["Config"]["Labels"])
+            .unwrap_or_default();
         Some(config.pointer_mut("/Config/Labels").map(Value::take).unwrap_or_default())
     }
 

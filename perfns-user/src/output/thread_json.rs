@@ -26,6 +26,9 @@ pub struct ThreadJson<'a> {
     image: Option<Cow<'a, str>>,
     pod: Option<Cow<'a, str>>,
     pod_namespace: Option<Cow<'a, str>>,
+    /// Only `ps` writes these, since they would be most of each sample's line.
+    #[serde(skip)]
+    pub pod_labels: &'a [(Text, Text)],
 }
 
 struct NamespacesJson(Namespaces);
@@ -68,6 +71,7 @@ impl<'a> ThreadJson<'a> {
             image: text(container.and_then(|container| container.image.as_ref())),
             pod: text(container.and_then(|container| container.pod.as_ref())),
             pod_namespace: text(container.and_then(|container| container.pod_namespace.as_ref())),
+            pod_labels: container.map_or(&[], |container| &container.pod_labels),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What `ps` prints: threads, grouped by where their processes are.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -19,6 +20,7 @@ struct ListedJson<'a> {
     differs_from_leader: bool,
     language_runtime: Option<&'a str>,
     frames_are_read: Option<bool>,
+    pod_labels: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
 }
 
 /// Each process's threads. The first is its leader, unless that has exited.
@@ -37,10 +39,17 @@ pub fn write_json(
         for thread in process {
             let differs_from_leader = !differences(&process[0], thread, metadata).is_empty();
             let runtime = runtimes.get(&thread.ids.pid);
+            let json = thread_json(thread, metadata);
+            let pod_labels = json
+                .pod_labels
+                .iter()
+                .map(|(key, value)| (key.for_json(), value.for_json()))
+                .collect();
             write_line(
                 out,
                 &ListedJson {
-                    thread: thread_json(thread, metadata),
+                    pod_labels,
+                    thread: json,
                     differs_from_leader,
                     language_runtime: runtime.map(|found| &*found.title),
                     frames_are_read: runtime.map(|found| found.is_read),

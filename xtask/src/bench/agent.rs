@@ -29,10 +29,7 @@ fn measure(title: &str, selection: impl Fn(&Cgroup) -> String) -> Result<()> {
     let scratch = Scratch::new();
     let parent = Cgroup::new(&scratch);
     let (usage, workload) = (Usage::new(parent.child("agent"))?, parent.child("workload"));
-    let enter = format!("{}; exec \"$@\"", usage.cgroup.enter());
-    let words = Agent::words(&selection(&workload));
-    let agent =
-        Agent::start(&scratch, &mut scratch.perfns_under(&["sh", "-ec", &enter, "sh"], &words));
+    let agent = usage.start_agent(&scratch, &selection(&workload));
     let job = scratch.shell(&format!("{}; {}", workload.enter(), jobs::python(ENDLESS))).start();
     job.wait_until("a sample", || agent.metrics().value("perfns_samples_total") > 0.0);
     sleep(WARM_UP);

@@ -36,34 +36,15 @@ pub fn run(sources: &Path) -> Result<()> {
     jobs::install_sources(&scratch, sources);
     let parent = Cgroup::new(&scratch);
     let usages = [Usage::new(parent.child("agent"))?, Usage::new(parent.child("peer"))?];
-    let enter = |usage: &Usage| format!("{}; exec", usage.cgroup.enter());
-    let wrapper = ["sh", "-ec", &format!("{} \"$@\"", enter(&usages[0])), "sh"];
-    let agent = Agent::start(&scratch, &mut scratch.perfns_under(&wrapper, &Agent::words("")));
-    scratch
-        .sh("mount -t debugfs debug /sys/kernel/debug; mount -t tracefs trace /sys/kernel/tracing");
-    let peer = format!("{} '{}'", enter(&usages[1]), env::var("PERFNS_LIGHTSWITCH")?);
-    let peer = scratch.shell(&peer).start();
+    let agent = usages[0].start_agent(&scratch, "");
+    let peer = usages[1].start_peer(&scratch, &format!("'{}'", env::var("PERFNS_LIGHTSWITCH")?));
     peer.wait_until("its first samples", || {
         (peer.stdout() + &peer.stderr()).contains("stacks successfully unwound")
     });
 
     scratch.sh(&services::redis(LOAD_SECONDS).script(&parent.child("workload")));
     scratch.sh(&jobs::gcc(jobs::SHORT_BUILD));
-    table::start(
-        "The agent and lightswitch, on a whole guest",
-        &["measure", "perfns", "lightswitch"],
-    );
-    let memory = |name, measure: fn(&Usage) -> Result<f64>| -> Result<()> {
-        table::row(&[
-            name,
-            &Unit::Bytes.show(measure(&usages[0])?),
-            &Unit::Bytes.show(measure(&usages[1])?),
-        ]);
-        Ok(())
-    };
-    memory("resident memory", |usage| usage.memory_bytes("VmRSS:"))?;
-    memory("its peak", |usage| usage.memory_bytes("VmHWM:"))?;
-    memory("eBPF maps", Usage::map_bytes)?;
+    Usage::show_memory(&usages, "lightswitch")?;
     agent.stop();
     peer.signal(Signal::INT);
     peer.succeed();

@@ -10,6 +10,7 @@ mod large;
 mod lightswitch;
 mod memory;
 mod names;
+mod opentelemetry;
 mod pause;
 mod profiler;
 mod python;
@@ -49,7 +50,7 @@ const PACKAGES: &[&str] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What to measure [default: all but the soaks]
+    /// What to measure [default: all but opentelemetry and the soaks]
     #[arg(value_name = "SECTION")]
     sections: Vec<Section>,
     /// How many runs each median is taken from, in perf, tax, pause, python, vms and waits
@@ -104,6 +105,8 @@ enum Section {
     AgentGuest,
     /// The agent beside lightswitch, under QEMU
     Lightswitch,
+    /// The agent beside the programs in PERFNS_OTEL_PROFILER and PERFNS_COLLECTOR, under QEMU
+    Opentelemetry,
     /// The agent under a stream of short processes and containers. Fails if it leaks or misnames
     Soak,
     /// The same for a whole machine, under QEMU
@@ -113,11 +116,9 @@ enum Section {
 pub fn run(options: &Options) -> Result<()> {
     let mut sections = options.sections.clone();
     if sections.is_empty() {
-        sections.extend(
-            Section::value_variants()
-                .iter()
-                .filter(|one| !matches!(one, Section::Soak | Section::SoakGuest)),
-        );
+        sections.extend(Section::value_variants().iter().filter(|one| {
+            !matches!(one, Section::Opentelemetry | Section::Soak | Section::SoakGuest)
+        }));
     }
     if let Some(sources) = &options.prepared {
         return sections.into_iter().try_for_each(|section| measure(section, sources, options));
@@ -146,8 +147,17 @@ pub fn run(options: &Options) -> Result<()> {
     if sections.iter().any(|section| matches!(section, Section::Python | Section::Tasks)) {
         words.insert(0, python::fetch()?);
     }
-    if sections.iter().any(|section| matches!(section, Section::Vms | Section::Pause)) {
+    if sections
+        .iter()
+        .any(|section| matches!(section, Section::Vms | Section::Pause | Section::Opentelemetry))
+    {
         words.insert(0, vms::fetch()?);
+    }
+    if sections.iter().any(|section| matches!(section, Section::Pause | Section::Opentelemetry)) {
+        words.insert(0, pause::fetch()?);
+    }
+    if sections.contains(&Section::Opentelemetry) {
+        words.splice(0..0, opentelemetry::share()?);
     }
     if sections.contains(&Section::Memory) {
         words.insert(0, memory::fetch()?);
@@ -169,8 +179,13 @@ pub fn run(options: &Options) -> Result<()> {
                 "--features=testing",
                 "--bench=scaling",
             ]))?;
-        } else if matches!(section, Section::AgentGuest | Section::Lightswitch | Section::SoakGuest)
-        {
+        } else if matches!(
+            section,
+            Section::AgentGuest
+                | Section::Lightswitch
+                | Section::Opentelemetry
+                | Section::SoakGuest
+        ) {
             vm::output(vm::Series::Linux6_12, &format!("env '{}' {name}", words.join("' '")))?;
         } else {
             // Other programs' new mount namespaces would copy our mounts, and keep them busy.
@@ -189,6 +204,7 @@ fn measure(section: Section, sources: &Path, options: &Options) -> Result<()> {
         Section::Stacks => stacks::run(sources),
         Section::Sweep => sweep::run(),
         Section::Lightswitch => lightswitch::run(sources),
+        Section::Opentelemetry => opentelemetry::run(sources),
         Section::Python => python::run(options.runs.into()),
         Section::Vms => vms::run(options.runs.into()),
         Section::Waits => waits::run(options.runs.into()),

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use perfns_tests::Scratch;
+use std::env;
 
 use super::profiler::Profiler;
 use super::table::{self, Unit};
@@ -14,16 +15,13 @@ pub fn run(runs: usize) -> Result<()> {
     let sources = workspace().join("tests/workloads");
     scratch.sh(&format!("cp '{}'/[pP]ause.* .", sources.display()));
     scratch.sh(&format!("gcc -O2 -o pause pause.c; {jdk}/javac Pause.java"));
-    let root = packages::from_conda("conda", test::CONDA_PACKAGES)?.join("lib/dotnet");
-    let (root, framework) =
-        (root.display(), r#"{"name":"Microsoft.NETCore.App","version":"10.0.0"}"#);
-    let dotnet = format!("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet");
+    let (dotnet, compile) = compile_for_dotnet()?;
+    let framework = r#"{"name":"Microsoft.NETCore.App","version":"10.0.0"}"#;
     scratch.write(
         "Pause.runtimeconfig.json",
         format!(r#"{{"runtimeOptions":{{"framework":{framework}}}}}"#),
     );
-    scratch.sh(&format!("{dotnet} {root}/sdk/*/Roslyn/bincore/csc.dll -optimize -warnaserror -out:Pause.dll Pause.cs \
-        $(printf -- '-r:%s ' {root}/shared/Microsoft.NETCore.App/*/System.*.dll)"));
+    scratch.sh(&compile);
     let jobs = [
         ("native", "./pause".into(), 1.1),
         ("Python", "/usr/bin/python3 pause.py".into(), 1.4),
@@ -31,7 +29,7 @@ pub fn run(runs: usize) -> Result<()> {
         ("Node.js", format!("{node}/node pause.js"), 1.4),
         ("Ruby", "ruby pause.rb".into(), 1.5),
         ("PHP", "php pause.php".into(), 1.5),
-        (".NET", format!("env {dotnet} Pause.dll"), 1.5),
+        (".NET", format!("{dotnet} Pause.dll"), 1.5),
     ];
     let recorders =
         [(Profiler::Perfns, "-g"), (Profiler::Perf, "--call-graph dwarf"), (Profiler::Perf, "")];
@@ -51,4 +49,22 @@ pub fn run(runs: usize) -> Result<()> {
         table::row(&[name, &ours, &theirs, &bare, &shown, &verdict]);
     }
     Ok(())
+}
+
+/// The command that runs .NET's programs, and the one that compiles Pause.cs.
+pub fn compile_for_dotnet() -> Result<(String, String)> {
+    let root = env::var("PERFNS_DOTNET")?;
+    let dotnet = format!("env DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet");
+    let compile = format!(
+        "{dotnet} {root}/sdk/*/Roslyn/bincore/csc.dll -optimize -warnaserror -out:Pause.dll Pause.cs \
+        $(printf -- '-r:%s ' {root}/shared/Microsoft.NETCore.App/*/System.*.dll)"
+    );
+    Ok((dotnet, compile))
+}
+
+/// Installs Ruby, PHP and .NET. Returns the setting that says where the last is.
+pub fn fetch() -> Result<String> {
+    packages::install(&["php-cli", "ruby"])?;
+    let root = packages::from_conda("conda", test::CONDA_PACKAGES)?.join("lib/dotnet");
+    Ok(format!("PERFNS_DOTNET={}", root.display()))
 }

@@ -1,5 +1,7 @@
 //! What the processes of one cgroup use. The kernel counts their threads and children for us.
 
+use super::table::{self, Unit};
+use perfns_tests::{Agent, Run, Running, Scratch};
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -18,6 +20,42 @@ impl Usage {
     pub fn new(cgroup: Cgroup) -> Result<Self> {
         let timing = enable_stats(Stats::RunTime).context("cannot time eBPF programs")?;
         Ok(Self { cgroup, _timing: timing })
+    }
+
+    #[track_caller]
+    pub fn start_agent<'a>(&self, scratch: &'a Scratch, flags: &str) -> Agent<'a> {
+        let enter = format!("{}; exec \"$@\"", self.cgroup.enter());
+        Agent::start(
+            scratch,
+            &mut scratch.perfns_under(&["sh", "-ec", &enter, "sh"], &Agent::words(flags)),
+        )
+    }
+
+    /// Starts another profiler, in a guest. They find tracepoints in these file systems.
+    pub fn start_peer(&self, scratch: &Scratch, command: &str) -> Running {
+        scratch.sh(
+            "mount -t debugfs debug /sys/kernel/debug; mount -t tracefs trace /sys/kernel/tracing",
+        );
+        scratch.shell(&format!("{}; exec {command}", self.cgroup.enter())).start()
+    }
+
+    /// Starts a table of the agent's memory and its peer's.
+    pub fn show_memory(both: &[Self; 2], peer: &str) -> Result<()> {
+        table::start(
+            &format!("The agent and {peer}, on a whole guest"),
+            &["measure", "perfns", peer],
+        );
+        let row = |name, measure: fn(&Self) -> Result<f64>| -> Result<()> {
+            table::row(&[
+                name,
+                &Unit::Bytes.show(measure(&both[0])?),
+                &Unit::Bytes.show(measure(&both[1])?),
+            ]);
+            Ok(())
+        };
+        row("resident memory", |usage| usage.memory_bytes("VmRSS:"))?;
+        row("its peak", |usage| usage.memory_bytes("VmHWM:"))?;
+        row("eBPF maps", Self::map_bytes)
     }
 
     /// Includes processes that have ended.

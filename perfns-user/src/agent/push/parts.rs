@@ -122,8 +122,9 @@ impl Cutter<'_> {
         let (mut profile, end) = (self.sink.visitor.take_sums(), time.max(self.start + 1));
         profile.summary.events.clone_from(&self.sink.summary.events);
         profile.summary.cover.add(self.start..end, &Filter::default());
+        let Cut { target, node, .. } = self.cut;
         let body =
-            self.cut.target.protocol.body(&profile, self.sink.namer.functions(), self.cut.node)?;
+            target.protocol.body(&profile, self.sink.namer.functions(), node, &target.labels)?;
         self.parts.push_back(Part {
             body,
             samples: profile.entries().map(|entry| entry.weight.samples).sum(),

@@ -61,12 +61,18 @@ impl Protocol {
     }
 
     /// An empty profile gives a request that stores nothing.
-    pub fn body(self, profile: &Profile, functions: &Functions, node: &Node) -> Result<Body> {
-        let series = || series::of(profile, functions, node);
+    pub fn body(
+        self,
+        profile: &Profile,
+        functions: &Functions,
+        node: &Node,
+        pod_keys: &[String],
+    ) -> Result<Body> {
+        let series = || series::of(profile, functions, node, pod_keys);
         Ok(match self {
             Self::Otlp => {
                 let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-                packed.write_all(&otlp::request(profile, functions, node))?;
+                packed.write_all(&otlp::request(profile, functions, node, pod_keys))?;
                 Body { bytes: packed.finish()?, query: None }
             }
             Self::Parca => {

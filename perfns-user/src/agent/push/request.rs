@@ -81,7 +81,7 @@ impl Receiver {
     pub fn check(&self) -> Result<()> {
         let nobody = Node { host_name: Text::default(), kubernetes_name: None };
         let body =
-            self.target.protocol.body(&Profile::default(), &Functions::default(), &nobody)?;
+            self.target.protocol.body(&Profile::default(), &Functions::default(), &nobody, &[])?;
         match self.post(&body.bytes) {
             Answer::Accepted => Ok(()),
             Answer::Refused(cause) if cause.contains(NO_PROFILES) => Ok(()),

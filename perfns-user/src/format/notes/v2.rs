@@ -3,6 +3,7 @@
 //! A reader skips a note whose tag it does not know, and whatever follows the fields that it knows.
 //! So a later perfns adds notes and appends fields, and needs no new version.
 
+use crate::model::CgroupInfo;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -143,7 +144,11 @@ pub fn write(note: &Note, out: &mut Vec<u8>) {
         Note::ThreadName(ThreadKey { tid, start_time, exec_count }, time, name) => {
             put!(THREAD_NAME, tid, start_time, exec_count, time, name)
         }
-        Note::Cgroup(id, info) => put!(CGROUP, id, info),
+        Note::Cgroup(id, info) => {
+            let pod_labels =
+                info.container.as_ref().map(|it| it.pod_labels.clone()).unwrap_or_default();
+            put!(CGROUP, id, info, pod_labels)
+        }
         Note::Usage(id, time, usage) => {
             put!(USAGE, id, time, usage, usage.io_pressure_us, usage.level)
         }
@@ -278,7 +283,13 @@ pub fn read(bytes: &mut &[u8]) -> postcard::Result<Option<Note>> {
             let (tid, start_time, exec_count) = (take(body)?, take(body)?, take(body)?);
             Note::ThreadName(ThreadKey { tid, start_time, exec_count }, take(body)?, take(body)?)
         }
-        CGROUP => Note::Cgroup(take(body)?, take(body)?),
+        CGROUP => {
+            let (id, mut info): (_, CgroupInfo) = (take(body)?, take(body)?);
+            if let Some(container) = &mut info.container {
+                container.pod_labels = take_appended(body)?;
+            }
+            Note::Cgroup(id, info)
+        }
         USAGE => {
             let (id, time, usage) = (take(body)?, take(body)?, take(body)?);
             let (io_pressure_us, level) = (take_appended(body)?, take_appended(body)?);

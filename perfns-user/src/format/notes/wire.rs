@@ -143,6 +143,7 @@ structures! {
         image: Option<BString>,
         pod: Option<BString>,
         pod_namespace: Option<BString>,
+        ..Container::default()
     }
     Usage as UsageForm {
         quota: Option<(u64, u64)>,
@@ -218,6 +219,9 @@ conversions! {
     (u32, u32, u32) as (u32, u32, u32) = |value| *value, |form| form;
     String as String = String::clone, |form| form;
     Text as BString = |text| text.as_bytes().into(), |bytes| bytes.as_slice().into();
+    (Text, Text) as (BString, BString) =
+        |(key, value)| (key.to_wire(), value.to_wire()),
+        |(key, value)| (Text::from_wire(key), Text::from_wire(value));
     Pid as i32 = |pid| pid.0, Pid;
     NsPid as u32 = |pid| pid.0, NsPid;
     Address as u64 = |address| address.0, Address;

@@ -28,6 +28,8 @@ pub struct Container {
     pub pod: Option<Text>,
     /// The pod's Kubernetes namespace.
     pub pod_namespace: Option<Text>,
+    /// The pod's own labels, as keys and values.
+    pub pod_labels: Vec<(Text, Text)>,
 }
 
 impl Container {
@@ -78,6 +80,13 @@ impl Container {
     /// Deployment, DaemonSet, StatefulSet, Job or CronJob.
     pub(crate) fn workload(&self) -> Option<Text> {
         Some(super::workload::of_pod(&self.pod.as_ref()?.inert()).into())
+    }
+
+    /// Those of its pod's labels that have one of these keys.
+    pub(crate) fn pod_labels_among(&self, keys: &[String]) -> impl Iterator<Item = &(Text, Text)> {
+        self.pod_labels
+            .iter()
+            .filter(|(key, _)| keys.iter().any(|it| it.as_bytes() == key.as_bytes()))
     }
 
     /// `wanted` is `NAME` or `NAMESPACE/NAME`.

@@ -17,7 +17,12 @@ pub const KEYS: [Key; 4] = [Key::ProcessName, Key::Address, Key::Srcline, Key::T
 pub const PATH: &str = "/v1development/profiles";
 
 /// The same profile gives the same bytes, so a back end can tell a repeat by its ids.
-pub fn request(profile: &Profile, functions: &Functions, node: &Node) -> Vec<u8> {
+pub fn request(
+    profile: &Profile,
+    functions: &Functions,
+    node: &Node,
+    pod_keys: &[String],
+) -> Vec<u8> {
     let mut dictionary = Dictionary::default();
     let homonyms = Homonyms::in_profile(profile, functions);
     let locations: Vec<_> =
@@ -33,7 +38,7 @@ pub fn request(profile: &Profile, functions: &Functions, node: &Node) -> Vec<u8>
             .push(entry);
     }
     let resources = containers.into_iter().map(|(container, events)| {
-        let resource = resource(container, node);
+        let resource = resource(container, node, pod_keys);
         let profiles = events.into_iter().map(|(event, entries)| {
             let mut one = of_event(profile, event, &entries, &locations, &mut dictionary);
             let content = [resource.encode_to_vec(), one.encode_to_vec()].concat();
@@ -124,7 +129,7 @@ fn of_event(
     }
 }
 
-fn resource(container: Option<&Container>, node: &Node) -> proto::Resource {
+fn resource(container: Option<&Container>, node: &Node, pod_keys: &[String]) -> proto::Resource {
     let mut all = vec![
         ("service.name", Some(container.map_or("host".into(), Container::service_name))),
         ("host.name", Some(node.host_name.clone())),
@@ -145,11 +150,12 @@ fn resource(container: Option<&Container>, node: &Node) -> proto::Resource {
             ("k8s.namespace.name", container.pod_namespace),
         ]);
     }
-    let attribute = |(key, text): (&str, Option<Text>)| {
-        Some(proto::KeyValue {
-            key: key.into(),
-            value: Some(proto::AnyValue { text: Some(text?.to_string()) }),
-        })
+    let known = all.into_iter().filter_map(|(key, text)| Some((key.into(), text?)));
+    let of_pod = container.into_iter().flat_map(|it| it.pod_labels_among(pod_keys));
+    let of_pod = of_pod.map(|(key, value)| (format!("k8s.pod.label.{key}"), value.clone()));
+    let attribute = |(key, text): (String, Text)| proto::KeyValue {
+        key,
+        value: Some(proto::AnyValue { text: Some(text.to_string()) }),
     };
-    proto::Resource { attributes: all.into_iter().filter_map(attribute).collect() }
+    proto::Resource { attributes: known.chain(of_pod).map(attribute).collect() }
 }

@@ -16,7 +16,7 @@ pub const KEYS: [Key; 3] = [Key::Address, Key::Srcline, Key::Waiter];
 /// labels that they share with their like.
 const MAX_CONTAINERS: usize = 256;
 const MAX_LABEL_CHARS: usize = 128;
-/// Of one of a program's labels, in one request. The rarer ones are joined.
+/// Of one chosen label, in one request. The rarer ones are joined.
 const MAX_VALUES: usize = 64;
 const OTHERS: &str = "[other]";
 
@@ -31,19 +31,25 @@ pub struct Series {
     pub pprof: Vec<u8>,
 }
 
-pub fn of(profile: &Profile, functions: &Functions, node: &Node) -> Result<Vec<Series>> {
+/// Of a pod's labels, those with `pod_keys` are given.
+pub fn of(
+    profile: &Profile,
+    functions: &Functions,
+    node: &Node,
+    pod_keys: &[String],
+) -> Result<Vec<Series>> {
     let mut containers = Map::<Option<&Container>, u64>::default();
     for entry in profile.entries() {
         *containers.entry(profile.labels[entry.labels].container()).or_default() +=
             entry.weight.samples;
     }
     containers.sort_by_cached_key(|_, &samples| Reverse(samples));
-    let values = usual_values(profile);
+    let values = usual_values(profile, pod_keys);
     let mut distinct = Set::default();
     let series_of = |labels: &Labels| {
         let is_listed = containers.get_index_of(&labels.container()) < Some(MAX_CONTAINERS);
         let mut all = labels_of(profile, labels, node, is_listed);
-        add_those_of_program(&mut all, labels, &values);
+        add_chosen(&mut all, chosen(labels, pod_keys), &values);
         distinct.insert_full((labels.event, all)).0
     };
     let series_of = Vec::from_iter(profile.labels.iter().map(series_of));
@@ -61,12 +67,23 @@ pub fn of(profile: &Profile, functions: &Functions, node: &Node) -> Result<Vec<S
     distinct.into_iter().zip(entries).map(write).collect()
 }
 
-/// For each key of a program's labels, the most frequent first.
-fn usual_values(profile: &Profile) -> Map<&Text, Map<&Text, u64>> {
+/// The labels that the operator has listed. The program's come first, and hide its pod's.
+fn chosen<'a>(
+    labels: &'a Labels,
+    pod_keys: &'a [String],
+) -> impl Iterator<Item = &'a (Text, Text)> {
+    let of_pod = labels.container().into_iter().flat_map(|it| it.pod_labels_among(pod_keys));
+    labels.of_program.iter().flat_map(|it| &it.pairs).chain(of_pod)
+}
+
+/// For each of their keys, the most frequent first.
+fn usual_values<'a>(
+    profile: &'a Profile,
+    pod_keys: &'a [String],
+) -> Map<&'a Text, Map<&'a Text, u64>> {
     let mut all = Map::<_, Map<_, u64>>::default();
     for entry in profile.entries() {
-        for (key, value) in profile.labels[entry.labels].of_program.iter().flat_map(|it| &it.pairs)
-        {
+        for (key, value) in chosen(&profile.labels[entry.labels], pod_keys) {
             *all.entry(key).or_default().entry(value).or_default() += entry.weight.samples;
         }
     }
@@ -75,12 +92,12 @@ fn usual_values(profile: &Profile) -> Map<&Text, Map<&Text, u64>> {
 }
 
 /// They follow the others, under names that both stores take.
-fn add_those_of_program(
+fn add_chosen<'a>(
     all: &mut SeriesLabels,
-    labels: &Labels,
+    chosen: impl Iterator<Item = &'a (Text, Text)>,
     usual: &Map<&Text, Map<&Text, u64>>,
 ) {
-    for (key, value) in labels.of_program.iter().flat_map(|it| &it.pairs) {
+    for (key, value) in chosen {
         let name =
             format!("label_{}", key.inert().replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
         let is_usual = usual[key].get_index_of(value) < Some(MAX_VALUES);

@@ -1,14 +1,16 @@
-//! `--push-protocol`, against a real Parca where `PERFNS_PARCA` names one, and against a stand-in for Pyroscope.
+//! `--push-protocol`, against a stand-in for Pyroscope, and against a real Parca and Collector where
+//! `PERFNS_PARCA` and `PERFNS_COLLECTOR` name them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
 
-use perfns_tests::{Agent, Run, Running, Scratch, Signal, assert_contains};
-use serde_json::Value;
+use perfns_tests::{Agent, Collected, Collector, Run, Running, Scratch, Signal, assert_contains};
+use serde_json::{Value, json};
 
 use super::{QUICK, Site};
+use crate::host::{Host, long_id};
 
 fn start_parca(scratch: &Scratch, port: u16) -> Running {
     let program = std::env::var("PERFNS_PARCA").expect("this test needs PERFNS_PARCA");
@@ -108,6 +110,57 @@ fn parca_has_what_three_folders_have_after_an_outage_a_kill_and_a_lost_answer() 
         .succeed();
 }
 
+#[test]
+#[ignore = "needs PERFNS_COLLECTOR"]
+fn collector_takes_every_event() {
+    let site = Site::new();
+    let (scratch, collector) = (&site.scratch, Collector::start(&site.scratch, "http"));
+    scratch.write("tenants.go", include_str!("../../../workloads/tenants.go"));
+    scratch.sh("go build -o app tenants.go");
+    let agent = site.agent(&format!(
+        "{QUICK} --off-cpu --memory --push http://{} --push-label tenant",
+        collector.address
+    ));
+    let container = site.cgroup.child("lxc.payload.shop");
+    let workload = scratch
+        .shell(&format!(
+            "{}; head -c 32M /dev/zero | tail -c 32M >/dev/null; exec ./app 1h",
+            container.enter()
+        ))
+        .start();
+    let has = |name: &str| collector.samples().iter().any(|it| it.sample_type == name);
+    agent.wait_until("the tasks", || has("task_wait"));
+    drop(workload);
+    wait_for_pushes(&site, &agent);
+    assert_eq!(agent.metrics().value("perfns_refused_samples_total"), 0.0);
+    agent.stop();
+
+    let total = |name: &str| {
+        let is_wanted =
+            |it: &Collected| it.sample_type == name && it.attributes["service.name"] == "shop";
+        collector.samples().into_iter().filter(is_wanted).map(|it| it.value).sum::<u64>()
+    };
+    let recorded = |event: &str| in_folder(&site, &format!("-e {event} --container shop"));
+    let on_cpu = scratch.history().samples_with("-e cpu-clock --container shop").len() as u64;
+    let wanted = [
+        ("samples", on_cpu),
+        ("off_cpu", recorded("offcpu-time")),
+        ("task_wait", recorded("task-wait")),
+        ("memory", recorded("memory")),
+    ];
+    // It writes its file a moment after it has answered.
+    perfns_tests::wait_until("the Collector's file", || {
+        wanted.iter().all(|&(name, sum)| total(name) >= sum)
+    });
+    assert_eq!(wanted.map(|(name, _)| (name, total(name))), wanted);
+    let is_named = |it: &Collected| {
+        it.frames.iter().any(|frame| frame["name"].as_str().unwrap().starts_with("main."))
+    };
+    assert!(
+        collector.samples().iter().any(|it| is_named(it) && it.attributes["tenant"].is_string())
+    );
+}
+
 /// Answers Pyroscope's route, and no other. Returns its port, and the bodies that it takes.
 fn stand_in() -> (u16, mpsc::Receiver<Vec<u8>>) {
     let (listener, (bodies, taken)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
@@ -146,6 +199,11 @@ fn fields(mut message: &[u8], number: u8) -> Vec<&[u8]> {
     found
 }
 
+fn labels_of(series: &[u8]) -> Vec<(String, String)> {
+    let text = |pair, number| String::from_utf8_lossy(fields(pair, number)[0]).into_owned();
+    fields(series, 1).into_iter().map(|pair| (text(pair, 1), text(pair, 2))).collect()
+}
+
 #[test]
 fn a_wrong_protocol_keeps_the_segments_and_only_listed_labels_leave_the_host() {
     let (site, (port, bodies)) = (Site::new(), stand_in());
@@ -169,12 +227,61 @@ fn a_wrong_protocol_keeps_the_segments_and_only_listed_labels_leave_the_host() {
     for (index, series) in
         Vec::from_iter(bodies.try_iter()).iter().flat_map(|body| fields(body, 1)).enumerate()
     {
-        let text = |pair, number| String::from_utf8_lossy(fields(pair, number)[0]).into_owned();
-        keys.extend(fields(series, 1).into_iter().map(|pair| (text(pair, 1), text(pair, 2))));
+        keys.extend(labels_of(series));
         scratch.write(&format!("{index}.pprof"), fields(fields(series, 2)[0], 1)[0]);
     }
     assert_eq!([&keys["__name__"], &keys["service_name"]], ["process_cpu", "shop"]);
     assert!(keys.contains_key("label_tenant") && !keys.contains_key("label_route"), "{keys:?}");
     let top = scratch.sh("go tool pprof -top -unit=ns *.pprof; ! zcat *.pprof | grep -a /cart");
     assert_contains(&top, &format!(" of {}ns total", in_folder(&site, "")));
+}
+
+#[test]
+fn a_pods_listed_labels_are_sent_though_it_has_gone_by_then() {
+    let (scratch, (port, bodies)) = (Scratch::new(), stand_in());
+    let host = Host::new(&scratch);
+    let start = |flags: &str| {
+        let flags = format!(
+            "{QUICK} --cgroup {} --push http://127.0.0.1:{port} {flags}",
+            host.cgroup.name()
+        );
+        Agent::start(&scratch, &mut host.perfns(&Agent::words(&flags)))
+    };
+    let [of_docker, of_cri_o, sandbox] = ["docker", "cri-o", "sandbox"].map(long_id);
+    let labels = |team: &str| json!({ "app.example/team": team, "unlisted": "x" });
+    let write_dockers = |id: &str, labels: Value| {
+        let config = json!({ "Name": "/web", "Config": { "Labels": labels } });
+        scratch
+            .write(&format!("var/lib/docker/containers/{id}/config.v2.json"), config.to_string());
+    };
+    write_dockers(&of_docker, json!({ "io.kubernetes.sandbox.id": sandbox }));
+    write_dockers(&sandbox, labels("red"));
+    let write_cri_os = |id: &str, key: &str, value: &str| {
+        let spec = json!({ "annotations": { format!("io.kubernetes.cri-o.{key}"): value } });
+        scratch.write(
+            &format!("run/containers/storage/overlay-containers/{id}/userdata/config.json"),
+            spec.to_string(),
+        );
+    };
+    write_cri_os(&of_cri_o, "SandboxID", &sandbox);
+    write_cri_os(&sandbox, "Labels", &labels("blue").to_string());
+
+    scratch.burner("app", "pushed");
+    let agent = start("");
+    for name in [format!("docker-{of_docker}.scope"), format!("crio-{of_cri_o}.scope")] {
+        scratch.sh(&format!("{}; ./app 200", host.cgroup.child(&name).enter()));
+    }
+    agent.stop();
+    scratch.sh("rm -r var/lib/docker run/containers");
+    let agent = start("--push-protocol pyroscope --push-label app.example/team");
+    agent.wait_until("the pushes", || scratch.sh("ls history/outbox").lines().count() <= 1);
+    agent.stop();
+    let bodies = Vec::from_iter(bodies.try_iter());
+    let mut sent =
+        BTreeSet::from_iter(bodies.iter().flat_map(|body| fields(body, 1)).flat_map(labels_of));
+    sent.retain(|(key, _)| key.starts_with("label_"));
+    assert_eq!(
+        sent,
+        ["blue", "red"].map(|team| ("label_app_example_team".into(), team.into())).into()
+    );
 }

@@ -40,7 +40,7 @@ fn start_kubelet(machine: &Machine) -> Daemon<'_> {
 fn add_pod(machine: &Machine, (namespace, name): (&str, &str), mut spec: Value) {
     spec["hostNetwork"] = true.into();
     spec["containers"][0]["imagePullPolicy"] = "Never".into();
-    let metadata = json!({ "name": name, "namespace": namespace });
+    let metadata = json!({ "name": name, "namespace": namespace, "labels": { "team": name } });
     let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec });
     machine.write(&format!("pods/{namespace}-{name}.json"), pod.to_string());
 }
@@ -142,6 +142,10 @@ fn a_pod_selects_its_containers_and_follows_their_restarts() {
         Vec::from_iter(listed.iter().map(|thread| thread["container_name"].as_str().unwrap()));
     names.sort_unstable();
     assert_eq!(names, ["POD", "web"], "{listed:?}");
+    assert!(
+        listed.iter().all(|thread| thread["pod_labels"] == json!({ "team": "shop" })),
+        "{listed:?}"
+    );
 
     let first = processes(machine.recording().samples_so_far()).pop_first().unwrap();
     machine.sh(&format!("kill -KILL {first}"));
