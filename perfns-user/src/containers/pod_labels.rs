@@ -1,5 +1,6 @@
 //! A pod's labels. Engines keep them with the pod's sandbox, and not with each of its containers.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
@@ -15,7 +16,7 @@ const MAX_TEXT_BYTES: usize = 317;
 /// Engines add these to the pod's own.
 const FOREIGN_PREFIXES: [&str; 3] = ["io.kubernetes.", "io.cri-containerd.", "annotation."];
 
-pub type PodLabels = Vec<(Text, Text)>;
+pub type PodLabels = BTreeMap<Text, Text>;
 
 /// Of the container with this OCI configuration, whose bundle is the folder `bundle`.
 pub fn by_spec(root: &EngineRoot, spec: &Value, bundle: &Path) -> Option<PodLabels> {

@@ -1,6 +1,7 @@
 //! The JSON fields that `ps`, `watch` and `script` have in common.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -28,7 +29,7 @@ pub struct ThreadJson<'a> {
     pod_namespace: Option<Cow<'a, str>>,
     /// Only `ps` writes these, since they would be most of each sample's line.
     #[serde(skip)]
-    pub pod_labels: &'a [(Text, Text)],
+    pub pod_labels: Option<&'a BTreeMap<Text, Text>>,
 }
 
 struct NamespacesJson(Namespaces);
@@ -71,7 +72,7 @@ impl<'a> ThreadJson<'a> {
             image: text(container.and_then(|container| container.image.as_ref())),
             pod: text(container.and_then(|container| container.pod.as_ref())),
             pod_namespace: text(container.and_then(|container| container.pod_namespace.as_ref())),
-            pod_labels: container.map_or(&[], |container| &container.pod_labels),
+            pod_labels: container.map(|container| &container.pod_labels),
         }
     }
 }

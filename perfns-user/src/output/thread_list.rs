@@ -42,7 +42,8 @@ pub fn write_json(
             let json = thread_json(thread, metadata);
             let pod_labels = json
                 .pod_labels
-                .iter()
+                .into_iter()
+                .flatten()
                 .map(|(key, value)| (key.for_json(), value.for_json()))
                 .collect();
             write_line(

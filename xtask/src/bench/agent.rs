@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use perfns_tests::{Agent, Cgroup, Run, Scratch};
+use perfns_tests::{Cgroup, Run, Scratch};
 
 use super::jobs;
 use super::table::{self, Unit};

@@ -5,9 +5,9 @@ use std::env;
 use std::path::Path;
 
 use anyhow::Result;
-use perfns_tests::{Agent, Cgroup, Run, Sample, Scratch, Signal};
+use perfns_tests::{Cgroup, Sample, Scratch, Signal};
 
-use super::table::{self, Unit};
+use super::table::{self};
 use super::usage::Usage;
 use super::{jobs, services};
 use crate::{packages, shell};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use perfns_tests::{Agent, Cgroup, Collected, Collector, Run, Sample, Scratch};
+use perfns_tests::{Cgroup, Collected, Collector, Sample, Scratch};
 
 use super::table::{self, Unit};
 use super::usage::Usage;

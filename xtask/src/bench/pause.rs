@@ -1,8 +1,9 @@
 //! How long one sample holds up a thread that is 30 calls deep, as that thread's own clock shows.
 
+use std::env;
+
 use anyhow::Result;
 use perfns_tests::Scratch;
-use std::env;
 
 use super::profiler::Profiler;
 use super::table::{self, Unit};

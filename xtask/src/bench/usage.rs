@@ -1,14 +1,14 @@
 //! What the processes of one cgroup use. The kernel counts their threads and children for us.
 
-use super::table::{self, Unit};
-use perfns_tests::{Agent, Run, Running, Scratch};
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
 use aya::sys::{Stats, enable_stats};
-use perfns_tests::Cgroup;
+use perfns_tests::{Agent, Cgroup, Run, Running, Scratch};
+
+use super::table::{self, Unit};
 
 pub struct Usage {
     pub cgroup: Cgroup,

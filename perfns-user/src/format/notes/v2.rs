@@ -3,7 +3,6 @@
 //! A reader skips a note whose tag it does not know, and whatever follows the fields that it knows.
 //! So a later perfns adds notes and appends fields, and needs no new version.
 
-use crate::model::CgroupInfo;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -11,8 +10,8 @@ use serde::Serialize;
 use super::wire::{Wire, take, take_appended};
 use super::{FrameDetails, Note};
 use crate::model::{
-    Description, Fact, JitChange, Losses, MemoryFact, MemoryUsage, OomKill, Renewal, Rewrite,
-    RunInfo, RuntimeFunction, ThreadChange, ThreadKey, Usage,
+    CgroupInfo, Description, Fact, JitChange, Losses, MemoryFact, MemoryUsage, OomKill, Renewal,
+    Rewrite, RunInfo, RuntimeFunction, ThreadChange, ThreadKey, Usage,
 };
 
 const START: u32 = 0;

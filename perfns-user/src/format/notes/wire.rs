@@ -2,6 +2,7 @@
 //!
 //! Fields are in the order in which postcard writes them. Version 1 and version 2 share them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -219,9 +220,9 @@ conversions! {
     (u32, u32, u32) as (u32, u32, u32) = |value| *value, |form| form;
     String as String = String::clone, |form| form;
     Text as BString = |text| text.as_bytes().into(), |bytes| bytes.as_slice().into();
-    (Text, Text) as (BString, BString) =
-        |(key, value)| (key.to_wire(), value.to_wire()),
-        |(key, value)| (Text::from_wire(key), Text::from_wire(value));
+    BTreeMap<Text, Text> as Vec<(BString, BString)> =
+        |map| map.iter().map(|(key, value)| (key.to_wire(), value.to_wire())).collect(),
+        |form| form.into_iter().map(|(key, value)| (Text::from_wire(key), Text::from_wire(value))).collect();
     Pid as i32 = |pid| pid.0, Pid;
     NsPid as u32 = |pid| pid.0, NsPid;
     Address as u64 = |address| address.0, Address;

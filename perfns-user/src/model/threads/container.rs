@@ -1,5 +1,6 @@
 //! Containers, and the cgroups that they are known by.
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -28,8 +29,8 @@ pub struct Container {
     pub pod: Option<Text>,
     /// The pod's Kubernetes namespace.
     pub pod_namespace: Option<Text>,
-    /// The pod's own labels, as keys and values.
-    pub pod_labels: Vec<(Text, Text)>,
+    /// The pod's own labels.
+    pub pod_labels: BTreeMap<Text, Text>,
 }
 
 impl Container {
@@ -83,7 +84,7 @@ impl Container {
     }
 
     /// Those of its pod's labels that have one of these keys.
-    pub(crate) fn pod_labels_among(&self, keys: &[String]) -> impl Iterator<Item = &(Text, Text)> {
+    pub(crate) fn pod_labels_among(&self, keys: &[String]) -> impl Iterator<Item = (&Text, &Text)> {
         self.pod_labels
             .iter()
             .filter(|(key, _)| keys.iter().any(|it| it.as_bytes() == key.as_bytes()))

@@ -71,7 +71,7 @@ pub fn of(
 fn chosen<'a>(
     labels: &'a Labels,
     pod_keys: &'a [String],
-) -> impl Iterator<Item = &'a (Text, Text)> {
+) -> impl Iterator<Item = (&'a Text, &'a Text)> {
     let of_pod = labels.container().into_iter().flat_map(|it| it.pod_labels_among(pod_keys));
     labels.of_program.iter().flat_map(|it| &it.pairs).chain(of_pod)
 }
@@ -94,7 +94,7 @@ fn usual_values<'a>(
 /// They follow the others, under names that both stores take.
 fn add_chosen<'a>(
     all: &mut SeriesLabels,
-    chosen: impl Iterator<Item = &'a (Text, Text)>,
+    chosen: impl Iterator<Item = (&'a Text, &'a Text)>,
     usual: &Map<&Text, Map<&Text, u64>>,
 ) {
     for (key, value) in chosen {
