@@ -141,7 +141,11 @@ fn collector_takes_every_event() {
         collector.samples().into_iter().filter(is_wanted).map(|it| it.value).sum::<u64>()
     };
     let recorded = |event: &str| in_folder(&site, &format!("-e {event} --container shop"));
-    let on_cpu = scratch.history().samples_with("-e cpu-clock --container shop").len() as u64;
+    let on_cpu = scratch
+        .history()
+        .samples_with("--container shop")
+        .matching(|it| it.json["event"] == "cpu-clock")
+        .len() as u64;
     let wanted = [
         ("samples", on_cpu),
         ("off_cpu", recorded("offcpu-time")),
@@ -269,7 +273,8 @@ fn a_pods_listed_labels_are_sent_though_it_has_gone_by_then() {
     scratch.burner("app", "pushed");
     let agent = start("");
     for name in [format!("docker-{of_docker}.scope"), format!("crio-{of_cri_o}.scope")] {
-        scratch.sh(&format!("{}; ./app 200", host.cgroup.child(&name).enter()));
+        let container = host.cgroup.child(&name);
+        scratch.sh(&format!("{}; ./app 200", container.enter()));
     }
     agent.stop();
     scratch.sh("rm -r var/lib/docker run/containers");
