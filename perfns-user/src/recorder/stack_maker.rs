@@ -155,7 +155,16 @@ impl StackMaker {
         let is_for_leaf =
             metadata.header.run.as_ref().is_some_and(|run| run.call_graph == CallGraph::None);
         let (Some(capture), Ok(code)) = (&mut metadata.capture, &stack.code) else { return None };
-        if walks.spans().is_empty() || has_perf_map {
+        let is_read_directly = !has_perf_map
+            && self.reads_runtimes
+            && code.jit.is_some()
+            && capture
+                .descriptions
+                .in_space(&code.space)
+                .is_ok_and(|all| all.iter().any(|it| it.names_generated_code()));
+        if let Some(jit) = code.jit.filter(|_| is_read_directly) {
+            capture.jits.note_read_directly(jit);
+        } else {
             capture.watch_generated(code.jit, &code.space, &stack.addresses[stack.kernel_frames..]);
         }
         if !self.reads_runtimes {
@@ -185,6 +194,6 @@ impl StackMaker {
     pub fn tidy(&mut self) {
         self.unwinder = Unwinder::default();
         self.runtime_code.forget_unused();
-        self.rule_uploader.iter_mut().for_each(|uploader| uploader.new_keys.clear());
+        self.rule_uploader.iter_mut().for_each(RuleUploader::tidy);
     }
 }

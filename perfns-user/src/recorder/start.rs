@@ -321,13 +321,11 @@ impl SamplingPlan {
         let access_rules =
             AccessRules { has_tracker, own_mount_ns: procfs::own_namespace("mnt")?.1 as u32 };
         // Without the tracker, a file can be had only while its process lives.
-        Ok(Capture::new(
-            Box::new(fetcher),
-            access_rules,
-            self.capture_early || !has_tracker,
-            files,
-            listings,
-        ))
+        let is_early = self.capture_early || !has_tracker;
+        let mut capture = Capture::new(Box::new(fetcher), access_rules, is_early, files, listings);
+        let clocks = self.sampler.events().into_iter().filter(|counter| counter.measures_cpu_use());
+        capture.jits.sample_interval = clocks.map(|counter| counter.interval()).min().unwrap_or(0);
+        Ok(capture)
     }
 
     fn run_info(&self, has_tracker: bool, is_of_command: bool) -> RunInfo {

@@ -111,10 +111,10 @@ fn prepare_jobs(scratch: &Scratch, sources: &Path) -> Result<Vec<(&'static str, 
     scratch.sh(&format!("cp '{}'/tests/workloads/[pP]ause.* .", shell::workspace().display()));
     // Bytes at its end make each copy a new file.
     scratch.sh("for n in $(seq 120); do (cat /bin/gzip; echo $n) >gzip$n; done; chmod +x gzip*; head -c 50000 /dev/urandom >noise");
-    let steady = |command: &str| format!("timeout 8 {command} >/dev/null || [ $? = 124 ]");
+    let steady = |command: &str| format!("timeout 8 {command} >&2 || [ $? = 124 ]");
     Ok(vec![
         ("idle", "sleep 8".into()),
-        ("C", steady("gzip -c </dev/urandom")),
+        ("C", steady("sh -c 'exec gzip -c </dev/urandom >/dev/null'")),
         (
             "Python",
             steady(

@@ -16,6 +16,8 @@ pub struct KernelPrograms {
     /// Each function's end and program, by its start.
     by_address: BTreeMap<u64, (u64, u32)>,
     listed_at: Time,
+    /// By program. Their names take a parse of its BTF.
+    symbols: FxHashMap<u32, Vec<Symbol>>,
 }
 
 impl KernelPrograms {
@@ -29,8 +31,12 @@ impl KernelPrograms {
     }
 
     /// With the names that kallsyms and perf give them.
-    pub fn symbols(&self, id: u32) -> Vec<Symbol> {
+    pub fn symbols(&mut self, id: u32) -> Vec<Symbol> {
         let Some(program) = self.by_id.get(&id) else { return Vec::new() };
+        self.symbols.entry(id).or_insert_with(|| Self::read_symbols(program)).clone()
+    }
+
+    fn read_symbols(program: &Program) -> Vec<Symbol> {
         let btf = bpf::btf(program.btf_id).ok().and_then(|bytes| Btf::from_bytes(&bytes).ok());
         let in_btf = |function: &Function| {
             let btf = btf.as_ref()?;
@@ -55,6 +61,7 @@ impl KernelPrograms {
             return;
         }
         self.by_id.retain(|id, _| ids.contains(id));
+        self.symbols.retain(|id, _| ids.contains(id));
         for id in ids {
             let Some(Ok(mut program)) = (!self.by_id.contains_key(&id)).then(|| bpf::program(id))
             else {

@@ -59,6 +59,8 @@ struct Followed {
     needs_thread: bool,
     /// Its fetcher was lost, so the process must be followed under a new id.
     is_lost: bool,
+    /// Its runtime's frames are read from its memory, so it needs no perf map.
+    is_read_directly: bool,
     samples: Time,
     pace: Time,
 }
@@ -73,6 +75,8 @@ pub struct Jits {
     to_watch: FxHashMap<JitId, FxHashSet<Address>>,
     next_id: u32,
     paced_at: Time,
+    /// How far apart a busy thread's samples are. A process is taken to have one until it is paced.
+    pub sample_interval: Time,
 }
 
 impl Jits {
@@ -82,15 +86,19 @@ impl Jits {
             self.next_id = self.next_id.wrapping_add(1);
             JitId(self.next_id)
         });
+        let pace = self.first_pace();
         let followed = self.followed.entry(jit).or_insert_with(|| Followed {
             cgroup: thread.cgroup,
             needs_thread: true,
-            pace: FASTEST_PACE,
+            pace,
             ..Followed::default()
         });
         if std::mem::take(&mut followed.needs_thread) {
             (followed.has_ended, followed.attempts) = (false, followed.attempts.saturating_add(1));
             fetcher.send(Request::Follow(jit, thread));
+            if followed.pace != FASTEST_PACE {
+                fetcher.send(Request::Pace(jit, followed.pace));
+            }
         }
         jit
     }
@@ -104,12 +112,13 @@ impl Jits {
 
     /// The new program may add to the same perf map, so that is still followed, and read at once.
     pub fn saw_exec(&mut self, fetcher: &mut dyn Fetcher, pid: Pid) {
+        let pace = self.first_pace();
         if let Some(&jit) = self.by_pid.get(&pid)
             && let Some(followed) = self.followed.get_mut(&jit)
         {
             followed.needs_thread = followed.code.cut_off.is_none();
-            (followed.has_dump, followed.pace) = (false, FASTEST_PACE);
-            fetcher.send(Request::Pace(jit, FASTEST_PACE));
+            (followed.has_dump, followed.is_read_directly, followed.pace) = (false, false, pace);
+            fetcher.send(Request::Pace(jit, pace));
         }
     }
 
@@ -252,6 +261,10 @@ impl Jits {
         })
     }
 
+    pub fn note_read_directly(&mut self, jit: JitId) {
+        self.followed.entry(jit).and_modify(|followed| followed.is_read_directly = true);
+    }
+
     pub fn watch(&mut self, jit: JitId, addresses: impl Iterator<Item = Address>) {
         for address in addresses {
             self.to_watch.entry(jit).or_default().insert(address);
@@ -274,6 +287,7 @@ impl Jits {
         for (&jit, followed) in self.followed.iter_mut().filter(|(_, followed)| !followed.has_ended)
         {
             let pace = match std::mem::take(&mut followed.samples) {
+                _ if followed.is_read_directly && !followed.code.has_source => SLOWEST_PACE,
                 0 => followed.pace * 4,
                 samples => SAMPLES_PER_READ * elapsed.min(SECOND) / samples,
             }
@@ -283,6 +297,10 @@ impl Jits {
                 fetcher.send(Request::Pace(jit, pace));
             }
         }
+    }
+
+    fn first_pace(&self) -> Time {
+        (SAMPLES_PER_READ * self.sample_interval).clamp(FASTEST_PACE, PACING_INTERVAL)
     }
 
     pub fn code(&self, jit: JitId) -> Option<&JitCode> {

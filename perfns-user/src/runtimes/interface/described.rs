@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::Zeroable;
-use perfns_common::runtime::{Description, WalkerId};
+use perfns_common::runtime::{Description, Placement, WalkerId};
 use serde::{Deserialize, Serialize};
 
 use crate::model::FileOffset;
@@ -76,6 +76,12 @@ impl Described {
     /// Whether it has frames, and not only labels.
     pub fn has_frames(&self) -> bool {
         self.walker != WalkerId::Labels as u8
+    }
+
+    /// Whether the functions in the code that it generates are read from its memory.
+    pub fn names_generated_code(&self) -> bool {
+        self.looked_up_as.is_some()
+            || self.description().is_some_and(|it| it.placement == Placement::OnStack as u8)
     }
 
     pub fn description(&self) -> Option<Description> {
