@@ -29,6 +29,8 @@ pub struct LiveFiles<'a> {
     pub may_wait: bool,
     /// The last file that was pending.
     pub awaited: FileId,
+    /// The mappings that may hold an interpreter, once a frame has needed them.
+    pub generators: Option<Arc<[Arc<Mapping>]>>,
 }
 
 impl<'a> LiveFiles<'a> {
@@ -43,6 +45,7 @@ impl<'a> LiveFiles<'a> {
             awaits_lookup: false,
             may_wait,
             awaited: FileId::default(),
+            generators: None,
         }
     }
 
@@ -85,15 +88,15 @@ impl Files for LiveFiles<'_> {
     }
 
     fn generator(&mut self, space: &AddressSpace, generated: &Mapping) -> Generator {
-        for mapping in space.mappings() {
+        let may_generate = |mapping: &&Arc<Mapping>| {
+            mapping.file.is_some_and(|file| !self.files.is_not_elf(file))
+                && (self.files.interpreter_in(mapping).is_some()
+                    || RuntimeId::of_file(&mapping.path.file_name())
+                        .is_some_and(|it| it.has_frames_in_heap()))
+        };
+        let candidates = || space.mappings().iter().filter(may_generate).cloned().collect();
+        for mapping in self.generators.get_or_insert_with(candidates).clone().iter() {
             let Some(file) = mapping.file else { continue };
-            let is_likely = || {
-                RuntimeId::of_file(&mapping.path.file_name())
-                    .is_some_and(|it| it.has_frames_in_heap())
-            };
-            if self.files.interpreter_in(mapping).is_none() && !is_likely() {
-                continue;
-            }
             let (lookup, interpreter) = (self.look_up(file), self.files.interpreter_in(mapping));
             match (
                 lookup,

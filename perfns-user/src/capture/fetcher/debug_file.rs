@@ -69,7 +69,9 @@ fn image_root(wanted: &Wanted) -> Option<OwnedFd> {
     let root = Text::from(
         real.path.as_ref()?.as_bytes().strip_suffix(inside).filter(|_| inside.starts_with(b"/"))?,
     );
-    let root = layer::by_path(&real.version(), &Path::new("/").join(root.as_path())).ok()?;
+    let root =
+        layer::by_path(&real.version(), wanted.mapping.time, &Path::new("/").join(root.as_path()))
+            .ok()?;
     // A volume's path can end the same way, and what is above it is not the container's.
     (real.in_layer || wanted.root_inode == Some(fstat(&root).ok()?.st_ino)).then_some(root)
 }

@@ -20,8 +20,8 @@ const MOUNTS_STAY_FRESH: Time = 20 * MILLISECOND;
 /// With the time at which they were listed.
 type KnownMounts = Mutex<(Time, Vec<Mount>)>;
 
-pub fn by_handle(version: &FileVersion) -> io::Result<OwnedFd> {
-    on_mounts_of(version, |mount| {
+pub fn by_handle(version: &FileVersion, mapped_at: Time) -> io::Result<OwnedFd> {
+    on_mounts_of(version, mapped_at, |mount| {
         let (low, high) = (version.inode as u32, (version.inode >> 32) as u32);
         // Each file system has its own format. btrfs's needs a subvolume, so it goes by path.
         let (kind, words): (_, &[u32]) = match mount.fs_type.as_str() {
@@ -35,8 +35,8 @@ pub fn by_handle(version: &FileVersion) -> io::Result<OwnedFd> {
 }
 
 /// `path` is within the file system, of which a mount may show only a part.
-pub fn by_path(version: &FileVersion, path: &Path) -> io::Result<OwnedFd> {
-    on_mounts_of(version, |mount| {
+pub fn by_path(version: &FileVersion, mapped_at: Time, path: &Path) -> io::Result<OwnedFd> {
+    on_mounts_of(version, mapped_at, |mount| {
         let rest = PathBuf::from(".")
             .join(path.strip_prefix(&mount.root).map_err(|_| io::ErrorKind::NotFound)?);
         let rules = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
@@ -50,13 +50,14 @@ pub fn by_path(version: &FileVersion, path: &Path) -> io::Result<OwnedFd> {
 
 fn on_mounts_of(
     version: &FileVersion,
+    mapped_at: Time,
     open: impl Fn(&Mount) -> io::Result<OwnedFd>,
 ) -> io::Result<OwnedFd> {
     static OURS: KnownMounts = Mutex::new((0, Vec::new()));
     static HOSTS: KnownMounts = Mutex::new((0, Vec::new()));
     let device = split_device(version.device);
-    let ours = mounts_of(device, &OURS, || procfs::mounts().unwrap_or_default());
-    let hosts = std::iter::once_with(|| mounts_of(device, &HOSTS, procfs::host_mounts));
+    let ours = mounts_of(device, mapped_at, &OURS, || procfs::mounts().unwrap_or_default());
+    let hosts = std::iter::once_with(|| mounts_of(device, mapped_at, &HOSTS, procfs::host_mounts));
     let mut result = Err(io::ErrorKind::NotFound.into());
     for mount in ours.into_iter().chain(hosts.flatten()) {
         result = open(&mount)
@@ -76,12 +77,17 @@ fn detach(found: OwnedFd) -> OwnedFd {
     open_tree(found.as_fd(), "", flags).unwrap_or(found)
 }
 
-fn mounts_of(device: (u32, u32), known: &KnownMounts, list: fn() -> Vec<Mount>) -> Vec<Mount> {
+fn mounts_of(
+    device: (u32, u32),
+    mapped_at: Time,
+    known: &KnownMounts,
+    list: fn() -> Vec<Mount>,
+) -> Vec<Mount> {
     const MAX_TRIED: usize = 8;
     let mut known = super::lock(known);
-    if clock::now() > known.0 + MOUNTS_STAY_FRESH
-        || !known.1.iter().any(|mount| mount.device == device)
-    {
+    // Some devices, such as that of memfd's files, are mounted nowhere.
+    let may_be_newer = mapped_at >= known.0 && !known.1.iter().any(|it| it.device == device);
+    if may_be_newer || clock::now() > known.0 + MOUNTS_STAY_FRESH {
         *known = (clock::now(), list());
     }
     let mut found: Vec<_> =

@@ -74,10 +74,14 @@ fn follow(route: Route, thread: Option<&ThreadDir<'_>>, wanted: &Wanted) -> io::
     let under =
         |root: OwnedFd| in_root::resolve(root.as_fd(), mapping.path.as_path(), OFlags::empty());
     match route {
-        Route::Handle => layer::by_handle(&real?.version()),
+        Route::Handle => layer::by_handle(&real?.version(), mapping.time),
         Route::Layer => {
             let real = real?;
-            layer::by_path(&real.version(), real.path.as_ref().ok_or_else(missing)?.as_path())
+            layer::by_path(
+                &real.version(),
+                mapping.time,
+                real.path.as_ref().ok_or_else(missing)?.as_path(),
+            )
         }
         Route::Mapping => thread?.mapped_file(mapping.start, mapping.end),
         Route::Program => thread?.program(),

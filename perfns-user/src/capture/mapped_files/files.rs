@@ -44,6 +44,9 @@ struct Entry {
 pub struct Files {
     entries: FxHashMap<FileId, Entry>,
     by_version: FxHashMap<FileVersion, FileId>,
+    /// The deleted files that are not ELF, by their versions without the times. A JIT that keeps its
+    /// code in one changes those with every page that it writes.
+    code_heaps: FxHashMap<FileVersion, FileId>,
     requests: Requests<FileId, (), PATIENCE>,
     early: EarlyCopies,
     pub fresh: FreshFiles,
@@ -82,6 +85,7 @@ impl Files {
         Self {
             entries: FxHashMap::default(),
             by_version: FxHashMap::default(),
+            code_heaps: FxHashMap::default(),
             requests: Requests::default(),
             early: EarlyCopies::default(),
             fresh: FreshFiles::default(),
@@ -104,6 +108,11 @@ impl Files {
         seen: &SeenMapping,
         hint: impl FnOnce() -> (Mapping, FileAccess),
     ) -> FileId {
+        let heap = self.code_heaps.get(&timeless(seen.version));
+        if let Some(&file) = heap.filter(|_| seen.build_id.is_none()) {
+            self.entries.entry(file).and_modify(|entry| entry.is_used = true);
+            return file;
+        }
         let settles_at = fresh_files::settles_after(seen, time);
         let mut file = self.by_version.get(&seen.version).copied().unwrap_or_else(|| {
             let file =
@@ -243,6 +252,10 @@ impl Files {
         self.entries.get(&file).is_some_and(|entry| matches!(entry.outcome, Some(Err(_))))
     }
 
+    pub fn is_not_elf(&self, file: FileId) -> bool {
+        self.entries.get(&file).is_some_and(|it| matches!(it.outcome, Some(Err(Reason::NotElf))))
+    }
+
     pub fn arrived(&mut self, file: FileId, captured: Result<Captured, Reason>) {
         self.requests.close(&file);
         self.early.arrived(file, captured.ok());
@@ -263,6 +276,11 @@ impl Files {
         if let Ok(stored) = outcome {
             self.loader.hold(stored);
             self.fresh.copied(file);
+        }
+        if let Some(version) = self.version_of(file).filter(|version| version.links == 0)
+            && matches!(outcome, Err(Reason::NotElf))
+        {
+            self.code_heaps.entry(timeless(version)).or_insert(file);
         }
         self.entries.entry(file).and_modify(|entry| entry.outcome = Some(outcome));
     }
@@ -346,6 +364,7 @@ impl Files {
         let contents: FxHashSet<_> =
             self.entries.values().filter_map(|entry| Some(entry.outcome?.ok()?.content)).collect();
         self.interpreters.retain(|file, _| self.entries.contains_key(file));
+        self.code_heaps.retain(|_, file| self.entries.contains_key(file));
         self.globals.retain(|file, _| self.entries.contains_key(file));
         self.debug_files.retain(|content, _| contents.contains(content));
         self.early
@@ -439,6 +458,10 @@ impl Files {
             Request::File(file, wanted)
         });
     }
+}
+
+fn timeless(version: FileVersion) -> FileVersion {
+    FileVersion { mtime_ns: 0, ctime_ns: 0, ..version }
 }
 
 impl Entry {

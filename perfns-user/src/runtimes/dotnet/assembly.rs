@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use super::contract::Contract;
 use super::metadata::Metadata;
 use super::names;
 use super::pdb::{Pdb, SequencePoints};
@@ -27,6 +28,8 @@ struct Cache {
     assemblies: FxHashMap<(u64, u64, u128), Shared>,
     /// By the program and the start of the code's mapping. Such an image is never unloaded.
     precompiled: FxHashMap<(u64, u64), Option<Precompiled>>,
+    /// By the program.
+    contracts: FxHashMap<u64, Arc<Contract>>,
     bytes: usize,
 }
 
@@ -42,6 +45,16 @@ pub struct Assemblies<'a> {
 }
 
 impl Assemblies<'_> {
+    /// Parsing it takes longer than most lookups.
+    pub fn contract(&self, memory: &mut Pages<'_>, address: u64) -> Option<Arc<Contract>> {
+        if let Some(known) = cache(0).contracts.get(&self.program) {
+            return Some(known.clone());
+        }
+        let contract = Arc::new(Contract::read(memory, address)?);
+        cache(contract.bytes).contracts.insert(self.program, contract.clone());
+        Some(contract)
+    }
+
     pub fn get(&self, memory: &mut Pages<'_>, pe: Pe, path: &Path) -> Option<Shared> {
         let metadata = pe.metadata(memory).and_then(|root| Metadata::read(memory, root))?;
         let key = (self.program, pe.base, metadata.version_id(memory)?);

@@ -9,6 +9,8 @@ use crate::runtimes::interface::Pages;
 pub const SYMBOL: &str = "DotNetRuntimeContractDescriptor";
 const MAGIC: [u8; 8] = *b"DNCCDAC\0";
 const MAX_BYTES: u32 = 1 << 20;
+/// How many times larger it is parsed than as text.
+const GROWTH: usize = 8;
 
 #[derive(Deserialize)]
 pub struct Contract {
@@ -20,6 +22,9 @@ pub struct Contract {
     /// Of the array in which the addresses of variables are.
     #[serde(skip)]
     pointers: u64,
+    /// About how much memory this takes.
+    #[serde(skip)]
+    pub bytes: usize,
 }
 
 impl Contract {
@@ -31,7 +36,7 @@ impl Contract {
             .map(|len: u32| len as usize)?;
         let text = memory.word(address, 16u8)?;
         let contract = serde_json::from_slice(&memory.bytes(text, len)?).ok()?;
-        Some(Self { pointers: memory.word(address, 32u8)?, ..contract })
+        Some(Self { pointers: memory.word(address, 32u8)?, bytes: GROWTH * len, ..contract })
     }
 
     pub fn version(&self, algorithm: &str) -> Option<u64> {

@@ -17,7 +17,6 @@ mod waits;
 use bstr::ByteSlice;
 
 use self::assembly::Assemblies;
-use self::contract::Contract;
 use self::jit::Jit;
 use self::names::NAME;
 use super::interface::{
@@ -89,7 +88,9 @@ impl Runtime for DotNet {
             (&mut Pages::new(process.memory), Assemblies { program: query.program, process });
         let descriptor =
             query.tables.first_chunk().map(|it| u64::from_le_bytes(*it).wrapping_add(query.bias));
-        let contract = descriptor.and_then(|it| Contract::read(memory, it)).filter(Jit::can_read);
+        let contract = descriptor
+            .and_then(|it| assemblies.contract(memory, it))
+            .filter(|it| Jit::can_read(it));
         let mut found: Vec<FoundCode> = Vec::new();
         for (mapping, addresses) in &query.places {
             for address in addresses {
