@@ -51,6 +51,7 @@ pub fn run(sources: &Path) -> Result<()> {
     let columns = ["job", "perfns", "its eBPF", "OpenTelemetry", "its eBPF", "ratio", "target"];
     table::start("CPU time for the second run of a job, with eBPF", &columns);
     let id_of = |job: usize, round: usize| format!("{round:x}{job:063x}");
+    let mut total = [[0.0; 2]; 2];
     for (index, (name, script)) in jobs.iter().enumerate() {
         let mut before = Vec::new();
         for round in 1..=2 {
@@ -60,22 +61,13 @@ pub fn run(sources: &Path) -> Result<()> {
             sleep(REST);
         }
         let after = spent()?;
-        let [[ours, our_ebpf], [theirs, their_ebpf]] = [0, 1].map(|who| {
-            let [own, ebpf] = [0, 1].map(|part| after[who][part] - before[who][part]);
-            [own + ebpf, ebpf]
-        });
-        let [a, b, c, d] = [ours, our_ebpf, theirs, their_ebpf].map(|it| Unit::Seconds.show(it));
-        let ratio = ours / theirs;
-        table::row(&[
-            name,
-            &a,
-            &b,
-            &c,
-            &d,
-            &Unit::Ratio.show(ratio),
-            &Unit::Ratio.at_most(ratio, TARGET),
-        ]);
+        let costs = [0, 1].map(|who| [0, 1].map(|part| after[who][part] - before[who][part]));
+        let sums = total.as_flattened_mut().iter_mut();
+        sums.zip(costs.as_flattened()).for_each(|(sum, cost)| *sum += cost);
+        show_costs(name, costs);
     }
+    // The agent ends a segment once a minute, and which jobs pay for that is chance.
+    show_costs("all of these", total);
     Usage::show_memory(&usages, "OpenTelemetry")?;
     agent.stop();
 
@@ -102,6 +94,15 @@ pub fn run(sources: &Path) -> Result<()> {
         ]);
     }
     Ok(())
+}
+
+/// Each profiler has its own seconds and those of its eBPF programs.
+fn show_costs(job: &str, costs: [[f64; 2]; 2]) {
+    let [[ours, our_ebpf], [theirs, their_ebpf]] = costs.map(|[own, ebpf]| [own + ebpf, ebpf]);
+    let [a, b, c, d] = [ours, our_ebpf, theirs, their_ebpf].map(|it| Unit::Seconds.show(it));
+    let ratio = ours / theirs;
+    let (shown, verdict) = (Unit::Ratio.show(ratio), Unit::Ratio.at_most(ratio, TARGET));
+    table::row(&[job, &a, &b, &c, &d, &shown, &verdict]);
 }
 
 /// Each job's name and script. Most end after a fixed time, since emulation is slow.

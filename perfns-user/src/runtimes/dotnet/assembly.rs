@@ -1,7 +1,7 @@
 //! What has been read of the assemblies that processes have loaded, kept in the fetcher between lookups.
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -13,24 +13,28 @@ use super::pe::Pe;
 use super::ready_to_run::{Place, ReadyToRun};
 use crate::model::{Mapping, RuntimeFunction};
 use crate::runtimes::interface::{FoundCode, Pages, Process};
+use crate::sys::clock::{self, SECOND, Time};
 
 /// Past this, all are read anew.
 const MAX_BYTES: usize = 48 << 20;
+/// A program that has needed no lookup for this long has probably ended.
+const KEPT_FOR: Time = 30 * SECOND;
 
-static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+/// By the program.
+static CACHE: LazyLock<Mutex<FxHashMap<u64, Known>>> = LazyLock::new(Mutex::default);
 
 pub type Shared = Arc<Assembly>;
 type Precompiled = (Shared, Arc<ReadyToRun>);
 
 #[derive(Default)]
-struct Cache {
-    /// By the program, the image's address, and its build. An unloaded one's address can be reused.
-    assemblies: FxHashMap<(u64, u64, u128), Shared>,
-    /// By the program and the start of the code's mapping. Such an image is never unloaded.
-    precompiled: FxHashMap<(u64, u64), Option<Precompiled>>,
-    /// By the program.
-    contracts: FxHashMap<u64, Arc<Contract>>,
+struct Known {
+    /// By the image's address and its build. An unloaded one's address can be reused.
+    assemblies: FxHashMap<(u64, u128), Shared>,
+    /// By the start of the code's mapping. Such an image is never unloaded.
+    precompiled: FxHashMap<u64, Option<Precompiled>>,
+    contract: Option<Arc<Contract>>,
     bytes: usize,
+    used_at: Time,
 }
 
 pub struct Assembly {
@@ -40,31 +44,50 @@ pub struct Assembly {
 
 /// Those of one program.
 pub struct Assemblies<'a> {
-    pub program: u64,
-    pub process: Process<'a>,
+    program: u64,
+    process: Process<'a>,
 }
 
-impl Assemblies<'_> {
+impl<'a> Assemblies<'a> {
+    /// Makes room by forgetting other programs.
+    pub fn new(program: u64, process: Process<'a>) -> Self {
+        let (mut cache, now) = (CACHE.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
+        cache.entry(program).or_default().used_at = now;
+        cache.retain(|_, known| now < known.used_at + KEPT_FOR);
+        Self { program, process }
+    }
+
+    /// `bytes` is what `change` adds. No process's memory is read under the lock.
+    fn known<T>(&self, bytes: usize, change: impl FnOnce(&mut Known) -> T) -> T {
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        if bytes > 0 && bytes + cache.values().map(|it| it.bytes).sum::<usize>() > MAX_BYTES {
+            cache.clear();
+        }
+        let known = cache.entry(self.program).or_default();
+        known.bytes += bytes;
+        change(known)
+    }
+
     /// Parsing it takes longer than most lookups.
     pub fn contract(&self, memory: &mut Pages<'_>, address: u64) -> Option<Arc<Contract>> {
-        if let Some(known) = cache(0).contracts.get(&self.program) {
-            return Some(known.clone());
+        if let Some(known) = self.known(0, |known| known.contract.clone()) {
+            return Some(known);
         }
         let contract = Arc::new(Contract::read(memory, address)?);
-        cache(contract.bytes).contracts.insert(self.program, contract.clone());
+        self.known(contract.bytes, |known| known.contract = Some(contract.clone()));
         Some(contract)
     }
 
     pub fn get(&self, memory: &mut Pages<'_>, pe: Pe, path: &Path) -> Option<Shared> {
         let metadata = pe.metadata(memory).and_then(|root| Metadata::read(memory, root))?;
-        let key = (self.program, pe.base, metadata.version_id(memory)?);
-        if let Some(known) = cache(0).assemblies.get(&key) {
-            return Some(known.clone());
+        let key = (pe.base, metadata.version_id(memory)?);
+        if let Some(known) = self.known(0, |known| known.assemblies.get(&key).cloned()) {
+            return Some(known);
         }
         let pdb = Pdb::find(&pe, memory, path, self.process);
         let bytes = size_of::<Assembly>() + pdb.as_ref().map_or(0, |pdb| pdb.bytes.len());
         let assembly = Arc::new(Assembly { metadata, pdb });
-        cache(bytes).assemblies.insert(key, assembly.clone());
+        self.known(bytes, |known| known.assemblies.insert(key, assembly.clone()));
         Some(assembly)
     }
 
@@ -79,15 +102,16 @@ impl Assemblies<'_> {
         mapping: &Mapping,
         address: u64,
     ) -> Option<FoundCode> {
-        let key = (self.program, mapping.start.0);
-        let known = cache(0).precompiled.get(&key).cloned();
+        let key = mapping.start.0;
+        let known = self.known(0, |known| known.precompiled.get(&key).cloned());
         let found = known.unwrap_or_else(|| {
             let found = Pe::around(memory, mapping.start.0).and_then(|pe| {
                 let code = Arc::new(ReadyToRun::read(&pe, memory)?);
                 Some((self.get(memory, pe, mapping.path.as_path())?, code))
             });
             let bytes = found.as_ref().map_or(0, |(_, code)| size_of_val(&code.entries[..]));
-            cache(bytes + size_of::<Assembly>()).precompiled.insert(key, found.clone());
+            let bytes = bytes + size_of::<Assembly>();
+            self.known(bytes, |known| known.precompiled.insert(key, found.clone()));
             found
         });
         let Some((assembly, code)) = found else {
@@ -104,16 +128,6 @@ impl Assemblies<'_> {
             Place::Stub => names::stub(address),
         })
     }
-}
-
-/// With room for so many more bytes. No process's memory is read while it is held.
-fn cache(bytes: usize) -> MutexGuard<'static, Cache> {
-    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    if cache.bytes + bytes > MAX_BYTES {
-        *cache = Cache::default();
-    }
-    cache.bytes += bytes;
-    cache
 }
 
 impl Assembly {

@@ -85,7 +85,7 @@ impl Runtime for DotNet {
 
     fn look_up_code(&self, query: &CodeQuery, process: Process<'_>) -> Vec<FoundCode> {
         let (memory, assemblies) =
-            (&mut Pages::new(process.memory), Assemblies { program: query.program, process });
+            (&mut Pages::new(process.memory), Assemblies::new(query.program, process));
         let descriptor =
             query.tables.first_chunk().map(|it| u64::from_le_bytes(*it).wrapping_add(query.bias));
         let contract = descriptor

@@ -51,7 +51,8 @@ pub fn method(metadata: &Metadata, memory: &mut Pages<'_>, row: u32) -> Option<R
         let table = *[table::TYPE_DEF, table::TYPE_REF].get(coded as usize % 4)?;
         Some(without_arity(&metadata.name(memory, table, coded >> 2, 1)?).into())
     };
-    let signature = Signature { rest: &blob, name_of }.parameters(0).unwrap_or_default();
+    let signature =
+        Signature { rest: &blob, name_of: Some(name_of) }.parameters(0).unwrap_or_default();
     Some(RuntimeFunction {
         language: NAME.into(),
         name: parts.join(".").into(),

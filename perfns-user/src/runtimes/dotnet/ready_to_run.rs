@@ -24,7 +24,8 @@ const HAS_OTHER_TOKEN: u32 = 0x08 | 0x10;
 const HAS_CONSTRAINT: u32 = 0x20;
 const HAS_OWNER: u32 = 0x40;
 const HAS_ASSEMBLY: u32 = 0x80;
-const MAX_SIGNATURE: u64 = 1024;
+const MAX_SIGNATURE: usize = 1024;
+const MAX_TABLE_BYTES: u64 = 16 << 20;
 
 pub struct ReadyToRun {
     base: u64,
@@ -50,9 +51,13 @@ impl ReadyToRun {
         };
         let (functions, methods, instances) =
             (section(FUNCTIONS)?, section(METHOD_ENTRY_POINTS)?, section(INSTANCE_ENTRY_POINTS));
-        let mut entries = method_entries(memory, methods.start)?;
+        let copy = |table: Range<u64>| {
+            let len = table.end.checked_sub(table.start).filter(|&len| len <= MAX_TABLE_BYTES)?;
+            memory.bytes_at_once(table.start, len as usize)
+        };
+        let mut entries = method_entries(&copy(methods)?)?;
         if let Some(table) = instances {
-            entries.extend(instance_entries(memory, table.start)?);
+            entries.extend(instance_entries(&copy(table)?)?);
         }
         entries.sort_unstable();
         Some(Self { base: pe.base, functions, entries })
@@ -85,46 +90,44 @@ impl ReadyToRun {
 }
 
 /// They are in a sparse array, which has a small tree for each 16 rows.
-fn method_entries(memory: &mut Pages<'_>, mut array: u64) -> Option<Vec<(u32, u32)>> {
-    let head = number(memory, &mut array)?.0;
-    let mut entry_of = |index: u32| {
-        let mut node = array + offset_in(memory, array, index / 16, head)?;
+fn method_entries(mut array: &[u8]) -> Option<Vec<(u32, u32)>> {
+    let head = number(&mut array)?.0;
+    let entry_of = |index: u32| {
+        let mut node = array.get(offset_in(array, index / 16, head)?..)?;
         for bit in [8, 4, 2, 1] {
-            let (start, value) = (node, number(memory, &mut node)?.0);
+            let (start, value) = (node, number(&mut node)?.0);
             match (index & bit != 0, value & 3) {
-                (true, 2 | 3) => node = start + u64::from(value >> 2),
+                (true, 2 | 3) => node = start.get(value as usize >> 2..)?,
                 (false, 1 | 3) => {}
                 (_, 0) if value >> 2 == index % 16 => break,
                 _ => return None,
             }
         }
-        Some((function_index(memory, node)?, index + 1))
+        Some((function_index(node)?, index + 1))
     };
-    Some((0..(head >> 2).min(MAX_METHODS)).filter_map(&mut entry_of).collect())
+    Some((0..(head >> 2).min(MAX_METHODS)).filter_map(entry_of).collect())
 }
 
 /// Those of generic methods are in a hash table, each after its signature.
-fn instance_entries(memory: &mut Pages<'_>, table: u64) -> Option<Vec<(u32, u32)>> {
-    let (head, buckets) = (u32::from(memory.value::<u8>(table)?), table + 1);
-    let mut next = buckets + offset_in(memory, buckets, 0, head)?;
-    let end = buckets + offset_in(memory, buckets, 1u32.checked_shl(head >> 2)?, head)?;
+fn instance_entries(table: &[u8]) -> Option<Vec<(u32, u32)>> {
+    let (head, buckets) = table.split_first().map(|(&head, rest)| (u32::from(head), rest))?;
+    let end = offset_in(buckets, 1u32.checked_shl(head >> 2)?, head)?;
+    let mut rest = buckets.get(offset_in(buckets, 0, head)?..end)?;
     let mut entries = Vec::new();
-    while next < end && entries.len() < MAX_METHODS as usize {
-        // A byte of the hash comes before the distance to the entry.
-        next += 1;
-        let (start, (distance, bits)) = (next, number(memory, &mut next)?);
-        let entry =
-            start.wrapping_add_signed(((distance << (32 - bits)) as i32 >> (32 - bits)).into());
-        let bytes = [MAX_SIGNATURE / 16, MAX_SIGNATURE].map(|len| len as usize);
-        let (row, len) = bytes.into_iter().find_map(|len| instance(&memory.bytes(entry, len)?))?;
-        entries.push((function_index(memory, entry + len as u64)?, row));
+    // A byte of the hash comes before the distance to the entry.
+    while rest.split_off_first().is_some() && entries.len() < MAX_METHODS as usize {
+        let (start, (distance, bits)) = (end - rest.len(), number(&mut rest)?);
+        let distance = (distance << (32 - bits)) as i32 >> (32 - bits);
+        let entry = buckets.get(start.checked_add_signed(distance as isize)?..)?;
+        let (row, len) = instance(&entry[..entry.len().min(MAX_SIGNATURE)])?;
+        entries.push((function_index(&entry[len..])?, row));
     }
     Some(entries)
 }
 
 /// The row of the method with this signature, and the signature's length.
 fn instance(bytes: &[u8]) -> Option<(u32, usize)> {
-    let mut signature = Signature { rest: bytes, name_of: &mut |_| Some(String::new()) };
+    let mut signature = Signature { rest: bytes, name_of: None };
     let flags = signature.number()?;
     let mut is_foreign = flags & (HAS_ASSEMBLY | HAS_OTHER_TOKEN) != 0;
     if flags & HAS_ASSEMBLY != 0 {
@@ -144,25 +147,24 @@ fn instance(bytes: &[u8]) -> Option<(u32, usize)> {
 }
 
 /// Its low bits say whether the method has references that must be filled in first.
-fn function_index(memory: &mut Pages<'_>, mut entry: u64) -> Option<u32> {
-    let (value, _) = number(memory, &mut entry)?;
+fn function_index(mut entry: &[u8]) -> Option<u32> {
+    let (value, _) = number(&mut entry)?;
     Some(value >> (1 + (value & 1)))
 }
 
 /// An item of an array of offsets, whose size is in the low bits of `head`.
-fn offset_in(memory: &mut Pages<'_>, array: u64, index: u32, head: u32) -> Option<u64> {
+fn offset_in(array: &[u8], index: u32, head: u32) -> Option<usize> {
     let size = 1 << (head & 3).min(2);
-    Some(u64::from(memory.value::<u32>(array + u64::from(index) * size)?) & ((1 << (8 * size)) - 1))
+    Some(little_endian(array.get(index as usize * size..)?.get(..size)?) as usize)
 }
 
 /// Takes a number whose first bits say how many bytes follow. Returns it with its width in bits.
-fn number(memory: &mut Pages<'_>, address: &mut u64) -> Option<(u32, u32)> {
-    let word: u64 = memory.value(*address)?;
-    let len = word.trailing_ones().min(4) + 1;
-    *address += u64::from(len);
-    Some(if len == 5 {
-        ((word >> 8) as u32, 32)
-    } else {
-        ((word >> len) as u32 & ((1 << (7 * len)) - 1), 7 * len)
-    })
+fn number(bytes: &mut &[u8]) -> Option<(u32, u32)> {
+    let len = bytes.first()?.trailing_ones().min(4) + 1;
+    let word = little_endian(bytes.split_off(..len as usize)?);
+    Some(if len == 5 { ((word >> 8) as u32, 32) } else { ((word >> len) as u32, 7 * len) })
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }

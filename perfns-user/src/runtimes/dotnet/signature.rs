@@ -14,10 +14,12 @@ const PRIMITIVES: [&str; 15] = [
     "float", "double", "string",
 ];
 
+type NameOf<'a> = &'a mut dyn FnMut(u32) -> Option<String>;
+
 pub struct Signature<'a> {
     pub rest: &'a [u8],
-    /// Gives the name of the type with a coded row.
-    pub name_of: &'a mut dyn FnMut(u32) -> Option<String>,
+    /// Gives the name of the type with a coded row. Without it, types are skipped and not spelled.
+    pub name_of: Option<NameOf<'a>>,
 }
 
 impl Signature<'_> {
@@ -36,6 +38,9 @@ impl Signature<'_> {
     }
 
     pub fn types(&mut self, count: u32, depth: u32) -> Option<String> {
+        if self.name_of.is_none() {
+            return (0..count).try_fold(String::new(), |_, _| self.next_type(depth));
+        }
         Some((0..count).map(|_| self.next_type(depth)).collect::<Option<Vec<_>>>()?.join(", "))
     }
 
@@ -47,13 +52,14 @@ impl Signature<'_> {
             0x10 => format!("ref {}", self.next_type(depth)?),
             0x11 | 0x12 => {
                 let row = self.number()?;
-                (self.name_of)(row)?
+                self.name_of.as_mut().map_or(Some(String::new()), |name_of| name_of(row))?
             }
             0x13 | 0x3b => format!("!{}", self.number()?),
             0x14 => self.array(depth)?,
             GENERIC_INSTANCE => {
                 let (name, count) = (self.next_type(depth)?, self.number()?);
-                format!("{name}<{}>", self.types(count, depth)?)
+                let arguments = self.types(count, depth)?;
+                if self.name_of.is_some() { format!("{name}<{arguments}>") } else { name }
             }
             0x16 => "TypedReference".into(),
             0x18 => "nint".into(),

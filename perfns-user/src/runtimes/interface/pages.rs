@@ -47,6 +47,12 @@ impl<'a> Pages<'a> {
         self.fill(address, &mut bytes).map(|()| bytes)
     }
 
+    /// The same in one read, for a large table that is needed only once.
+    pub fn bytes_at_once(&self, address: u64, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        (self.memory)(address, &mut bytes).then_some(bytes)
+    }
+
     /// A C string of up to about `limit` bytes.
     pub fn text(&mut self, address: u64, limit: usize) -> Option<String> {
         let mut text = Vec::new();
