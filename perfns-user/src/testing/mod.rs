@@ -3,6 +3,8 @@
 #[cfg(all(test, target_arch = "x86_64"))]
 mod captured;
 #[cfg(test)]
+mod code_heaps;
+#[cfg(test)]
 mod kernel_stacks;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod machine_code;
