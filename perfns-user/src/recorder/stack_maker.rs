@@ -155,14 +155,10 @@ impl StackMaker {
         let is_for_leaf =
             metadata.header.run.as_ref().is_some_and(|run| run.call_graph == CallGraph::None);
         let (Some(capture), Ok(code)) = (&mut metadata.capture, &stack.code) else { return None };
-        let is_read_directly = !has_perf_map
-            && self.reads_runtimes
-            && code.jit.is_some()
-            && capture
-                .descriptions
-                .in_space(&code.space)
-                .is_ok_and(|all| all.iter().any(|it| it.names_generated_code()));
-        if let Some(jit) = code.jit.filter(|_| is_read_directly) {
+        if let Some(jit) = code.jit.filter(|_| self.reads_runtimes && !has_perf_map)
+            && let Ok(described) = capture.descriptions.in_space(&code.space)
+            && described.iter().any(|it| it.names_generated_code())
+        {
             capture.jits.note_read_directly(jit);
         } else {
             capture.watch_generated(code.jit, &code.space, &stack.addresses[stack.kernel_frames..]);

@@ -52,8 +52,7 @@ impl<'a> Assemblies<'a> {
     /// Makes room by forgetting other programs.
     pub fn new(program: u64, process: Process<'a>) -> Self {
         let (mut cache, now) = (CACHE.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
-        cache.entry(program).or_default().used_at = now;
-        cache.retain(|_, known| now < known.used_at + KEPT_FOR);
+        cache.retain(|&other, known| other == program || now < known.used_at + KEPT_FOR);
         Self { program, process }
     }
 
@@ -64,7 +63,7 @@ impl<'a> Assemblies<'a> {
             cache.clear();
         }
         let known = cache.entry(self.program).or_default();
-        known.bytes += bytes;
+        (known.bytes, known.used_at) = (known.bytes + bytes, clock::now());
         change(known)
     }
 

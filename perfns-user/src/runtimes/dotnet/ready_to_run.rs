@@ -25,6 +25,7 @@ const HAS_CONSTRAINT: u32 = 0x20;
 const HAS_OWNER: u32 = 0x40;
 const HAS_ASSEMBLY: u32 = 0x80;
 const MAX_SIGNATURE: usize = 1024;
+/// A table of entry points is copied whole, and its size comes from the process.
 const MAX_TABLE_BYTES: u64 = 16 << 20;
 
 pub struct ReadyToRun {
